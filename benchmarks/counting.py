@@ -10,10 +10,10 @@ from typing import Any
 
 import tvm
 
+from tvm_roofline_widget import count
 from tvm_roofline_widget.counting.analysis import KernelAnalysis
-from tvm_roofline_widget.counting.count import count
-from tvm_roofline_widget.counting.lowering import lower
 from tvm_roofline_widget.counting.signature import bind_arguments
+from tvm_roofline_widget.tvm_glue.lowering import lower
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 

@@ -20,9 +20,10 @@ from collections.abc import Iterator
 import roofs_kernels
 
 from tvm_roofline_widget import measure_machine
-from tvm_roofline_widget.machine.measure import machine_for
-from tvm_roofline_widget.machine.model import Machine
-from tvm_roofline_widget.machine.site import Site
+from tvm_roofline_widget.api.machine import machine_of
+from tvm_roofline_widget.data.roofs import Roofs
+from tvm_roofline_widget.machine.device import Device
+from tvm_roofline_widget.machine.measure import measure_roofs
 
 LIKWID_ROUNDS = 3
 Figure = tuple[str, float, str, float]
@@ -66,13 +67,14 @@ def likwid() -> Iterator[Figure]:
         )
 
 
-def likwid_cases(machine: Machine) -> Iterator[tuple[str, float, str, int]]:
-    vectors = {512: "avx512", 256: "avx"}.get(machine._vector_bits or 0, "sse")
+def likwid_cases(machine: Roofs) -> Iterator[tuple[str, float, str, int]]:
+    vectors = {512: "avx512", 256: "avx"}.get(machine.vector_bits or 0, "sse")
     fused = "" if vectors == "sse" else "_fma"
-    reads = [roof for roof in machine._memory if roof.access == "read"]
+    reads = [roof for roof in machine.memory if roof.access == "read"]
+    peak = machine_of(machine).peak_gflop_per_s
     small = (reads[0].capacity_bytes or 32768) // 2
-    yield "float32", machine.peak_gflop_per_s("float32"), f"peakflops_sp_{vectors}{fused}", small
-    yield "float64", machine.peak_gflop_per_s("float64"), f"peakflops_{vectors}{fused}", small
+    yield "float32", peak("float32"), f"peakflops_sp_{vectors}{fused}", small
+    yield "float64", peak("float64"), f"peakflops_{vectors}{fused}", small
     for roof in reads:
         share = 8 if roof.level == "L3" else 2
         nbytes = roof.capacity_bytes // share if roof.capacity_bytes else 512 << 20
@@ -104,8 +106,8 @@ def bounds() -> Iterator[Figure]:
     yield "scheduled matmul, % of roof", matmul, "<=", 105
 
 
-def fresh_roofs() -> Machine:
-    return machine_for(Site.of(None), None, ["float32", "float64"], refresh=True)
+def fresh_roofs() -> Roofs:
+    return measure_roofs(Device.of(None), None, ["float32", "float64"], refresh=True)
 
 
 def output(*command: str) -> str:

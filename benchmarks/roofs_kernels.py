@@ -8,10 +8,11 @@ import numpy as np
 import tvm
 from tvm import te
 
-from tvm_roofline_widget.counting.work import Counted, Traits, Use, Work
-from tvm_roofline_widget.machine.model import Machine
+from tvm_roofline_widget.api.machine import machine_of
+from tvm_roofline_widget.data.findings import Finding, Times
+from tvm_roofline_widget.data.roofs import Roofs
+from tvm_roofline_widget.data.work import Counted, Traits, Use, Work
 from tvm_roofline_widget.machine.targets import host_target
-from tvm_roofline_widget.report.evidence import Evidence, Times
 from tvm_roofline_widget.report.levels import memory_roof
 
 SIZES = [int(8192 * 2 ** (step / 2)) for step in range(33)]
@@ -55,10 +56,10 @@ class Run:
     working_set: int
     seconds: float
 
-    def share_of_roof(self, machine: Machine) -> float:
+    def share_of_roof(self, machine: Roofs) -> float:
         """In percent, against the roof that a report would hold it to."""
         size = (self.use.read_bytes or 0) + (self.use.written_bytes or 0)
-        evidence = Evidence(
+        finding = Finding(
             function="main",
             kind="kernel",
             arguments=(),
@@ -67,7 +68,7 @@ class Run:
             counted=Counted(Work(0, 0, 0, size, 0, size, "exact"), Traits(uses=(self.use,))),
             reuse=((size, self.working_set),),
         )
-        roof = memory_roof(evidence, machine)
+        roof = memory_roof(finding, machine)
         assert roof is not None
         return 100 * size / self.seconds / 1e9 / roof.gbyte_per_s
 
@@ -98,9 +99,9 @@ def time_stream(name: str, tasks: int) -> list[Run]:
     return runs
 
 
-def matmul_share(machine: Machine) -> float:
+def matmul_share(machine: Roofs) -> float:
     """A register-tiled product whose right side is stored in panels, as BLAS libraries pack it."""
-    lanes = (machine._vector_bits or 128) // 32
+    lanes = (machine.vector_bits or 128) // 32
     m, n, k, tall, wide = 768, 768, 256, 6, 2 * lanes
     a = te.placeholder((m, k), "float32")
     b = te.placeholder((n // wide, k, wide), "float32")
@@ -122,7 +123,7 @@ def matmul_share(machine: Machine) -> float:
     library = tvm.tirx.build(schedule.mod, target=host_target())
     tensors = [tvm.runtime.tensor(np.ones([int(d) for d in t.shape], "float32")) for t in (a, b, c)]
     seconds = min(median_seconds(library, *tensors) for _ in range(20))
-    return 100 * 2 * m * n * k / seconds / 1e9 / machine.peak_gflop_per_s("float32")
+    return 100 * 2 * m * n * k / seconds / 1e9 / machine_of(machine).peak_gflop_per_s("float32")
 
 
 def median_seconds(library: Any, *args: Any) -> float:

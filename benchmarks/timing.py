@@ -21,8 +21,8 @@ import tvm
 from tvm import relax
 
 import tvm_roofline_widget as rl
-from tvm_roofline_widget.capture.log import Log
 from tvm_roofline_widget.subjects.onnx_file import read_onnx
+from tvm_roofline_widget.tvm_glue.watched_vm import new_log
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests import networks
@@ -42,7 +42,7 @@ def hook_costs_us() -> tuple[float, float]:
     vm = relax.VirtualMachine(tvm.compile(chain_of_adds(200), "llvm"), tvm.cpu())
     main, x = vm["main"], tvm.runtime.tensor(np.ones(16, "float32"))
     calls: list[int] = []
-    log = Log(lambda segment: calls.append(len(segment.times_ns)))
+    log = new_log(lambda segment: calls.append(len(segment.times_ns)))
     readings: list[int] = []
 
     def python_hook(*_: Any) -> None:

@@ -7,12 +7,12 @@ from tvm.script import ir as I
 from tvm.script import relax as R
 from tvm.script import tirx as T
 
-from tvm_roofline_widget.machine.model import ComputeRoof, Machine, MemoryRoof
+from tvm_roofline_widget.data.roofs import ComputeRoof, MemoryRoof, Roofs
 
 KB, MB = 1 << 10, 1 << 20
 
 # Fast enough that no real kernel beats them, so that no verdict depends on this machine.
-MACHINE = Machine(
+MACHINE = Roofs(
     "round numbers",
     1,
     (ComputeRoof("float32", "float32", 1000.0), ComputeRoof("int32", "int32", 500.0)),

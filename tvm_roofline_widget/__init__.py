@@ -9,10 +9,13 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .errors import RooflineError
+from .base.errors import RooflineError
 
 if TYPE_CHECKING:
-    from .api import (
+    from .api.comparison import Comparison
+    from .api.machine import Machine
+    from .api.profiling import (
+        count,
         estimate,
         measure_machine,
         profile,
@@ -21,13 +24,9 @@ if TYPE_CHECKING:
         roofline_analysis,
         roofline_from_existing,
     )
-    from .capture.saved_tir import SaveLoweredTIR
-    from .counting.count import count
-    from .counting.work import Work
-    from .machine.model import Machine
-    from .report.compare.comparison import Comparison, compare
-    from .report.files.load import load
-    from .report.report import Report
+    from .api.report import Report, compare, load
+    from .data.work import Work
+    from .tvm_glue.saved_tir import SaveLoweredTIR
     from .view.widget import RooflineWidget
 
 __all__ = [
@@ -51,15 +50,12 @@ __all__ = [
 ]
 
 _WITHOUT_TVM = {
-    "Comparison": "report.compare.comparison",
-    "Machine": "machine.model",
-    "Report": "report.report",
+    **dict.fromkeys(("Report", "compare", "load"), "api.report"),
+    "Comparison": "api.comparison",
+    "Machine": "api.machine",
     "RooflineWidget": "view.widget",
-    "Work": "counting.work",
-    "compare": "report.compare.comparison",
-    "load": "report.files.load",
+    "Work": "data.work",
 }
-_WITH_TVM = {"SaveLoweredTIR": "capture.saved_tir", "count": "counting.count"}
 
 
 def __getattr__(name: str) -> Any:
@@ -67,7 +63,8 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name in _WITHOUT_TVM:
         return getattr(_module(_WITHOUT_TVM[name]), name)
-    return getattr(_tvm_module(_WITH_TVM.get(name, "api")), name)
+    module = "tvm_glue.saved_tir" if name == "SaveLoweredTIR" else "api.profiling"
+    return getattr(_tvm_module(module), name)
 
 
 def __dir__() -> list[str]:
@@ -76,12 +73,12 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(ipython: Any) -> None:
     """Called by `%load_ext tvm_roofline_widget`."""
-    _tvm_module("magic.magics").load(ipython)
+    _tvm_module("magic.magics").load_extension(ipython)
 
 
 def unload_ipython_extension(ipython: Any) -> None:
     """Called by `%unload_ext tvm_roofline_widget`."""
-    _module("magic.magics").unload(ipython)
+    _module("magic.magics").unload_extension(ipython)
 
 
 def _module(name: str) -> Any:
@@ -89,5 +86,5 @@ def _module(name: str) -> Any:
 
 
 def _tvm_module(name: str) -> Any:
-    _module("compat").require_tvm()
+    _module("tvm_glue.versions").require_tvm()
     return _module(name)

@@ -1,4 +1,4 @@
-"""`tvm-roofline`, the command-line skin over api.py."""
+"""`tvm-roofline`, the command line."""
 
 from __future__ import annotations
 
@@ -13,13 +13,12 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from .compat import require_tvm
-from .errors import RooflineError
-from .machine.files import resolve_machine
-from .report.compare.comparison import Comparison, compare
-from .report.files.load import load
-from .report.report import Report
-from .view.text import to_text
+from .api.comparison import Comparison
+from .api.machine import machine_of, roofs_of
+from .api.report import Report, compare, load
+from .api.viewable import full_text
+from .base.errors import RooflineError
+from .tvm_glue.versions import require_tvm
 
 _SLOWER, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
 
@@ -41,13 +40,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
 
 
-class _Parser(argparse.ArgumentParser):
+class _CommandParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise RooflineError(f"{message}. See `{self.prog} --help`.")
 
 
-def _profile_parser() -> _Parser:
-    parser = _Parser(
+def _profile_parser() -> _CommandParser:
+    parser = _CommandParser(
         prog="tvm-roofline",
         description="Compile an ONNX model with TVM, run it on seeded inputs, and print how far "
         "each kernel is from the machine's limit.",
@@ -74,8 +73,8 @@ def _profile_parser() -> _Parser:
     return parser
 
 
-def _compare_parser() -> _Parser:
-    parser = _Parser(
+def _compare_parser() -> _CommandParser:
+    parser = _CommandParser(
         prog="tvm-roofline compare",
         description="Print what changed between two saved reports.",
         allow_abbrev=False,
@@ -118,20 +117,20 @@ def _profile(given: argparse.Namespace) -> int:
 
 
 def _make_report(given: argparse.Namespace) -> Report:
-    machine = None if given.machine is None else resolve_machine(given.machine)
+    machine = None if given.machine is None else machine_of(roofs_of(given.machine))
     require_tvm()
-    from . import api
+    from .api.profiling import estimate, profile
+    from .pipeline.reporting import DEFAULT_BUDGET_S
     from .subjects.onnx_file import read_onnx
-    from .timing.budget import DEFAULT_BUDGET_S
 
     module = read_onnx(given.model, dict(given.shape))
     pipeline = "zero" if given.fuse else None
     label = Path(given.model).name + (", fused" if given.fuse else "")
     if given.estimate:
         assert machine is not None
-        return api.estimate(module, machine, pipeline=pipeline, label=label)
+        return estimate(module, machine, pipeline=pipeline, label=label)
     budget = DEFAULT_BUDGET_S if given.budget is None else given.budget
-    return api.profile(module, pipeline=pipeline, machine=machine, budget=budget, label=label)
+    return profile(module, pipeline=pipeline, machine=machine, budget=budget, label=label)
 
 
 def _compare(given: argparse.Namespace) -> int:
@@ -161,7 +160,7 @@ def _verdict(comparison: Comparison, limit_pct: float) -> int:
 
 
 def _deliver(result: Report | Comparison, outputs: Iterable[_Output]) -> int:
-    """One file that cannot be written costs neither the others nor the table."""
+    """Write the files and print the table. A file that cannot be written stops none of the rest."""
     status = 0
     for file, write in outputs:
         try:
@@ -171,7 +170,7 @@ def _deliver(result: Report | Comparison, outputs: Iterable[_Output]) -> int:
             _say(str(error))
             status = _BAD_INPUT
     try:
-        print(to_text(result._data, max_rows=None), flush=True)
+        print(full_text(result), flush=True)
     except BrokenPipeError:  # `| head` has seen enough; Python would flush again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return status

@@ -13,7 +13,6 @@ export interface Row {
   time_us: Maybe;
   time_iqr_us: Maybe;
   samples: Maybe;
-  total_time_us: Maybe;
   timing: "in_model" | "observed" | "isolated" | "none";
   flops: Maybe;
   special_ops: Maybe;

@@ -4,9 +4,9 @@ from dataclasses import replace
 from unittest import mock
 
 import tvm_roofline_widget as rl
-from tvm_roofline_widget import api
-from tvm_roofline_widget.machine.model import ComputeRoof, Machine, MemoryRoof
-from tvm_roofline_widget.report.evidence import Host, Times
+from tvm_roofline_widget.data.findings import Host, Times
+from tvm_roofline_widget.data.roofs import ComputeRoof, MemoryRoof, Roofs
+from tvm_roofline_widget.pipeline import reporting
 
 NAME = "test CPU"
 
@@ -19,12 +19,12 @@ def cpu(threads=1, cores=None):
         ComputeRoof("float32 scalar", "float32", 12 * threads, ceiling=True),
     )
     memory = (MemoryRoof("DRAM", "read", 100 * threads),)
-    return Machine(NAME, threads, compute, memory, _cores=cores or threads, _vector_bits=256)
+    return Roofs(NAME, threads, compute, memory, cores=cores or threads, vector_bits=256)
 
 
 def profile(subject, time_us, *, threads=1, machine=None, on_cpu=True, **options):
     """Every kernel takes `time_us`, on a CPU with 256-bit vectors, and all else no time."""
-    assemble = api.assemble
+    assemble = reporting.assemble
     bits = 128 if options.get("target") == "llvm" else 256
 
     def dictate(findings, *rest):
@@ -32,7 +32,7 @@ def profile(subject, time_us, *, threads=1, machine=None, on_cpu=True, **options
             replace(
                 row,
                 times=Times("in_model", time_us if row.kind == "kernel" else 0.001, 0.0, 10),
-                vector_bits=bits if on_cpu else None,
+                tir=replace(row.tir, vector_bits=bits if on_cpu else None),
                 on_cpu=on_cpu,
             )
             for row in findings.rows
@@ -40,7 +40,7 @@ def profile(subject, time_us, *, threads=1, machine=None, on_cpu=True, **options
         host = Host(NAME, threads, 256) if on_cpu else None
         return assemble(replace(findings, rows=rows, host=host), *rest)
 
-    with mock.patch.object(api, "assemble", dictate):
+    with mock.patch.object(reporting, "assemble", dictate):
         return rl.profile(subject, machine=machine or cpu(threads), budget=0, **options)
 
 

@@ -11,11 +11,10 @@ import tvm_roofline_widget as rl
 from tests.advice import cases
 from tests.advice.fixed import advice, cpu, profile
 from tvm_roofline_widget.capture.build import Build
-from tvm_roofline_widget.capture.sources import with_sources
 from tvm_roofline_widget.counting.signature import bind_arguments
+from tvm_roofline_widget.data.findings import Finding, Findings, Times
 from tvm_roofline_widget.machine.presets import PRESETS
 from tvm_roofline_widget.report.assemble import assemble
-from tvm_roofline_widget.report.evidence import Evidence, Findings, Times
 
 
 def on_gpu(sch, time_us):
@@ -23,9 +22,9 @@ def on_gpu(sch, time_us):
     build = Build.of({"main": sch.mod["main"]}, tvm.target.Target("nvidia/nvidia-t4"))
     arguments = bind_arguments(sch.mod["main"])
     times, counted = Times("isolated", time_us, 0.0, 10), build.count("main", arguments)
-    row = Evidence("main", "kernel", arguments, 1, times, counted, on_cpu=False, build=0)
-    findings, _ = with_sources(Findings((row,)), [build])
-    data = assemble(findings, dataclasses.replace(PRESETS["t4"], _source="given"), None, {})
+    row = Finding("main", "kernel", arguments, 1, times, counted, on_cpu=False, build=0)
+    findings = Findings((dataclasses.replace(row, tir=build.tir_facts("main", arguments)),))
+    data = assemble(findings, dataclasses.replace(PRESETS["t4"], source="given"), None, {})
     assert data.warnings == ()
     return data.rows[0].advice
 

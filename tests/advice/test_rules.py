@@ -138,10 +138,10 @@ _REAL_THREADS = """
 import dataclasses, json
 import tvm_roofline_widget as rl
 from tests.advice import cases, fixed
-from tvm_roofline_widget.machine.site import Site
+from tvm_roofline_widget.machine.device import Device
 
-site = Site.of(None)
-machine = dataclasses.replace(fixed.cpu(site.threads, cores=2), name=site.facts.name)
+device = Device.of(None)
+machine = dataclasses.replace(fixed.cpu(device.threads, cores=2), name=device.info.name)
 report = rl.profile(cases.square(1 << 22), machine=machine, budget=0)
 print(json.dumps([fixed.advice(report), " ".join(report.warnings)]))
 """
@@ -162,7 +162,7 @@ def test_the_real_thread_count_decides(threads, pytestconfig):
 
 
 def test_the_real_vector_width_decides():
-    machine = dataclasses.replace(cpu(), _source="given")
+    machine = dataclasses.replace(cpu(), source="given")
     wider = vector_bits(None) > vector_bits("llvm")
     for target, generic in (("llvm", wider), (None, False)):
         report = rl.profile(cases.square(4096), target=target, machine=machine, budget=0)

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.browser
 IMPORTS = """
 import ipywidgets
 from tests.view import samples
-from tvm_roofline_widget.report.report import Report
+from tvm_roofline_widget import Report
 report = Report(samples.mixed())
 """
 

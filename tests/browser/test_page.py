@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 import tvm_roofline_widget as rl
 from tests.view import samples
-from tvm_roofline_widget.report.report import Report
+from tvm_roofline_widget.api.report import Report
 
 pytestmark = pytest.mark.browser
 

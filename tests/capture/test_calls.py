@@ -1,5 +1,6 @@
 """Every way to call a model or a kernel is seen, with the right number of calls."""
 
+import dataclasses
 import threading
 
 import numpy as np
@@ -13,8 +14,9 @@ from tvm.script import tirx as T
 
 import tvm_roofline_widget as rl
 from tests.models import QUICK, Dense, chain_of_adds, double, kernels, ones, rows, vm_of
-from tvm_roofline_widget.capture import log, native_hook
-from tvm_roofline_widget.capture.handles import current_instrument
+from tvm_roofline_widget.tvm_glue.hook import log
+from tvm_roofline_widget.tvm_glue.self_check import self_check
+from tvm_roofline_widget.tvm_glue.watched_vm import current_instrument
 
 X, W = ones(4, 32), ones(32, 16)
 
@@ -22,7 +24,8 @@ X, W = ones(4, 32), ones(32, 16)
 @pytest.fixture(params=["native", "python"])
 def hook(request, monkeypatch):
     if request.param == "python":
-        monkeypatch.setattr(native_hook, "_hook_address", lambda: None)
+        found = dataclasses.replace(self_check(), hook_address=None)
+        monkeypatch.setattr("tvm_roofline_widget.tvm_glue.watched_vm.self_check", lambda: found)
     return request.param
 
 
@@ -104,7 +107,7 @@ def test_users_vm_instrument_sees_the_users_runs_only(vm, when, hook):
     assert seen == one_run * 2
 
 
-def test_a_call_that_the_user_skips_is_neither_booked_nor_repeated(vm, hook):
+def test_a_call_that_the_user_skips_is_neither_recorded_nor_repeated(vm, hook):
     vm.set_instrument(lambda func, name, *_: relax.VMInstrumentReturnKind(name == "relu"))
     with rl.record(**QUICK) as recording:
         vm["main"](X, W)

@@ -14,7 +14,8 @@ from onnx import TensorProto, helper, numpy_helper
 import tvm_roofline_widget as rl
 from tests.models import MACHINE, kernels
 from tvm_roofline_widget.cli import main
-from tvm_roofline_widget.report.data import ReportData, Row
+from tvm_roofline_widget.data.rows import ReportData, Row
+from tvm_roofline_widget.files.machine_file import save_machine
 
 FAST = ["--machine", "machine.json", "--budget", "0.05"]
 
@@ -43,7 +44,7 @@ def write_report(file, time_us, spread_us=0.5, samples=100):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    MACHINE.save("machine.json")
+    save_machine(MACHINE, "machine.json")
     write_model("m.onnx")
 
 

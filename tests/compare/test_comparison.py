@@ -9,7 +9,7 @@ import pytest
 import tvm_roofline_widget as rl
 from tests.compare.helpers import compared, op, run, through_csv
 from tests.view.samples import MACHINE, uncounted
-from tvm_roofline_widget.machine.model import ComputeRoof
+from tvm_roofline_widget.data.roofs import ComputeRoof
 
 
 def one(time_us, calls=1, machine=MACHINE, **changes):
@@ -132,7 +132,7 @@ def test_fewer_calls_after_fusion_are_not_fewer_runs():
 def test_a_csv_is_told_from_another_machine_by_its_roofs(tmp_path):
     saved = through_csv(one(100.0), tmp_path)
     assert compared(saved, one(100.0)).warnings == []
-    faster = replace(MACHINE, _compute=(ComputeRoof("float32", "float32", 400.0),))
+    faster = replace(MACHINE, compute=(ComputeRoof("float32", "float32", 400.0),))
     assert "different machines" in compared(saved, one(100.0, machine=faster)).warnings[0]
 
 

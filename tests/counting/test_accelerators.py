@@ -7,7 +7,7 @@ from tvm.s_tir import dlight
 
 from tests.counting.kernels import analyse, from_tensor, kernel, matmul
 from tests.counting.oracle import assert_agrees
-from tvm_roofline_widget.counting.count import count
+from tvm_roofline_widget import count
 
 A100 = tvm.target.Target("nvidia/nvidia-a100")
 

@@ -4,7 +4,7 @@ import pytest
 from tvm import te, topi
 
 from tests.counting.kernels import from_tensor, kernel
-from tvm_roofline_widget.counting.count import count
+from tvm_roofline_widget import count
 
 N = 20_000
 

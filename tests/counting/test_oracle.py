@@ -8,11 +8,11 @@ import pytest
 
 from tests.counting.kernels import RandomNest, matmul, random_operator, random_schedule
 from tests.counting.oracle import Oracle, assert_agrees
-from tvm_roofline_widget.counting import domain, points, reindex
-from tvm_roofline_widget.counting.algebra import nonnegative
-from tvm_roofline_widget.counting.count import count
-from tvm_roofline_widget.counting.polytope import count_polytope
-from tvm_roofline_widget.counting.terms import Var, combine
+from tvm_roofline_widget import count
+from tvm_roofline_widget.counting.sets import domain, points, reindex
+from tvm_roofline_widget.counting.sets.algebra import nonnegative
+from tvm_roofline_widget.counting.sets.polytope import count_polytope
+from tvm_roofline_widget.counting.sets.terms import Var, combine
 
 
 @pytest.fixture(params=range(40))

@@ -8,7 +8,7 @@ from tvm.s_tir.meta_schedule.testing import te_workload
 
 from tests.counting.kernels import from_tensor, kernel, long_body, long_sum, matmul
 from tests.counting.oracle import before_flattening
-from tvm_roofline_widget.counting.count import count
+from tvm_roofline_widget import count
 
 VECTORS = {"A": (16,), "B": (16,), "N": ((16,), "int32"), "M": ((16,), "int32")}
 

@@ -6,11 +6,11 @@ import tvm
 from tvm import relax, te, topi
 
 from tests.counting.kernels import from_tensor, kernel, matmul
-from tvm_roofline_widget.counting.count import count
+from tvm_roofline_widget import count
+from tvm_roofline_widget.base.errors import RooflineError
 from tvm_roofline_widget.counting.operators import operator_signatures
 from tvm_roofline_widget.counting.signature import bind_arguments, parameters, specialize
-from tvm_roofline_widget.counting.work import TensorSpec
-from tvm_roofline_widget.errors import RooflineError
+from tvm_roofline_widget.data.work import TensorSpec
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def test_sizes_by_symbol_or_by_shape(dynamic, sizes):
         ({"shapes": {"A": (7, 5)}}, "Dimension 1 of A must be 4, not 5"),
         ({"shapes": {"A": (7, 4), "C": (6, 8)}}, "Dimension 0 of C must be 7, not 6"),
         ({"shapes": {"A": (7, 4)}, "symbols": {"n": 6}}, "Dimension 0 of A must be 6, not 7"),
-        ({"symbols": {"n": 7}, "target": "abacus"}, "not a TVM target"),
+        ({"symbols": {"n": 7}, "target": "abacus"}, "does not accept the target 'abacus'"),
     ],
 )
 def test_bad_sizes_are_explained(dynamic, sizes, message):

@@ -14,10 +14,10 @@ from tests.cuda import models
 from tests.estimate.helpers import CPU, assert_same_calls_and_counts
 from tests.models import kernels, matmul, module_of
 from tests.models import rows as table
-from tvm_roofline_widget import api
-from tvm_roofline_widget.capture import recorder, records
-from tvm_roofline_widget.machine.site import Site
+from tvm_roofline_widget.capture import recorder
+from tvm_roofline_widget.machine.device import Device
 from tvm_roofline_widget.timing import on_device
+from tvm_roofline_widget.tvm_glue.hook import records
 
 
 @dataclasses.dataclass
@@ -52,10 +52,10 @@ def indices(monkeypatch):
     seen = []
     time_alone = on_device.time_alone
 
-    def spy(site, library, name, arguments, *rest, **options):
+    def spy(device, library, name, arguments, *rest, **options):
         if "take" in name:
             seen.extend(x.numpy().tolist() for x in arguments if str(x.dtype) == "int64")
-        return time_alone(site, library, name, arguments, *rest, **options)
+        return time_alone(device, library, name, arguments, *rest, **options)
 
     monkeypatch.setattr(on_device, "time_alone", spy)
     return seen
@@ -130,7 +130,7 @@ def test_a_device_that_is_full_costs_the_times_but_not_the_report(gpu, monkeypat
     def refuse(*_):
         raise RuntimeError("CUDA: out of memory")
 
-    monkeypatch.setattr(Site, "empty", refuse)
+    monkeypatch.setattr(Device, "empty", refuse)
     with rl.record(machine=CPU, budget=0.1) as recording:
         gpu.vm(models.product(8, "float32"))["main"](gpu.ones(8, 8), gpu.ones(8, 8))
     (row,) = kernels(recording.report).itertuples()
@@ -139,13 +139,13 @@ def test_a_device_that_is_full_costs_the_times_but_not_the_report(gpu, monkeypat
 
 
 def test_profile_stays_in_this_process_and_agrees_with_an_estimate(gpu, monkeypatch):
-    def find(*arguments, of=Site.of, **options):
-        site = of(*arguments, **options)
-        site.is_gpu = True
-        return site
+    def find(*arguments, of=Device.of, **options):
+        device = of(*arguments, **options)
+        device.is_gpu = True
+        return device
 
-    monkeypatch.setattr(Site, "of", find)
-    monkeypatch.setattr(api, "examine_in_child", None)
+    monkeypatch.setattr(Device, "of", find)
+    monkeypatch.setattr("tvm_roofline_widget.pipeline.profile.findings_from_child", None)
     report = rl.profile(lookup(), target=gpu.target, machine=CPU, budget=0)
     assert kernels(report).timing.tolist() == ["isolated"]
     assert_same_calls_and_counts(report, rl.estimate(lookup(), CPU, gpu.target))

@@ -1,9 +1,9 @@
 import pandas as pd
 
 from tests.models import rows
-from tvm_roofline_widget.machine.model import ComputeRoof, Machine, MemoryRoof
+from tvm_roofline_widget.data.roofs import ComputeRoof, MemoryRoof, Roofs
 
-CPU = Machine(
+CPU = Roofs(
     "test CPU",
     1,
     (ComputeRoof("float32", "float32", 100.0),),

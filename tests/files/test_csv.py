@@ -18,7 +18,7 @@ from tests.files.helpers import (
     refusal,
 )
 from tests.view.samples import kernel, report
-from tvm_roofline_widget.report.files.csv_write import csv_text
+from tvm_roofline_widget.files.csv_write import csv_text
 
 TEXT = csv_text(example())
 ROWS = columns_only(example().rows)
@@ -191,7 +191,7 @@ def test_what_may_be_on_purpose_opens_with_a_warning(tmp_path, text, words):
         (edited("time_us", "1e999"), "line 3: `time_us`"),
         (edited("flops", "1.5"), "whole number"),
         (edited("calls", ""), "line 3: `calls`"),
-        (edited("kind", "kernal"), "one of kernel, extern"),
+        (edited("kind", "kernal"), "`kind` is 'kernal', but must be 'kernel', 'extern'"),
         (edited("memory_roof", "disk"), "line 3: `memory_roof`"),
         (edited("time_us", "2.345.678"), "decimal commas (line 3: `time_us` is '2.345.678')"),
         (edited("format_version", "2"), "Upgrade"),

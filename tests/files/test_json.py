@@ -11,7 +11,6 @@ import pytest
 import tvm_roofline_widget as rl
 from tests.files.helpers import NAMES, SAMPLES, example, named, opened, refusal
 from tests.view.samples import kernel, report
-from tvm_roofline_widget.report.files import decode, json_write
 
 
 def saved(tmp_path, data):
@@ -46,8 +45,8 @@ def test_what_load_would_refuse_is_not_saved_and_the_old_file_stays(tmp_path, mo
     text = saved(tmp_path, example())
     with pytest.raises(rl.RooflineError, match=r"not saved.*rows\[0\]\.time_us"):
         saved(tmp_path, report(kernel("k", 1, 1, -1.0)))
-    for module in (json_write, decode):
-        monkeypatch.setattr(module, "MAX_BYTES", len(text))
+    for module in ("report_json", "load"):
+        monkeypatch.setattr(f"tvm_roofline_widget.files.{module}.MAX_BYTES", len(text))
     assert opened(tmp_path, saved(tmp_path, example())).label == "Example"
     with pytest.raises(rl.RooflineError, match=r"not saved.*at most"):
         saved(tmp_path, replace(example(), label="Example!"))
@@ -69,8 +68,8 @@ def test_a_file_cut_anywhere_is_refused_as_truncated(tmp_path):
         ('{"format": "tvm-roofline-machine"}', "a machine"),
         ('{"format": "tvm-roofline-report", "format_version": 2}', "format_version 2.*Upgrade"),
         ('{"a": 1,, "b": 2}', "line 1, column 9"),
-        ('{"a":' + "[" * 32 + "]" * 32 + "}", "32 levels"),
-        ("[" * 100_000, "32 levels"),
+        ('{"a":' + "[" * 200_000 + "]" * 200_000 + "}", "nested too deeply"),
+        ("[" * 100_000, "nested too deeply"),
         ("[" * 5_000_000, "not a report"),
         ("<!doctype html><p>", "HTML"),
         ('// exported\n{"format": "tvm-roofline-report"}', "text before its JSON"),

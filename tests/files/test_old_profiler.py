@@ -124,7 +124,7 @@ def test_a_spreadsheet_may_have_left_the_points_in_scientific_numbers(tmp_path):
 
 def test_damage_is_named(tmp_path):
     text = edited(lambda call: call.update({"Duration (us)": {"microseconds": "x"}}))
-    assert "calls[0].Duration (us).microseconds" in refusal(tmp_path, text)
+    assert "`calls[0].Duration (us)` is 'x'" in refusal(tmp_path, text)
     assert "calls[0].Name" in refusal(tmp_path, edited(lambda call: call.pop("Name")))
     assert "truncated" in refusal(tmp_path, JSON[:-200])
     assert "truncated" in refusal(tmp_path, CSV[:-20])

@@ -1,7 +1,8 @@
 import pytest
 
-from tvm_roofline_widget.machine import bench, hierarchy, measure, sampling
-from tvm_roofline_widget.machine.build import build
+from tvm_roofline_widget.machine import hierarchy, measure
+from tvm_roofline_widget.machine.probes import runner, sampling
+from tvm_roofline_widget.machine.probes.tvmscript import compile_probes
 
 _built = {}
 
@@ -9,7 +10,7 @@ _built = {}
 def _build_once(kernels, target):
     key = (tuple(kernels), str(target))
     if key not in _built:
-        _built[key] = build(kernels, target)
+        _built[key] = compile_probes(kernels, target)
     return _built[key]
 
 
@@ -22,5 +23,5 @@ def quick(monkeypatch, tmp_path):
     monkeypatch.setattr(sampling, "SAMPLE_S", 1e-4)
     monkeypatch.setattr(sampling, "ATTEMPTS", 1)
     monkeypatch.setattr(hierarchy, "dram_size", lambda last_cache, memory: 32 << 20)
-    monkeypatch.setattr(bench, "build", _build_once)
+    monkeypatch.setattr(runner, "compile_probes", _build_once)
     return tmp_path / "cache"

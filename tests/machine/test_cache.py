@@ -6,7 +6,7 @@ import pytest
 
 from tvm_roofline_widget.machine import cache
 from tvm_roofline_widget.machine.cache import Cache
-from tvm_roofline_widget.machine.sampling import Reading
+from tvm_roofline_widget.machine.probes.sampling import Reading
 
 READINGS = {"steady": Reading(97.5), "disturbed": Reading(12.0, steady=False)}
 
@@ -35,7 +35,7 @@ def test_nothing_is_kept_for_ever(quick, monkeypatch, minutes, left):
     "damage",
     [
         lambda data: data[:-9],
-        lambda data: data.replace(b"97.5", b"17.5"),
+        lambda data: data.replace(b"97.5", b"null"),
         lambda data: b"",
         lambda data: b"[]",
         lambda data: b"\xff\x00\xfe",

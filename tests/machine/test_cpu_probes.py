@@ -7,9 +7,10 @@ import pytest
 import tvm
 from tvm.target import Target
 
-from tvm_roofline_widget.machine import compute_probes, cpu_compute, memory_probes
-from tvm_roofline_widget.machine.build import build
-from tvm_roofline_widget.machine.compute_probes import Unit
+from tvm_roofline_widget.machine.compute_roofs import cpu_plans
+from tvm_roofline_widget.machine.probes import compute_kernels, memory_kernels
+from tvm_roofline_widget.machine.probes.compute_kernels import Unit
+from tvm_roofline_widget.machine.probes.tvmscript import compile_probes
 from tvm_roofline_widget.machine.targets import host_target, vector_bits
 
 TASKS, STEPS, BLOCKS, PITCH = 2, 3, 5, 4096
@@ -18,7 +19,7 @@ BITS = vector_bits(None)
 
 def run(kernel, data, *extra):
     tensor = tvm.runtime.tensor(data)
-    build([kernel], host_target())[kernel.name](tensor, TASKS, STEPS, *extra)
+    compile_probes([kernel], host_target())[kernel.name](tensor, TASKS, STEPS, *extra)
     return tensor.numpy()
 
 
@@ -26,7 +27,7 @@ def run(kernel, data, *extra):
     ("dtype", "bits"), [("float32", BITS), ("float64", BITS), ("float32", None)]
 )
 def test_multiply_adds_match_their_count(dtype, bits):
-    kernel = compute_probes.arithmetic("fma", dtype, Unit(bits, 12))
+    kernel = compute_kernels.arithmetic("fma", dtype, Unit(bits, 12))
     expected = np.linspace(-0.9, -0.1, TASKS * kernel.elements).astype(dtype)
     result = run(kernel, expected)
     for _ in range(STEPS * kernel.work // kernel.elements // 2):
@@ -35,7 +36,7 @@ def test_multiply_adds_match_their_count(dtype, bits):
 
 
 def test_integer_adds_match_their_count():
-    kernel = compute_probes.arithmetic("add", "int8", Unit(BITS, 12))
+    kernel = compute_kernels.arithmetic("add", "int8", Unit(BITS, 12))
     data = np.random.default_rng(0).integers(-128, 128, TASKS * kernel.elements, "int8")
     result = run(kernel, data)
     chains = data.reshape(TASKS, 12, -1)
@@ -44,7 +45,7 @@ def test_integer_adds_match_their_count():
     np.testing.assert_array_equal(result, data)
 
 
-@pytest.mark.parametrize("kernel", memory_probes.readers(BITS), ids=lambda kernel: kernel.name)
+@pytest.mark.parametrize("kernel", memory_kernels.readers(BITS), ids=lambda kernel: kernel.name)
 def test_a_reader_reads_each_counted_byte_once_a_step(kernel):
     data = np.random.default_rng(0).integers(0, 1000, (TASKS, PITCH), "int32")
     sums = run(kernel, data.ravel(), BLOCKS, PITCH).reshape(TASKS, PITCH)[:, : BITS // 32].sum(1)
@@ -53,7 +54,7 @@ def test_a_reader_reads_each_counted_byte_once_a_step(kernel):
 
 @pytest.mark.parametrize(("reads", "writes"), [(1, 1), (2, 2), (4, 4), (2, 1), (3, 2)])
 def test_an_update_touches_each_counted_byte_once_a_step(reads, writes):
-    kernel = memory_probes.update(reads, writes, BITS)
+    kernel = memory_kernels.update(reads, writes, BITS)
     length = BLOCKS * kernel.work // 4 // (reads + writes)
     data = np.random.default_rng(0).integers(0, 1000, (TASKS, PITCH), "int32")
     result = run(kernel, data.ravel(), BLOCKS, PITCH)
@@ -65,18 +66,20 @@ def test_an_update_touches_each_counted_byte_once_a_step(reads, writes):
 
 def test_the_library_calls_move_the_counted_bytes():
     data = np.arange(1, 1 + TASKS * PITCH, dtype="int32")
-    fill, copy = memory_probes.memset(), memory_probes.memcpy()
+    fill, copy = memory_kernels.memset(), memory_kernels.memcpy()
     assert 4 * (run(fill, data, BLOCKS, PITCH) == 0).sum() == TASKS * BLOCKS * fill.work
     assert 2 * 4 * (run(copy, data, BLOCKS, PITCH) != data).sum() == TASKS * BLOCKS * copy.work
 
 
 def test_no_probe_keeps_its_values_on_the_heap():
     kernels = [
-        *memory_probes.readers(512),
-        *memory_probes.writers(512),
-        compute_probes.arithmetic("fma", "float32", Unit(512, 24)),
+        *memory_kernels.readers(512),
+        *memory_kernels.writers(512),
+        compute_kernels.arithmetic("fma", "float32", Unit(512, 24)),
     ]
-    assert "AllocWorkspace" not in build(kernels, target_for("znver4")).inspect_source("ll")
+    assert "AllocWorkspace" not in compile_probes(kernels, target_for("znver4")).inspect_source(
+        "ll"
+    )
 
 
 def target_for(cpu):
@@ -120,9 +123,11 @@ def busiest_loop(assembly, instruction):
 def test_the_loop_holds_the_counted_instructions_and_stays_in_registers(
     cpu, dtype, line, kernel, instruction, operations
 ):
-    (found,) = (x for x in cpu_compute.lines(dtype, target_for(cpu), None, 1) if x.suffix == line)
+    (found,) = (x for x in cpu_plans(dtype, target_for(cpu), None, 1) if x.suffix == line)
     (probe,) = (probe for probe in found.probes if probe.kernel.name.startswith(kernel))
-    assembly = build([probe.kernel], probe.target).inspect_source("asm").replace("{vex}\t", "")
+    assembly = (
+        compile_probes([probe.kernel], probe.target).inspect_source("asm").replace("{vex}\t", "")
+    )
     loop = busiest_loop(assembly, instruction)
     done = operations * sum(bool(re.match(instruction, text)) for text in loop)
     # LLVM may unroll the loop, so it holds a whole number of steps.

@@ -8,10 +8,11 @@ import tvm
 from tvm.target import Target
 
 from tvm_roofline_widget import RooflineError, measure_machine
-from tvm_roofline_widget.machine import gpu_compute, gpu_probes
-from tvm_roofline_widget.machine.build import build
-from tvm_roofline_widget.machine.plan import FLOATS, INTEGERS
-from tvm_roofline_widget.machine.site import Site
+from tvm_roofline_widget.api.machine import roofs_of
+from tvm_roofline_widget.machine.compute_roofs import FLOATS, INTEGERS, gpu_plans
+from tvm_roofline_widget.machine.device import Device
+from tvm_roofline_widget.machine.probes import gpu_kernels
+from tvm_roofline_widget.machine.probes.tvmscript import compile_probes
 
 A100 = Target({"kind": "cuda", "arch": "sm_80"}, host="llvm")
 STREAMS = ("read", "update", "copy", "fill")
@@ -19,54 +20,54 @@ WHERE = ["llvm", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 @pytest.fixture
-def site(request):
+def device(request):
     if request.param == "cuda" and not tvm.cuda().exist:
         pytest.skip("needs a CUDA device")
-    return Site.of(request.param)
+    return Device.of(request.param)
 
 
-def run(site, kernel, data, *args):
-    tensor = site.tensor(data)
-    build([kernel], site.facts.native)[kernel.name](tensor, *args)
+def run(device, kernel, data, *args):
+    tensor = device.tensor(data)
+    compile_probes([kernel], device.info.native)[kernel.name](tensor, *args)
     return tensor.numpy()
 
 
 def cuda_source(kernels):
-    return build(kernels, A100).imports[0].inspect_source()
+    return compile_probes(kernels, A100).imports[0].inspect_source()
 
 
-@pytest.mark.parametrize("site", WHERE, indirect=True)
-def test_multiply_adds_match_their_count(site):
-    kernel = gpu_probes.arithmetic("fma", "float32", bound=site.is_gpu)
+@pytest.mark.parametrize("device", WHERE, indirect=True)
+def test_multiply_adds_match_their_count(device):
+    kernel = gpu_kernels.arithmetic("fma", "float32", bound=device.is_gpu)
     expected = np.linspace(-0.9, -0.1, 2 * kernel.elements, dtype="float32")
-    result = run(site, kernel, expected, 2, 3)
+    result = run(device, kernel, expected, 2, 3)
     for _ in range(3 * kernel.work // kernel.elements // 2):
         expected = expected * expected + expected
     np.testing.assert_allclose(result, expected, rtol=1e-5)
 
 
-@pytest.mark.parametrize("site", WHERE, indirect=True)
+@pytest.mark.parametrize("device", WHERE, indirect=True)
 @pytest.mark.parametrize(("kind", "accesses"), [("update", 2), ("copy", 2), ("fill", 1)])
-def test_writers_change_the_counted_bytes(site, kind, accesses):
-    kernel = gpu_probes.stream(kind, bound=site.is_gpu)
+def test_writers_change_the_counted_bytes(device, kind, accesses):
+    kernel = gpu_kernels.stream(kind, bound=device.is_gpu)
     data = np.arange(2, 2 + 4 * kernel.elements, dtype="int32")
-    changed = run(site, kernel, data, 1, 1, 3, 0) != data
+    changed = run(device, kernel, data, 1, 1, 3, 0) != data
     assert 4 * accesses * changed.sum() == 3 * kernel.work
 
 
-@pytest.mark.parametrize("site", WHERE, indirect=True)
-def test_the_reader_sees_the_last_counted_element_and_no_more(site):
-    kernel = gpu_probes.stream("read", bound=site.is_gpu)
+@pytest.mark.parametrize("device", WHERE, indirect=True)
+def test_the_reader_sees_the_last_counted_element_and_no_more(device):
+    kernel = gpu_kernels.stream("read", bound=device.is_gpu)
     end = 3 * kernel.work // 4
     data = np.zeros(2 * end, "int32")
     data[end - 1], data[end:] = -7, -1
-    assert run(site, kernel, data, 1, 2, 3, 0)[0] == -7
+    assert run(device, kernel, data, 1, 2, 3, 0)[0] == -7
 
 
 def test_each_step_is_one_pass():
-    kernel = gpu_probes.stream("update", bound=False)
+    kernel = gpu_kernels.stream("update", bound=False)
     assert set(
-        run(Site.of("llvm"), kernel, np.zeros(3 * kernel.elements, "int32"), 1, 5, 3, 0)
+        run(Device.of("llvm"), kernel, np.zeros(3 * kernel.elements, "int32"), 1, 5, 3, 0)
     ) == {5}
 
 
@@ -74,10 +75,10 @@ def test_each_step_is_one_pass():
     ("kernel", "call", "operations"),
     [
         # A warp of 32 threads does one product of 16x16 tiles together.
-        (gpu_probes.tensor_cores("float16"), "wmma::mma_sync(", 2 * 16**3 // 32),
-        (gpu_probes.tensor_cores("int8"), "wmma::mma_sync(", 2 * 16**3 // 32),
-        (gpu_probes.arithmetic("dp4a", "int32"), "__dp4a(", 8),
-        (gpu_probes.arithmetic("paired_float16", "int32"), "fma_f16x2(", 4),
+        (gpu_kernels.tensor_cores("float16"), "wmma::mma_sync(", 2 * 16**3 // 32),
+        (gpu_kernels.tensor_cores("int8"), "wmma::mma_sync(", 2 * 16**3 // 32),
+        (gpu_kernels.arithmetic("dp4a", "int32"), "__dp4a(", 8),
+        (gpu_kernels.arithmetic("paired_float16", "int32"), "fma_f16x2(", 4),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
@@ -98,14 +99,14 @@ def test_the_source_holds_the_counted_instructions(kernel, call, operations):
     ],
 )
 def test_tensor_roofs_follow_the_generation(target, with_tensor_cores):
-    lines = {dtype: gpu_compute.lines(dtype, Target(target), 40) for dtype in FLOATS + INTEGERS}
+    lines = {dtype: gpu_plans(dtype, Target(target), 40) for dtype in FLOATS + INTEGERS}
     assert {dtype for dtype in lines if lines[dtype][-1].tensor} == with_tensor_cores
 
 
 def test_every_probe_becomes_cuda_that_compiles(tmp_path):
-    lines = [line for dtype in FLOATS + INTEGERS for line in gpu_compute.lines(dtype, A100, 108)]
+    lines = [line for dtype in FLOATS + INTEGERS for line in gpu_plans(dtype, A100, 108)]
     kernels = {probe.kernel for line in lines for probe in line.probes}
-    kernels |= {gpu_probes.stream(kind) for kind in STREAMS}
+    kernels |= {gpu_kernels.stream(kind) for kind in STREAMS}
     source = cuda_source(kernels)
     assert set(re.findall(r"\) (\w+)_kernel\(", source)) == {kernel.name for kernel in kernels}
     if shutil.which("nvcc"):
@@ -120,23 +121,23 @@ def test_every_probe_becomes_cuda_that_compiles(tmp_path):
 
 def test_an_absent_gpu_points_to_estimate():
     with pytest.raises(RooflineError, match=r"no cuda device.*estimate"):
-        Site.of("nvidia/nvidia-a100", index=99)
+        Device.of("nvidia/nvidia-a100", index=99)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("site", ["cuda"], indirect=True)
-def test_tensor_cores_multiply_as_often_as_counted(site):
-    kernel = gpu_probes.tensor_cores("float16")
-    tiles = run(site, kernel, np.zeros(2 * kernel.elements, "float16"), 2, 3).reshape(-1, 4, 256)
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_tensor_cores_multiply_as_often_as_counted(device):
+    kernel = gpu_kernels.tensor_cores("float16")
+    tiles = run(device, kernel, np.zeros(2 * kernel.elements, "float16"), 2, 3).reshape(-1, 4, 256)
     # Tile n starts at n, and each product of ones adds 1 to some element.
     products = (tiles.astype("int64") - np.arange(4)[:, None]).sum()
     assert 2 * products == 2 * 3 * kernel.work
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("site", ["cuda"], indirect=True)
-def test_a_gpu_gets_all_its_roofs(site, quick):
-    machine = measure_machine(site.target)
-    assert (machine._kind, machine.threads) == ("gpu", None)
-    assert {"float32", "float64", "float16", "float16 tensor"} <= {r.name for r in machine._compute}
-    assert [roof.level for roof in machine._memory] == ["L2", "L2", "DRAM", "DRAM"]
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_gpu_gets_all_its_roofs(device, quick):
+    machine = roofs_of(measure_machine(device.target))
+    assert (machine.kind, machine.threads) == ("gpu", None)
+    assert {"float32", "float64", "float16", "float16 tensor"} <= {r.name for r in machine.compute}
+    assert [roof.level for roof in machine.memory] == ["L2", "L2", "DRAM", "DRAM"]

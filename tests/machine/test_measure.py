@@ -8,13 +8,15 @@ import tvm
 from tvm.target import Target
 
 from tvm_roofline_widget import RooflineError, measure_machine
-from tvm_roofline_widget.machine import bench, cache, cpu_compute, measure, memory, topology
-from tvm_roofline_widget.machine.build import build
-from tvm_roofline_widget.machine.measure import machine_for
-from tvm_roofline_widget.machine.memory_probes import memset
-from tvm_roofline_widget.machine.plan import compute_roofs
-from tvm_roofline_widget.machine.sampling import Reading
-from tvm_roofline_widget.machine.site import Site
+from tvm_roofline_widget.api.machine import roofs_of
+from tvm_roofline_widget.machine import cache, measure, memory_roofs, topology
+from tvm_roofline_widget.machine.compute_roofs import compute_roofs, cpu_plans
+from tvm_roofline_widget.machine.device import Device
+from tvm_roofline_widget.machine.measure import measure_roofs
+from tvm_roofline_widget.machine.probes import runner
+from tvm_roofline_widget.machine.probes.memory_kernels import memset
+from tvm_roofline_widget.machine.probes.sampling import Reading
+from tvm_roofline_widget.machine.probes.tvmscript import compile_probes
 
 ZEN3 = Target({"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "znver3"})
 
@@ -38,7 +40,7 @@ def sampled(quick, monkeypatch):
 
 
 def here(*dtypes, **options):
-    return machine_for(Site.of(None), None, dtypes, **options)
+    return measure_roofs(Device.of(None), None, dtypes, **options)
 
 
 def test_every_common_type_and_level_has_a_roof_and_is_measured_once(sampled):
@@ -50,7 +52,7 @@ def test_every_common_type_and_level_has_a_roof_and_is_measured_once(sampled):
         assert machine.peak_gflop_per_s(half) >= machine.peak_gflop_per_s("float32") > 0
     assert machine.peak_gflop_per_s("float64") > 0
     assert machine.peak_gbyte_per_s("L1") >= machine.peak_gbyte_per_s("DRAM") > 0
-    assert str(Target(machine._target)) == str(Site.of(None).target)
+    assert str(Target(roofs_of(machine).target)) == str(Device.of(None).target)
     assert measure_machine() == machine
     assert len(sampled) == 1
 
@@ -58,17 +60,18 @@ def test_every_common_type_and_level_has_a_roof_and_is_measured_once(sampled):
 def test_only_what_is_missing_disturbed_or_refreshed_is_measured(sampled, monkeypatch):
     sampled.spoil = {"DRAM read"}
     first = here("float32")
-    assert [note for note in first._notes if "busy" in note and "(DRAM read)" in note]
+    assert [note for note in first.notes if "busy" in note and "(DRAM read)" in note]
 
     second = here("float64", "bool", "float32")
     assert all("float64" in key for key in sampled[1])
-    assert (second._memory, second.peak_gflop_per_s()) == (first._memory, first.peak_gflop_per_s())
-    assert {roof.dtype for roof in second._compute} == {"float32", "float64"}
-    assert [note for note in second._notes if note.startswith("bool cannot be probed")]
+    assert second.memory == first.memory
+    assert second.compute_roof("float32") == first.compute_roof("float32") is not None
+    assert {roof.dtype for roof in second.compute} == {"float32", "float64"}
+    assert [note for note in second.notes if note.startswith("bool cannot be probed")]
 
     sampled.spoil, later = (), time.time() + cache.DISTURBED_LIFE_S + 1
     monkeypatch.setattr(cache.time, "time", lambda: later)
-    assert not [note for note in here("float32")._notes if "busy" in note]
+    assert not [note for note in here("float32").notes if "busy" in note]
     assert sampled[2] == {"DRAM read"}
 
     here("float32", refresh=True)
@@ -84,31 +87,31 @@ def test_the_users_pass_context_does_not_touch_the_probes():
             seen.append(info.name)
 
     with tvm.transform.PassContext(instruments=[Watcher()], disabled_pass=["tirx.MakePackedAPI"]):
-        module = build([memset()], Target("llvm"))
+        module = compile_probes([memset()], Target("llvm"))
     assert "__tvm_ffi_call_memset" in module.inspect_source("ll")
     assert seen == []
 
 
 def test_a_type_that_does_not_compile_gets_a_note_and_no_roof(quick, monkeypatch):
-    real = bench.build
+    real = runner.compile_probes
 
     def picky(kernels, target):
         if any(kernel.dtype == "float64" for kernel in kernels):
             raise RuntimeError("no such type")
         return real(kernels, target)
 
-    monkeypatch.setattr(bench, "build", picky)
+    monkeypatch.setattr(runner, "compile_probes", picky)
     machine = here("float32", "float64")
-    assert {roof.dtype for roof in machine._compute} == {"float32"}
-    assert [note for note in machine._notes if note.startswith("float64 cannot be probed")]
+    assert {roof.dtype for roof in machine.compute} == {"float32"}
+    assert [note for note in machine.notes if note.startswith("float64 cannot be probed")]
 
 
 def test_unknown_cache_sizes_come_from_a_sweep(quick, monkeypatch):
     monkeypatch.setattr(topology, "cache_capacities", lambda *args: {})
     machine = here()
-    sizes = [roof.capacity_bytes for roof in machine._memory if roof.access == "read"]
+    sizes = [roof.capacity_bytes for roof in machine.memory if roof.access == "read"]
     assert sizes == [*sorted(sizes[:-1]), None]
-    assert [note for note in machine._notes if "inferred from bandwidth" in note]
+    assert [note for note in machine.notes if "inferred from bandwidth" in note]
 
 
 def test_a_foreign_target_is_refused_before_anything_runs(sampled):
@@ -124,12 +127,12 @@ def test_the_thread_count_and_tvm_version_key_the_cache(monkeypatch):
     for threads, version in ((1, "a"), (2, "a"), (2, "b")):
         monkeypatch.setattr(tvm.runtime, "num_threads", lambda threads=threads: threads)
         monkeypatch.setattr(tvm, "__version__", version)
-        identities.add(Site.of(None).identity)
+        identities.add(Device.of(None).identity)
     assert len(identities) == 3
 
 
 def roofs_at_one_instruction_a_cycle(dtype, target, threads):
-    lines = cpu_compute.lines(dtype, ZEN3, target, threads)
+    lines = cpu_plans(dtype, ZEN3, target, threads)
     probes = [probe for line in lines for probe in line.probes]
     readings = {probe.key: Reading(probe.kernel.work * probe.tasks / 24) for probe in probes}
     return {
@@ -160,5 +163,5 @@ def test_the_int32_roof_covers_dot_products():
 def test_no_memory_roof_is_under_one_that_it_must_cover():
     rates = {"L2 read": 18, "L2 read+write": 17, "DRAM read": 20, "DRAM read+write": 15}
     sizes = {"L2 bytes": 64, "L2 probe bytes": 32, "DRAM probe bytes": 999, "L1 probe bytes": 0}
-    roofs = memory.roofs({key: Reading(value) for key, value in (rates | sizes).items()})
+    roofs = memory_roofs.roofs({key: Reading(value) for key, value in (rates | sizes).items()})
     assert [(r.name, r.gbyte_per_s) for r in roofs] == [(name, 20) for name in rates]

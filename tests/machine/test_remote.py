@@ -9,38 +9,42 @@ import tvm
 
 from tests import rpc
 from tvm_roofline_widget import RooflineError
-from tvm_roofline_widget.machine import link, measure
-from tvm_roofline_widget.machine.build import build
-from tvm_roofline_widget.machine.compute_probes import Unit, arithmetic
-from tvm_roofline_widget.machine.measure import machine_for
-from tvm_roofline_widget.machine.site import Site
+from tvm_roofline_widget.api.machine import machine_of
+from tvm_roofline_widget.machine import measure
+from tvm_roofline_widget.machine import rpc as connection
+from tvm_roofline_widget.machine.device import Device
+from tvm_roofline_widget.machine.measure import measure_roofs
+from tvm_roofline_widget.machine.probes.compute_kernels import Unit, arithmetic
+from tvm_roofline_widget.machine.probes.tvmscript import compile_probes
 from tvm_roofline_widget.machine.targets import vector_bits
 
 KERNEL = arithmetic("fma", "int32", Unit(128, 2))
 NO_LLVM = ("ffi.Module.load_from_file.ll", "tvm.codegen.llvm.GetHostCPUName")
 
 
-def ready(site):
-    data = site.tensor(np.ones(KERNEL.elements, "int32"))
-    return site.timer(site.load(build([KERNEL], site.target)), KERNEL.name, (data, 1, 1)), data
+def ready(device):
+    data = device.tensor(np.ones(KERNEL.elements, "int32"))
+    return device.timer(
+        device.load(compile_probes([KERNEL], device.target)), KERNEL.name, (data, 1, 1)
+    ), data
 
 
-def check_runs(site):
-    timer, data = ready(site)
+def check_runs(device):
+    timer, data = ready(device)
     assert len(timer(number=1, repeat=1)) == 1
     # Two calls, each with two rounds of x * x + x: 1, 2, 6, 42, 1806.
-    assert set(site.call(data.numpy)) == {1806}
+    assert set(device.call(data.numpy)) == {1806}
     assert len(timer(repeat=3)) == 3
 
 
 def test_a_kernel_runs_here():
-    check_runs(Site.of(None))
+    check_runs(Device.of(None))
 
 
 def test_a_wrong_call_is_explained():
-    site = Site.of(None)
+    device = Device.of(None)
     with pytest.raises(RooflineError, match=f"Cannot run {KERNEL.name}"):
-        site.timer(build([KERNEL], site.target), KERNEL.name, ())()
+        device.timer(compile_probes([KERNEL], device.target), KERNEL.name, ())()
 
 
 def test_a_device_from_a_tracker_is_measured_there_and_cached_apart(quick, monkeypatch):
@@ -48,77 +52,78 @@ def test_a_device_from_a_tracker_is_measured_there_and_cached_apart(quick, monke
     # Without a PATH the device has no compiler or linker.
     with rpc.tracker(threads=threads, env={"PATH": ""}) as tracker:
         with pytest.raises(RooflineError, match=r"tracker\.request"):
-            Site.of(None, tracker)
-        site = Site.of(None, tracker.request("board"))
-        check_runs(site)
-        machine = machine_for(site, site.target, ["float32"])
+            Device.of(None, tracker)
+        device = Device.of(None, tracker.request("board"))
+        check_runs(device)
+        machine = measure_roofs(device, device.target, ["float32"])
         assert machine.threads == threads
-        assert machine.peak_gflop_per_s() > 0
-        assert machine.peak_gbyte_per_s("L1") >= machine.peak_gbyte_per_s("DRAM") > 0
+        public = machine_of(machine)
+        assert public.peak_gflop_per_s() > 0
+        assert public.peak_gbyte_per_s("L1") >= public.peak_gbyte_per_s("DRAM") > 0
         assert [file.name[:7] for file in quick.glob("*.json")] == ["remote-"]
 
         # The server has room for a second session only if we have let go of the first.
-        del site
+        del device
         gc.collect()
         monkeypatch.delattr(measure, "_measure")
-        site = Site.of(None, tracker.request("board"))
-        assert machine_for(site, None, ["float32"]) == machine
+        device = Device.of(None, tracker.request("board"))
+        assert measure_roofs(device, None, ["float32"]) == machine
 
         with pytest.raises(RooflineError, match=r"no cuda device at the remote end.*estimate"):
-            Site.of("nvidia/nvidia-a100", site.remote, index=99)
+            Device.of("nvidia/nvidia-a100", device.remote, index=99)
         with pytest.raises(RooflineError, match="riscv64"):
-            Site.of({"kind": "llvm", "mtriple": "riscv64-linux-gnu"}, site.remote)
+            Device.of({"kind": "llvm", "mtriple": "riscv64-linux-gnu"}, device.remote)
 
 
 def test_a_device_without_llvm_needs_a_target_and_a_linker_on_one_side(monkeypatch):
     with rpc.session(without=NO_LLVM, env={"PATH": ""}) as session:
         with pytest.raises(RooflineError, match="Pass a target"):
-            Site.of(None, session)
+            Device.of(None, session)
         with monkeypatch.context() as patch:
             for name in ("PATH", "CC", "CXX"):
                 patch.setenv(name, "")
             with pytest.raises(RooflineError, match=r"(?s)LLVM IR.*object files.*library"):
-                Site.of("llvm", session)
+                Device.of("llvm", session)
         if shutil.which("g++"):
-            site = Site.of("llvm", session)
-            check_runs(site)
-            assert vector_bits(site.facts.native) == vector_bits(None)
+            device = Device.of("llvm", session)
+            check_runs(device)
+            assert vector_bits(device.info.native) == vector_bits(None)
 
 
 def test_what_is_no_session_is_refused():
     with pytest.raises(RooflineError, match=r"tvm\.rpc\.connect"):
-        Site.of(None, "127.0.0.1:9090")
+        Device.of(None, "127.0.0.1:9090")
 
 
 def test_unused_tensors_are_freed_and_a_dead_server_is_an_error():
     with rpc.server() as server:
-        site = Site.of(None, rpc.connect(server))
-        timer, _ = ready(site)
+        device = Device.of(None, rpc.connect(server))
+        timer, _ = ready(device)
         for _ in range(20):
-            site.empty((8,), "int32")
-        assert len(site._link._kept) <= 4
+            device.empty((8,), "int32")
+        assert len(device._connection._kept) <= 4
         assert timer()
         for process in rpc.processes(server):
             process.kill()
-        for attempt in (timer, lambda: site.threads, lambda: site.tensor(np.ones(3))):
-            with pytest.raises(link.ConnectionLostError, match="connect again"):
+        for attempt in (timer, lambda: device.threads, lambda: device.tensor(np.ones(3))):
+            with pytest.raises(connection.ConnectionLostError, match="connect again"):
                 attempt()
 
 
 def test_a_silent_server_hangs_neither_the_call_nor_the_exit(pytestconfig):
     code = """
 import gc, sys, psutil, tvm.rpc
-from tests.machine.test_remote import Site, link, ready
-site = Site.of(None, tvm.rpc.connect("127.0.0.1", int(sys.argv[1])))
-timer, data = ready(site)
+from tests.machine.test_remote import Device, connection, ready
+device = Device.of(None, tvm.rpc.connect("127.0.0.1", int(sys.argv[1])))
+timer, data = ready(device)
 for child in psutil.Process(int(sys.argv[2])).children():
     child.suspend()
-link.PATIENCE_S = 0.5
+connection.ANSWER_S = 0.5
 try:
-    site.threads
-except link.ConnectionLostError as error:
+    device.threads
+except connection.ConnectionLostError as error:
     print(error)
-del site, timer, data
+del device, timer, data
 gc.collect()
 """
     with rpc.server() as server:

@@ -8,6 +8,7 @@ from IPython.utils.capture import capture_output
 from traitlets.config import Config
 
 from tests.models import MACHINE
+from tvm_roofline_widget.files.machine_file import save_machine
 
 SETUP = """
 import numpy as np, tvm
@@ -53,7 +54,7 @@ def notebook(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # IPython replaces it.
-    MACHINE.save("machine.json")
+    save_machine(MACHINE, "machine.json")
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
     notebook = Notebook(shell, "--machine machine.json --budget 0.02")
     notebook.ok("%load_ext tvm_roofline_widget")

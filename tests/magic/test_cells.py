@@ -13,7 +13,7 @@ from IPython.core.error import UsageError
 
 import tvm_roofline_widget as rl
 from tests.models import kernels
-from tvm_roofline_widget.capture.handles import current_instrument
+from tvm_roofline_widget.tvm_glue.watched_vm import current_instrument
 
 RUN = 'vm = vm_of(Dense)\nout = vm["main"](x, w)'
 FLOPS = {"matmul": 4096, "relu": 64}

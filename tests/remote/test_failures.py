@@ -11,8 +11,7 @@ import tvm_roofline_widget as rl
 from tests import rpc
 from tests.estimate.helpers import CPU
 from tests.models import matmul, module_of
-from tvm_roofline_widget.machine import link
-from tvm_roofline_widget.machine.site import Site
+from tvm_roofline_widget.machine.device import Device
 from tvm_roofline_widget.timing import on_device
 
 
@@ -24,7 +23,7 @@ def test_a_server_that_is_lost_while_timing(monkeypatch, fate):
         processes = rpc.processes(server)
 
         def lose_it_first(*arguments, **options):
-            monkeypatch.setattr(link, "PATIENCE_S", 0.5)
+            monkeypatch.setattr("tvm_roofline_widget.machine.rpc.ANSWER_S", 0.5)
             for process in processes:
                 getattr(process, fate)()
             return time_alone(*arguments, **options)
@@ -49,7 +48,7 @@ def test_a_kernel_that_crashes_the_server_is_named():
 
 
 def test_a_cell_that_runs_remotely_says_which_call_to_use(board, capsys):
-    library = Site.of(None, board).load(tvm.compile(matmul(4, 4, 4), "llvm").jit())
+    library = Device.of(None, board).load(tvm.compile(matmul(4, 4, 4), "llvm").jit())
     a, c = (tvm.runtime.tensor(np.ones((4, 4), "float32"), board.cpu()) for _ in range(2))
     shell = InteractiveShell(config=Config({"HistoryManager": {"enabled": False}}))
     shell.user_ns.update(library=library, a=a, c=c)

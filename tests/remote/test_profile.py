@@ -25,9 +25,9 @@ def sent(monkeypatch, board):
     seen = {}
     time_alone = on_device.time_alone
 
-    def spy(site, library, name, arguments, *rest, **options):
+    def spy(device, library, name, arguments, *rest, **options):
         seen[name] = [x.numpy() if hasattr(x, "numpy") else x for x in arguments]
-        return time_alone(site, library, name, arguments, *rest, **options)
+        return time_alone(device, library, name, arguments, *rest, **options)
 
     monkeypatch.setattr(on_device, "time_alone", spy)
     return seen
@@ -152,7 +152,7 @@ def test_inputs_that_do_not_fit_are_refused(board):
 
 
 def test_the_steps_one_by_one(board, sent, monkeypatch):
-    monkeypatch.setattr("tvm_roofline_widget.machine.measure.machine_for", lambda *_: CPU)
+    monkeypatch.setattr("tvm_roofline_widget.pipeline.reporting.measure_roofs", lambda *_: CPU)
     module, ids = lookup(10), np.array([-9, 0, 4])
     saved = rl.SaveLoweredTIR()
     with tvm.transform.PassContext(instruments=[saved]):

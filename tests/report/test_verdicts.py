@@ -4,12 +4,12 @@ import dataclasses
 
 import pytest
 
-from tvm_roofline_widget.counting.work import Counted, TensorSpec, Traits, Use, Work
-from tvm_roofline_widget.machine.model import ComputeRoof, Machine, MemoryRoof
+from tvm_roofline_widget.data.findings import Finding, Findings, Times
+from tvm_roofline_widget.data.roofs import ComputeRoof, MemoryRoof, Roofs
+from tvm_roofline_widget.data.work import Counted, TensorSpec, Traits, Use, Work
 from tvm_roofline_widget.report.assemble import assemble
-from tvm_roofline_widget.report.evidence import Evidence, Findings, Times
 
-MACHINE = Machine(
+MACHINE = Roofs(
     "paper",
     1,
     (
@@ -30,7 +30,7 @@ MACHINE = Machine(
 def kernel(flops, read, written, us, *, distance=10**9, quality="exact", calls=1, **traits):
     work = Work(flops, 0, 0, read + written, 0, read + written, quality)
     traits = Traits((Use(read, written),), **{"dtype": "float32" if flops else None, **traits})
-    return Evidence(
+    return Finding(
         "k",
         "kernel",
         (TensorSpec("float32", (8, 8)), 5),
@@ -41,8 +41,8 @@ def kernel(flops, read, written, us, *, distance=10**9, quality="exact", calls=1
     )
 
 
-def judged(*evidence, machine=MACHINE):
-    return assemble(Findings(evidence), machine, None, {})
+def judged(*finding, machine=MACHINE):
+    return assemble(Findings(finding), machine, None, {})
 
 
 def test_compute_bound():
@@ -102,7 +102,7 @@ def test_no_roof_gives_no_verdict():
 
 
 def test_names_follow_first_calls_and_rows_follow_time():
-    alloc = Evidence("alloc", "alloc", (), 4, Times("in_model", 5.0, 0.0, 9))
+    alloc = Finding("alloc", "alloc", (), 4, Times("in_model", 5.0, 0.0, 9))
     short, long = kernel(8, 8, 0, 30.0), kernel(8, 8, 0, 50.0)
     data = assemble(Findings((alloc, short, long), sequence=(1, 2, 1)), MACHINE, None, {})
     assert [(row.name, row.time_pct) for row in data.rows] == [
@@ -114,6 +114,6 @@ def test_names_follow_first_calls_and_rows_follow_time():
 
 
 def test_a_host_kernel_is_not_held_to_a_gpus_roofs():
-    gpu = dataclasses.replace(MACHINE, _kind="gpu")
+    gpu = dataclasses.replace(MACHINE, kind="gpu")
     (row,) = judged(kernel(10**6, 8, 0, 50.0), machine=gpu).rows
     assert (row.gflop_per_s, row.bound) == (20, None)

@@ -12,7 +12,7 @@ from tvm.script import tirx as T
 
 import tvm_roofline_widget as rl
 from tests.models import QUICK, Dense, InPlace, double, increment, kernels, matmul, ones
-from tvm_roofline_widget.counting.work import TensorSpec
+from tvm_roofline_widget.data.work import TensorSpec
 from tvm_roofline_widget.subjects.inputs import MadeUp, realise
 
 MATMUL = matmul(8, 16, 32)

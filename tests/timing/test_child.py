@@ -7,7 +7,7 @@ from tvm.script import tirx as T
 
 import tvm_roofline_widget as rl
 from tests.models import QUICK, kernels, module_of
-from tvm_roofline_widget.timing import child
+from tvm_roofline_widget.pipeline import child
 
 LOOKUP = module_of(
     lambda table, ids: relax.op.take(table, ids, axis=0), table=(1000, 64), ids=((8,), "int32")
@@ -45,7 +45,8 @@ def test_a_crash_asks_for_real_inputs(kernel):
 
 
 def test_a_hang_asks_for_real_inputs(monkeypatch):
-    monkeypatch.setattr(child, "_PATIENCE_S", 1)
+    monkeypatch.setattr("tvm_roofline_widget.timing.child_process.GRACE_S", 1)
+    monkeypatch.setattr("tvm_roofline_widget.timing.hang_limit._UNCOUNTED_S", 0)
     with pytest.raises(rl.RooflineError, match=r"hung.*real inputs"):
         rl.profile(endless, **QUICK)
 

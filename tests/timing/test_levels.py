@@ -8,6 +8,7 @@ from tvm.script import tirx as T
 
 import tvm_roofline_widget as rl
 from tests.models import MACHINE, kernels, module_of, ones, vm_of
+from tvm_roofline_widget.api.machine import roofs_of
 
 SIDE = 512  # a weight of 1 MB
 
@@ -30,8 +31,8 @@ def test_chain_of_products(weights, level, budget):
 
 @pytest.mark.slow
 def test_256_mb_of_weights_on_this_machine():
-    machine = rl.measure_machine()
-    caches = [roof.capacity_bytes for roof in machine._memory if roof.capacity_bytes]
+    machine = roofs_of(rl.measure_machine())
+    caches = [roof.capacity_bytes for roof in machine.memory if roof.capacity_bytes]
     weights = max(256, 2 * max(caches) >> 20)
     distinct = kernels(rl.profile(_chain(weights, weights), budget=0))
     shared = kernels(rl.profile(_chain(1, 256), budget=0))

@@ -26,8 +26,8 @@ from tests.models import (
     rows,
     vm_of,
 )
-from tvm_roofline_widget.capture import keeper, kinds
-from tvm_roofline_widget.capture.handles import current_instrument
+from tvm_roofline_widget.capture import argument_copies, kinds
+from tvm_roofline_widget.tvm_glue.watched_vm import current_instrument
 
 W = ones(32, 16)
 
@@ -220,7 +220,7 @@ def test_runs_that_branch_differently_have_no_wall_time():
 
 
 def test_argument_sets_are_capped(monkeypatch):
-    monkeypatch.setattr(keeper, "MAX_SETS", 2)
+    monkeypatch.setattr(argument_copies, "MAX_SETS", 2)
     with rl.record(machine=MACHINE, budget=0.3) as recording:
         vm = vm_of(Dense)
         for n in (1, 2, 3):

@@ -3,10 +3,10 @@
 import random
 from dataclasses import replace
 
-from tvm_roofline_widget.machine.model import ComputeRoof, Machine, MemoryRoof
-from tvm_roofline_widget.report.data import Change, ComparisonData, Detail, ReportData, Row
+from tvm_roofline_widget.data.roofs import ComputeRoof, MemoryRoof, Roofs
+from tvm_roofline_widget.data.rows import Change, ComparisonData, Detail, ReportData, Row
 
-MACHINE = Machine(
+MACHINE = Roofs(
     "Test CPU",
     2,
     (
@@ -31,8 +31,8 @@ def matmul(A: T.Buffer((128, 128), "float32"), C: T.Buffer((128, 128), "float32"
 
 
 def kernel(name, flops, size, time_us, calls=1, memory="DRAM read", dtype="float32", **changes):
-    compute_peak = next(r.gflop_per_s for r in MACHINE._compute if r.name == dtype)
-    memory_peak = next(r.gbyte_per_s for r in MACHINE._memory if r.name == memory)
+    compute_peak = next(r.gflop_per_s for r in MACHINE.compute if r.name == dtype)
+    memory_peak = next(r.gbyte_per_s for r in MACHINE.memory if r.name == memory)
     compute_us, memory_us = flops / compute_peak / 1e3, size / memory_peak / 1e3
     roof_us = max(compute_us, memory_us)
     row = Row(
@@ -156,13 +156,14 @@ def hostile():
     rows = (
         kernel(HOSTILE, 4_000_000, 200_000, 900.0, advice=HOSTILE, shapes=HOSTILE),
         kernel("fused_" + "very_long_" * 40 + "name7", 1_000_000, 4_000_000, 800.0),
-        kernel("矩阵\ud800", 1_000, 4_000, 1.0),
+        kernel("矩阵", 1_000, 4_000, 1.0),
     )
-    return report(*rows, label=HOSTILE, warnings=(HOSTILE,), machine=replace(MACHINE, name=HOSTILE))
+    label = f"\ud800{HOSTILE}"  # as from a file name that is not UTF-8
+    return report(*rows, label=label, warnings=(HOSTILE,), machine=replace(MACHINE, name=label))
 
 
 def nothing_counted():
-    return report(uncounted("sort", "kernel", 500.0), machine=Machine("Unknown", None, (), ()))
+    return report(uncounted("sort", "kernel", 500.0), machine=Roofs("Unknown", None, (), ()))
 
 
 def large(count, seed=0):

@@ -10,8 +10,8 @@ from PIL import Image
 
 import tvm_roofline_widget as rl
 from tests.view import samples
-from tvm_roofline_widget.machine.model import ComputeRoof, Machine, MemoryRoof
-from tvm_roofline_widget.report.data import ReportData, Row
+from tvm_roofline_widget.data.roofs import ComputeRoof, MemoryRoof, Roofs
+from tvm_roofline_widget.data.rows import ReportData, Row
 from tvm_roofline_widget.view.figure import plot, to_png
 
 
@@ -46,7 +46,7 @@ def test_an_old_profilers_report_is_drawn_by_its_accessed_bytes():
 
 def test_a_gpus_short_roof_is_labelled_and_its_wide_ticks_fit():
     roofs = (ComputeRoof("float16 tensor", "float16", 989_400, tensor=True),)
-    machine = Machine("gpu", None, roofs, (MemoryRoof("DRAM", "read", 3350),))
+    machine = Roofs("gpu", None, roofs, (MemoryRoof("DRAM", "read", 3350),))
     rows = tuple(
         Row(f"k{n}", "k", "", 1, "kernel", flops=10**n, int_ops=0, bytes=10, roof_time_us=1e-6)
         for n in (0, 3)

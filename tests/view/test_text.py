@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from tests.view import samples
+from tvm_roofline_widget.base.words import duration, number, percent
 from tvm_roofline_widget.view.text import to_text
-from tvm_roofline_widget.view.words import duration, number, percent
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 

@@ -8,8 +8,8 @@ import pytest
 
 from tests.view import samples
 from tvm_roofline_widget import RooflineError, RooflineWidget
-from tvm_roofline_widget.machine.model import Machine
-from tvm_roofline_widget.report.data import COLUMNS
+from tvm_roofline_widget.data.roofs import Roofs
+from tvm_roofline_widget.data.rows import COLUMNS
 from tvm_roofline_widget.view.page import write_page
 
 
@@ -67,14 +67,14 @@ def test_only_the_roofs_that_matter_are_shown_at_first():
 
 
 def test_roofs_that_only_the_rows_know_are_drawn():
-    data = replace(samples.single(), machine=Machine("Unknown", None, (), ()))
+    data = replace(samples.single(), machine=Roofs("Unknown", None, (), ()))
     assert shown_roofs(data) == {"float32", "DRAM read"}
 
 
 def test_a_comparison_across_machines_draws_the_old_roofs_too():
     data = samples.comparison()
-    halved = tuple(replace(r, gflop_per_s=r.gflop_per_s / 2) for r in samples.MACHINE._compute)
-    before = replace(data.before, machine=replace(samples.MACHINE, _compute=halved))
+    halved = tuple(replace(r, gflop_per_s=r.gflop_per_s / 2) for r in samples.MACHINE.compute)
+    before = replace(data.before, machine=replace(samples.MACHINE, compute=halved))
     roofs = sent(replace(data, before=before))["roofs"]
     assert {r["name"]: r["peak"] for r in roofs if "before" in r["name"]} == {"float32, before": 50}
 

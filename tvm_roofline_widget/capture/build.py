@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import tvm
+
+from ..base.errors import RooflineError
 from ..counting.analysis import KernelAnalysis
-from ..counting.lowering import lower
-from ..counting.work import Argument, Counted
-from ..errors import RooflineError
-from .saved_tir import SavedFunctions
+from ..counting.loop_nest import nest_of
+from ..counting.operators import operator_signatures
+from ..data.findings import TirFacts
+from ..data.work import Argument, Counted
+from ..machine.targets import cuda_arch, vector_bits
+from ..subjects.compiling import compile_errors
+from ..tvm_glue.lowering import lower, lower_module, on_deep_stack
+from ..tvm_glue.saved_tir import counted_forms, kernels_of, prim_funcs, without_targets
 
 
 class Build:
@@ -22,16 +31,28 @@ class Build:
         self.lowered = lowered
         self.target = target
         self._analyses: dict[str, KernelAnalysis] = {}
+        self._facts: dict[str, TirFacts] = {}
 
     @classmethod
     def of(cls, functions: Mapping[str, Any], target: Any) -> Build:
         """From saved functions. Those whose counted form was not seen are lowered again."""
-        seen = functions._counted_forms() if isinstance(functions, SavedFunctions) else {}
+        seen = counted_forms(functions)
         lowered = {
             name: seen[name] if name in seen else _lowered(func, target)
             for name, func in functions.items()
         }
         return cls(dict(functions), lowered, target)
+
+    @classmethod
+    def without_code(cls, module: Any, target: Any) -> Build:
+        """What compiling a module's PrimFuncs would save, under the current PassContext."""
+        host = target.host or (target if target.kind.name == "llvm" else tvm.target.Target("llvm"))
+        target = target.with_host(host)
+        with compile_errors():
+            bound = on_deep_stack(lambda: tvm.tirx.transform.BindTarget(target)(kernels_of(module)))
+            lowered = prim_funcs(lower_module(bound, tvm.transform.PassContext.current()))
+        functions = without_targets(bound)
+        return cls(functions, functions | lowered, target)
 
     def real_name(self, name: str) -> str:
         """A library answers to "main" with its entry function, whatever that is called."""
@@ -51,9 +72,47 @@ class Build:
     def count(self, name: str, arguments: Sequence[Argument]) -> Counted:
         return self.analysis(name).evaluate(arguments)
 
+    def source(self, name: str, arguments: tuple[Argument, ...], *, remote: bool) -> KernelSource:
+        functions = self.functions
+        return KernelSource(name, functions[name], arguments, self.target, functions, remote)
+
+    def tir_facts(self, name: str, arguments: Sequence[Argument]) -> TirFacts:
+        func = self.functions[name]
+        if name not in self._facts:
+            self._facts[name] = TirFacts(
+                script=str(func.script()),
+                nest=nest_of(self.lowered[name]),
+                fusion_ran=self._fusion_ran,
+                vector_bits=vector_bits(self.target),
+                cuda_arch=cuda_arch(self.target),
+            )
+        return replace(self._facts[name], operators=operator_signatures(func, arguments))
+
+    @functools.cached_property
+    def _fusion_ran(self) -> bool:
+        """FuseTIR names what it merges; the rest keep the pattern that FuseOps read."""
+        return any(
+            name.startswith("fused_") or "op_pattern" in func.attrs
+            for name, func in self.functions.items()
+        )
+
 
 def _lowered(func: Any, target: Any) -> Any:
     try:
         return lower(func, target)
     except RooflineError:
         return func  # Counting will call it unknown, and say why.
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """What it takes to build one row's kernel again. It holds no library and no tensor."""
+
+    function: str
+    prim_func: Any
+    arguments: tuple[Argument, ...]
+    target: Any
+    siblings: Mapping[str, Any]
+    """All the functions of its library, some of which it may call."""
+    remote: bool = False
+    """It ran on a device at the other end of an RPC session."""

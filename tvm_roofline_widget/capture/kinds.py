@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..report.data import Kind
+from ..data.rows import Kind
 
 
 def _builtins(names: str) -> frozenset[str]:
@@ -10,6 +10,7 @@ def _builtins(names: str) -> frozenset[str]:
 
 
 ALLOC_TENSOR = "vm.builtin.alloc_tensor"
+TO_DEVICE = "vm.builtin.to_device"
 CUDA_GRAPH = "vm.builtin.cuda_graph."
 
 _ALLOC = _builtins("alloc_storage alloc_tensor alloc_shape_heap")

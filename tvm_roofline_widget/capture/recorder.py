@@ -7,17 +7,20 @@ from collections.abc import Callable, Hashable, Sequence
 from time import perf_counter
 from typing import Any
 
+from ..tvm_glue.abi import handle
+from ..tvm_glue.call_patches import Route, RunCounter
+from ..tvm_glue.runtime_modules import VM_KIND, libraries_in
+from ..tvm_glue.tensors import address_of, as_tensor, describe, on_cpu, signature
+from .argument_copies import OVER_CAP, ArgumentCopies
 from .build import Build
-from .builds import builds_of
-from .handles import LIBRARY_KINDS, handle, import_tree
-from .keeper import OVER_CAP, Keeper
-from .reader import Reading
-from .run import Entry, Run, Tally
-from .tensors import address_of, as_tensor, describe, on_cpu, signature
+from .build_registry import builds_of
+from .log_reader import RunTotals
+from .run import Entry, Run, Tally, logged_call
 from .vm_watch import VmWatch
 
 _MAX_ENTRIES = 1024
 
+SKIPPED = "your instrument skips some of its calls"
 COMPILED_VM_NOTE = (
     'A VM built with exec_mode="compiled" reports none of its calls. '
     'Build with exec_mode="bytecode", the default: the kernels are the same.'
@@ -32,29 +35,30 @@ UNSEEN_ENTRY_NOTE = (
     'observed. Fetch the handle where it is profiled, as in `vm["main"](x)`.'
 )
 
-# Given a call's result and seconds, says how many runs it stood for.
-Runs = Callable[[Any, float], int]
-
 
 class Recorder:
-    """Makes calls on the user's behalf and books them. `close` removes every hook."""
-
-    SKIPPED = "your instrument skips some of its calls"
+    """Makes calls on the user's behalf and records them. `close` removes every hook."""
 
     def __init__(self, *, keep_arguments: bool) -> None:
         self.run = Run()
         self.on_tick: Callable[[], object] = lambda: None
         self.saw_earlier_handle = False
-        self._keeper = Keeper() if keep_arguments else None
+        self._copies = ArgumentCopies() if keep_arguments else None
         self._watches: dict[int, VmWatch] = {}
         self._lock = threading.RLock()
+
+    def note(self, text: str) -> None:
+        self.run.note(text)
+
+    def route(self, module: Any) -> Route:
+        return self.call_vm if module.kind == VM_KIND else self.call_kernel
 
     def watch(self, vm_module: Any, builds: Sequence[Build] | None = None) -> VmWatch:
         """Put our hook on a VM, unless it is there."""
         watch = self._watches.get(handle(vm_module))
         if watch is None:
             with self._lock:
-                for address in [a for a, old in self._watches.items() if old.pin.abandoned]:
+                for address in [a for a, old in self._watches.items() if old.vm.abandoned]:
                     self._end_watch(self._watches.pop(address))
                 builds = builds_of(vm_module) if builds is None else builds
                 watch = VmWatch(vm_module, self.run, builds)
@@ -69,20 +73,20 @@ class Recorder:
         name: str,
         arguments: Sequence[Any] | None,
         call: Callable[[], Any],
-        runs: Runs | None = None,
+        runs: RunCounter | None = None,
     ) -> Any:
         """Run a VM's function. Without `arguments` it cannot be repeated."""
         watch = self.watch(module)
         if watch.running:
             return call()  # from a callback of a run that is already being logged
         with self._lock:
-            self._book_unseen(watch)
+            self._record_unseen(watch)
             key = (watch.owner, name, signature(arguments))
             entry = self.run.entries.get(key)
             if entry is None:
                 entry = self._new_entry(key, module, name, arguments, None)
                 entry.builds, entry.owner = watch.builds, watch.owner
-                watch.reading = Reading(history=entry.first_run, outside=entry.outside)
+                watch.totals = RunTotals(history=entry.first_run, outside=entry.outside)
         watch.running = True
         start = perf_counter()
         try:
@@ -92,16 +96,16 @@ class Recorder:
                 entry.shortest_s, seconds / (runs(result, seconds) if runs else 1)
             )
         except BaseException:
-            entry.objection = "one of its runs failed"
+            entry.unsafe_reason = "one of its runs failed"
             raise
         finally:
             watch.running = False
             with self._lock:
-                reading, skipped = watch.finish_run()
-                entry.calls.update(reading.calls)
+                totals, skipped = watch.finish_run()
+                entry.calls.update(totals.calls)
         if skipped:
-            entry.objection = self.SKIPPED
-        self._note_blind_spots(watch, name, reading)
+            entry.unsafe_reason = SKIPPED
+        self._note_gaps(watch, name, totals)
         return result
 
     def call_kernel(
@@ -110,7 +114,7 @@ class Recorder:
         name: str,
         arguments: Sequence[Any],
         call: Callable[[], Any],
-        runs: Runs | None = None,
+        runs: RunCounter | None = None,
     ) -> Any:
         """Call a compiled PrimFunc."""
         tensors = {at: t for at, t in enumerate(map(as_tensor, arguments)) if t is not None}
@@ -145,19 +149,19 @@ class Recorder:
                     tally.observed.add(sample * 1e6)
             elif tally.on_cpu:
                 tally.observed.add(seconds * 1e6)
-            steps = [(tally, tuple(zip(tensors, range(len(tensors)), strict=True)))]
-            self.run.history.add(steps, [address_of(tensor) for tensor in tensors.values()])
+            addresses = [address_of(tensor) for tensor in tensors.values()]
+            self.run.history.add([logged_call(tally, tensors)], addresses)
             if tally.build is None:
                 self.run.note(NO_TIR_NOTE)
         return result
 
-    def book_unseen(self) -> None:
+    def record_unseen(self) -> None:
         for watch in list(self._watches.values()):
-            self._book_unseen(watch)
+            self._record_unseen(watch)
 
     def close(self) -> None:
         try:
-            self.book_unseen()
+            self.record_unseen()
         finally:
             while self._watches:
                 self._watches.popitem()[1].release()
@@ -176,9 +180,9 @@ class Recorder:
         kernel: Tally | None,
     ) -> Entry:
         entry = Entry(None, name, None, kernel)
-        if self._keeper and arguments is not None:
-            keep = self._keeper.for_kernel if kernel else self._keeper.for_model
-            entry.arguments = None if self._keeper.full else keep(arguments)
+        if self._copies and arguments is not None:
+            keep = self._copies.for_kernel if kernel else self._copies.for_model
+            entry.arguments = None if self._copies.full else keep(arguments)
             if entry.arguments is None:
                 self.run.note(f"Some runs were timed only as observed: {OVER_CAP}.")
             else:
@@ -188,28 +192,27 @@ class Recorder:
         return entry
 
     def _end_watch(self, watch: VmWatch) -> None:
-        self._book_unseen(watch)
+        self._record_unseen(watch)
         watch.release()
 
-    def _book_unseen(self, watch: VmWatch) -> None:
-        """Book the calls that the hook logged outside any run that we made."""
-        reading, _ = watch.finish_run()
-        if reading.calls:
+    def _record_unseen(self, watch: VmWatch) -> None:
+        """Record the calls that the hook logged outside any run that we made."""
+        totals, _ = watch.finish_run()
+        if totals.calls:
             self.saw_earlier_handle = True
-            if self._keeper:
+            if self._copies:
                 self.run.note(UNSEEN_ENTRY_NOTE)
-            self._note_blind_spots(watch, "", reading)
+            self._note_gaps(watch, "", totals)
 
-    def _note_blind_spots(self, watch: VmWatch, name: str, reading: Reading) -> None:
-        if not reading.calls:
-            if _in_library(watch.pin.get(), f"__vmtir__{name}"):
+    def _note_gaps(self, watch: VmWatch, name: str, totals: RunTotals) -> None:
+        if not totals.calls:
+            if _in_library(watch.vm.get(), f"__vmtir__{name}"):
                 self.run.note(COMPILED_VM_NOTE)
         elif NO_TIR_NOTE not in self.run.notes:
-            externs = (tally.function for tally in reading.calls if tally.kind == "extern")
-            if any(_in_library(watch.pin.get(), function) for function in externs):
+            externs = (tally.function for tally in totals.calls if tally.kind == "extern")
+            if any(_in_library(watch.vm.get(), function) for function in externs):
                 self.run.note(NO_TIR_NOTE)
 
 
 def _in_library(vm_module: Any, name: str) -> bool:
-    parts = import_tree(vm_module)
-    return any(part.kind in LIBRARY_KINDS and part.implements_function(name) for part in parts)
+    return any(library.implements_function(name) for library in libraries_in(vm_module))

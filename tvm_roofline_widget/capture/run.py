@@ -3,17 +3,35 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..counting.work import Argument, Counted, TensorSpec
-from ..report.data import Kind
+from ..base.words import listed
+from ..data.rows import Kind
+from ..data.work import Argument, Counted, TensorSpec, Traits
 from .build import Build
 from .kinds import is_generated, kind_without_tir
-from .samples import Samples
 
 HISTORY_CALLS = 8192
+_MOST_SAMPLES = 1024
+
+
+class Samples:
+    """Keeps a bounded number of values, spread evenly over all that were added."""
+
+    def __init__(self) -> None:
+        self.values: list[float] = []
+        self._stride = 1
+        self._seen = 0
+
+    def add(self, value: float) -> None:
+        if self._seen % self._stride == 0:
+            self.values.append(value)
+            if len(self.values) == _MOST_SAMPLES:
+                del self.values[1::2]
+                self._stride *= 2
+        self._seen += 1
 
 
 @dataclass(eq=False)
@@ -38,21 +56,34 @@ class Tally:
             self._counted = self.build.count(self.function, self.arguments)
         return self._counted
 
+    @counted.setter
+    def counted(self, counted: Counted) -> None:
+        self._counted = counted
+
+    @property
+    def traits(self) -> Traits:
+        """With no counts, it may read and write every argument."""
+        return self.counted.traits if self.counted else Traits()
+
+    @property
+    def data_dependent(self) -> bool:
+        return self.counted is None or self.counted.data_dependent
+
 
 # A call of a kernel or extern, and the address of its tensor at each position.
 Call = tuple[Tally, dict[int, int]]
 # The same, with indices into an array of addresses.
-Step = tuple[Tally, tuple[tuple[int, int], ...]]
+LoggedCall = tuple[Tally, tuple[tuple[int, int], ...]]
 
 
 class History:
     """The latest calls in order, with their buffers: what decides which data is in cache."""
 
     def __init__(self) -> None:
-        self._parts: collections.deque[tuple[Sequence[Step], Any]] = collections.deque()
+        self._parts: collections.deque[tuple[Sequence[LoggedCall], Any]] = collections.deque()
         self._calls = 0
 
-    def add(self, steps: Sequence[Step], addresses: Any) -> None:
+    def add(self, steps: Sequence[LoggedCall], addresses: Any) -> None:
         if not steps:
             return
         self._parts.append((steps, addresses))
@@ -85,7 +116,7 @@ class Entry:
     first_run: History = field(default_factory=History)
     outside: set[tuple[Tally, int]] = field(default_factory=set)
     """The kernel arguments that lie outside the memory which the first run allocated."""
-    objection: str | None = None
+    unsafe_reason: str | None = None
     """A reason, found while recording, not to repeat it."""
 
 
@@ -102,6 +133,20 @@ class Run:
 
     def note(self, text: str) -> None:
         self.notes[text] = None
+
+    def note_about(self, names: Sequence[str], text: str) -> None:
+        if names:
+            self.note(f"{listed(names)} {text}")
+
+    @property
+    def rows(self) -> list[Tally]:
+        """The tallies that have calls."""
+        return [tally for tally in self.tallies.values() if tally.calls]
+
+    @property
+    def builds(self) -> list[Build]:
+        """Those behind its rows, in order of first call."""
+        return list(dict.fromkeys(tally.build for tally in self.rows if tally.build))
 
     def tally(
         self,
@@ -141,3 +186,8 @@ def _decisive(build: Build | None, name: str, arguments: tuple[Argument, ...]) -
         argument if isinstance(argument, TensorSpec) or position in counted else None
         for position, argument in enumerate(arguments)
     )
+
+
+def logged_call(tally: Tally, positions: Iterable[int]) -> LoggedCall:
+    """A call whose addresses are those of its tensors at `positions`, in order."""
+    return tally, tuple((position, index) for index, position in enumerate(positions))

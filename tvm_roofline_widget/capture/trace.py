@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
+from ..tvm_glue.hook.records import Segment
+from ..tvm_glue.runtime_modules import raw_function
+from ..tvm_glue.watched_vm import instrumented, new_log
+from .argument_copies import ArgumentCopies
 from .build import Build
-from .handles import current_instrument, raw_function, set_instrument
-from .keeper import Keeper
-from .log import Log
-from .patches import interruptible
-from .recorder import Recorder
-from .records import Segment
+from .recorder import SKIPPED, Recorder
 from .run import Run
 
 
@@ -22,36 +21,32 @@ class Trace:
 
     def __init__(self, vm_module: Any, entry: str, arguments: Sequence[Any]) -> None:
         self._module, self._entry = vm_module, entry
-        self._arguments = Keeper().for_model(arguments)
+        self._arguments = ArgumentCopies().for_model(arguments)
         self._segments: list[Segment] = []
         function = raw_function(vm_module, entry)
-        log = Log(self._segments.append)
-        log.user = current_instrument(vm_module)
-        set_instrument(vm_module, log.hook)
-        try:
-            with interruptible():
-                start = perf_counter()
-                function(*arguments)
-                self._seconds = perf_counter() - start
-        finally:
-            set_instrument(vm_module, log.user)
+        log = new_log(self._segments.append)
+        with instrumented(vm_module, log.hook) as log.user:
+            start = perf_counter()
+            function(*arguments)
+            self._seconds = perf_counter() - start
         self._skipped = log.finish_run()
-
-    def _to_run(self, build: Build) -> Run:
-        """The Run that a recording would have made, had it known the build."""
-        with contextlib.closing(Recorder(keep_arguments=True)) as recorder:
-            log = recorder.watch(self._module, [build]).log
-
-            def play_back() -> None:
-                for segment in self._segments:
-                    log.consume(segment)
-
-            recorder.call_vm(self._module, self._entry, self._arguments, play_back)
-        for entry in recorder.run.entries.values():
-            entry.shortest_s = self._seconds
-            entry.objection = Recorder.SKIPPED if self._skipped else None
-        return recorder.run
 
     def __repr__(self) -> str:
         calls = sum(len(segment.times_ns) for segment in self._segments)
         return f"<trace of {self._entry!r}: {calls} calls>"
+
+
+def run_of(trace: Trace, build: Build) -> Run:
+    """The Run that a recording would have made, had it known the build."""
+    with contextlib.closing(Recorder(keep_arguments=True)) as recorder:
+        log = recorder.watch(trace._module, [build]).log
+
+        def play_back() -> None:
+            for segment in trace._segments:
+                log.consume(segment)
+
+        recorder.call_vm(trace._module, trace._entry, trace._arguments, play_back)
+    for entry in recorder.run.entries.values():
+        entry.shortest_s = trace._seconds
+        entry.unsafe_reason = SKIPPED if trace._skipped else None
+    return recorder.run

@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..tvm_glue.abi import handle
+from ..tvm_glue.hook.records import Segment
+from ..tvm_glue.runtime_modules import set_instrument
+from ..tvm_glue.watched_vm import (
+    WeakHandle,
+    current_instrument,
+    empty_reading_ns,
+    instrument_slot,
+    new_log,
+)
 from .build import Build
-from .handles import Pin, current_instrument, handle, instrument_slot, set_instrument
-from .log import Log, empty_reading_ns
-from .reader import Reader, Reading
-from .records import Segment
+from .log_reader import LogReader, RunTotals
 from .run import Run
 
 PYTHON_HOOK_NOTE = (
@@ -22,16 +29,16 @@ class VmWatch:
     """Adds all that a VM calls to a Run, until it is closed."""
 
     def __init__(self, module: Any, run: Run, builds: Sequence[Build]) -> None:
-        self.pin = Pin(module)
+        self.vm = WeakHandle(module)
         self.builds = builds
         self.owner = object()
-        """Stands for the VM, whose address a later one may get."""
-        self.reader = Reader(run, builds, self.owner)
-        self.reading = Reading()
+        """Identifies the VM. Its address cannot, since a later VM may get the same."""
+        self.reader = LogReader(run, builds, self.owner)
+        self.totals = RunTotals()
         self.running = False
         self._run = run
         self._slot = instrument_slot(module)
-        self.log = Log(self._consume)
+        self.log = new_log(self._consume)
         self._hook_address = handle(self.log.hook)
         self._empty_ns = empty_reading_ns(self.log.native)
         self.take_over()
@@ -39,28 +46,28 @@ class VmWatch:
     def take_over(self) -> None:
         """Set our hook, and have it call whichever instrument the user has set."""
         if self._slot.value != self._hook_address:
-            module = self.pin.get()
+            module = self.vm.get()
             self.log.user = current_instrument(module)
             set_instrument(module, self.log.hook)
 
-    def finish_run(self) -> tuple[Reading, bool]:
-        """Book the calls since the last run. Returns them, and whether any was skipped."""
+    def finish_run(self) -> tuple[RunTotals, bool]:
+        """Record the calls since the last run. Returns them, and whether any was skipped."""
         skipped = self.log.finish_run()
-        reading, self.reading = self.reading, Reading()
-        for tally, calls in reading.calls.items():
+        totals, self.totals = self.totals, RunTotals()
+        for tally, calls in totals.calls.items():
             tally.calls += calls
             # On a device, a call returns when it is launched, which says nothing of its time.
             if tally.on_cpu:
-                tally.observed.add(reading.mean_us(tally, self._empty_ns))
-        if reading.calls and not self.log.native:
+                tally.observed.add(totals.mean_us(tally, self._empty_ns))
+        if totals.calls and not self.log.native:
             self._run.note(PYTHON_HOOK_NOTE)
-        return reading, skipped
+        return totals, skipped
 
     def release(self) -> None:
         """Give the VM back to the user's instrument, or to none."""
         if self._slot.value == self._hook_address:
-            set_instrument(self.pin.get(), self.log.user)
+            set_instrument(self.vm.get(), self.log.user)
         self.log.consume = lambda _: None
 
     def _consume(self, segment: Segment) -> None:
-        self.reader.read(segment, self.reading, self._run.history)
+        self.reader.read(segment, self.totals, self._run.history)

@@ -9,20 +9,20 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from ..errors import RooflineError
-from .algebra import simplify
+from ..base.errors import RooflineError
+from ..data.work import Argument, Counted, Traits, Use, Work, unknown_work
+from ..tvm_glue.tir_nodes import Function
+from ..tvm_glue.tir_reader import TirReader
 from .binding import Binder, Values
 from .execution import Execution
 from .footprint import Footprint, footprint, without_shift
-from .nodes import Function
-from .points import Amount
 from .program import Access, Storage
-from .regions import value_range
-from .terms import Term, Var, bounds
+from .sets.algebra import simplify
+from .sets.points import Amount
+from .sets.regions import value_range
+from .sets.terms import Term, Var, bounds
 from .traits import is_elementwise, schedule_traits
-from .tvm_ir import Reader
 from .walk import Walker
-from .work import Argument, Counted, Traits, Use, Work
 
 _UNKNOWN_USE = Use(None, None)
 
@@ -33,28 +33,28 @@ class KernelAnalysis:
     def __init__(self, lowered_func: Any, siblings: Mapping[str, Any] | None = None) -> None:
         self.counted_scalars: frozenset[int] = frozenset()
         """The positions of the scalar parameters that the counts depend on."""
-        self._analysis: Analysis | None = None
+        self._analysis: _Analysis | None = None
         try:
-            self._analysis = Analysis(lowered_func, siblings or {})
+            self._analysis = _Analysis(lowered_func, siblings or {})
             self.counted_scalars = self._analysis.counted_scalars()
         except Exception as error:  # a kernel that we cannot read must keep its timed row
-            self._failure = explain(error)
+            self._failure = _explain(error)
 
     def evaluate(self, arguments: Sequence[Argument]) -> Counted:
         """The counts of one call. Never raises: what cannot be counted is "unknown"."""
         if self._analysis is None:
-            return _beyond_us(self._failure, len(arguments))
+            return _unanalysable(self._failure, len(arguments))
         try:
             return self._analysis.count(self._analysis.binder.from_arguments(arguments))
         except Exception as error:
-            return _beyond_us(explain(error), len(arguments))
+            return _unanalysable(_explain(error), len(arguments))
 
 
-class Analysis:
+class _Analysis:
     """The same, for callers that want to hear of errors."""
 
     def __init__(self, lowered_func: Any, siblings: Mapping[str, Any]) -> None:
-        reader = Reader()
+        reader = TirReader()
 
         @cache
         def sibling(name: str) -> Function | None:
@@ -119,9 +119,12 @@ class Analysis:
         traits = replace(schedule_traits(execution, total), uses=uses, opaque=program.opaque)
         if obstacle:
             return Counted(unknown_work(obstacle), replace(traits, varying_special_ops=0))
-        doubts = [*execution.doubts, *(f.doubt for f in footprints.values() if f.doubt)]
+        inexact_reasons = [
+            *execution.inexact_reasons,
+            *(f.inexact_reason for f in footprints.values() if f.inexact_reason),
+        ]
         if self._gathers_from_scratch(execution):
-            doubts.append("an index depends on data")
+            inexact_reasons.append("an index depends on data")
         work = Work(
             flops=total["flops"],
             special_ops=total["special_ops"],
@@ -129,8 +132,8 @@ class Analysis:
             bytes=sum((use.read_bytes or 0) + (use.written_bytes or 0) for use in uses),
             scratch_bytes=scratch,
             accessed_bytes=_whole_bytes(total["accessed_bits"]),
-            quality="upper_bound" if doubts else "exact",
-            reason=doubts[0] if doubts else None,
+            quality="upper_bound" if inexact_reasons else "exact",
+            reason=inexact_reasons[0] if inexact_reasons else None,
         )
         elementwise = not program.reduces and is_elementwise(total, list(footprints.items()))
         return Counted(work, replace(traits, elementwise=elementwise))
@@ -154,7 +157,7 @@ class Analysis:
                     return None
                 else:
                     total += _whole_bytes(int(most))
-                    execution.doubts.append("the size of an allocation depends on data")
+                    execution.inexact_reasons.append("the size of an allocation depends on data")
         return total
 
     def _possible_use(self, storage: Storage | None) -> Use:
@@ -181,6 +184,24 @@ class Analysis:
         return Use(in_bytes(found.read), in_bytes(found.written))
 
 
+def count_by_names(lowered_func: Any, symbols: Any, shapes: Any) -> Work:
+    """The work of one call, at sizes that the user names. Raises where those do not fit."""
+    try:
+        analysis = _Analysis(lowered_func, {})
+        values = analysis.binder.from_names(symbols, shapes)
+        if missing := analysis.unbound(values):
+            example = ", ".join(f'"{name}": 8' for name in sorted({v.name for v in missing}))
+            raise RooflineError(
+                f"The counts depend on {analysis.binder.describe_unbound(missing)}, which nothing "
+                f"binds. Pass symbols={{{example}}}, or the tensors' shapes as shapes=."
+            )
+        return analysis.count(values).work
+    except RooflineError:
+        raise
+    except Exception as error:
+        return unknown_work(_explain(error))
+
+
 def _static_conditions(condition: Term) -> Iterator[Term]:
     """A comparison with data can go either way, whatever the scalars in it."""
     atom = condition.atom
@@ -195,15 +216,11 @@ def _whole_bytes(bits: int) -> int:
     return -(-bits // 8)
 
 
-def explain(error: Exception) -> str:
+def _explain(error: Exception) -> str:
     if isinstance(error, RooflineError):
         return str(error)
     return f"it could not be analysed ({type(error).__name__}: {error})"
 
 
-def unknown_work(reason: str) -> Work:
-    return Work(None, None, None, None, None, None, "unknown", reason)
-
-
-def _beyond_us(reason: str, arguments: int) -> Counted:
+def _unanalysable(reason: str, arguments: int) -> Counted:
     return Counted(unknown_work(reason), Traits(uses=(_UNKNOWN_USE,) * arguments, opaque=True))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from .algebra import apply, equal, join, negate, nonnegative, truth
-from .nodes import Node, bits_of, is_float, is_integer
-from .numeric import can_evaluate
-from .terms import ONE, Term, unknown_value, wrap
+from ..data.dtypes import bits_of, is_float, is_integer
+from ..tvm_glue.tir_nodes import Node
+from .sets.algebra import apply, equal, join, negate, nonnegative, truth
+from .sets.numeric import can_evaluate
+from .sets.terms import ONE, Term, unknown_value, wrap
 
 MATH_FUNCTIONS = frozenset(
     """acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erfc exp exp10 exp2 expm1 fmod hypot

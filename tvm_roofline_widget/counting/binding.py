@@ -7,13 +7,14 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..errors import RooflineError
-from .algebra import simplify
+from ..base.errors import RooflineError
+from ..data.dtypes import is_float
+from ..data.work import Argument, TensorSpec
+from ..tvm_glue.tir_nodes import Function, Node
 from .arithmetic import constant
-from .nodes import Function, Node, is_float
-from .terms import Atom, Term, Var, in_order
+from .sets.algebra import simplify
+from .sets.terms import Atom, Term, Var, in_order
 from .walk import Walker
-from .work import Argument, TensorSpec
 
 Values = dict[Atom, Term]
 

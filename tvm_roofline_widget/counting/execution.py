@@ -8,12 +8,12 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .algebra import may_hold, nonnegative, simplify
-from .domain import Domain, TooLargeError
-from .points import Amount, count_points
-from .program import Program, Scope, Tally
-from .regions import value_range
-from .terms import TRUE, Atom, Term, Var, bounds, unknown_value
+from .program import OpCounts, Program, Scope
+from .sets.algebra import may_hold, nonnegative, simplify
+from .sets.domain import Domain, TooLargeError
+from .sets.points import Amount, count_points
+from .sets.regions import value_range
+from .sets.terms import TRUE, Atom, Term, Var, bounds, unknown_value
 
 
 class Place(NamedTuple):
@@ -39,7 +39,7 @@ class Execution:
         self.program = program
         self.places = {program.scopes[0]: Place(Domain({}), values)}
         """A scope that is missing never runs."""
-        self.doubts: list[str] = []
+        self.inexact_reasons: list[str] = []
         """Reasons why the counts are only bounds."""
         self._runs: dict[Scope, Amount] = {}
         self._unbounded: list[Scope] = []
@@ -49,7 +49,7 @@ class Execution:
                 self.places[scope] = place
         self.jumps = any(self.runs(scope) for scope in program.jumps)
         if self.jumps:
-            self.doubts.append("a break, continue or return may skip some of its work")
+            self.inexact_reasons.append("a break, continue or return may skip some of its work")
 
     def _enter(self, scope: Scope, outer: Place) -> Place | None:
         if scope.counter is not None:
@@ -92,49 +92,51 @@ class Execution:
         found = [*self.program.obstacles, *((scope, endless) for scope in self._unbounded)]
         return next((reason for scope, reason in found if self.runs(scope)), None)
 
-    def total(self) -> Tally:
+    def total(self) -> OpCounts:
         """The sum of all tallies, with the larger arm wherever data chooses between two."""
-        total: Tally = Counter()
+        total: OpCounts = Counter()
         on_data = False
         for scope, place in self.places.items():
-            if scope.tally:
-                _add(total, scope.tally, self.runs(scope))
+            if scope.counts:
+                _add(total, scope.counts, self.runs(scope))
             on_data = on_data or (place.limit.data and self.runs(scope) > 0)
         if on_data:
-            self.doubts.append("a branch or a loop depends on data")
+            self.inexact_reasons.append("a branch or a loop depends on data")
         if not all(amount.exact for amount in self._runs.values()):
-            self.doubts.append("its guards are too intricate to count exactly at this size")
+            self.inexact_reasons.append(
+                "its guards are too intricate to count exactly at this size"
+            )
         elif on_data:
             with contextlib.suppress(TooLargeError):
                 total.subtract(self._smaller_arms())
         return total
 
-    def _smaller_arms(self) -> Tally:
+    def _smaller_arms(self) -> OpCounts:
         """What the total holds too much for having counted both arms of branches on data.
 
         Only the work that is the same in every pass through an arm can be set against the other
         arm's. So work is kept apart by the outermost loop level that its guards refer to.
         """
-        excess: Tally = Counter()
-        within: dict[Scope, dict[float, Tally]] = defaultdict(lambda: defaultdict(Counter))
+        excess: OpCounts = Counter()
+        within: dict[Scope, dict[float, OpCounts]] = defaultdict(lambda: defaultdict(Counter))
         second_arms = {scope.otherwise: scope for scope in self.places if scope.otherwise}
 
-        def each_pass(arm: Scope) -> Tally:
-            steady: Tally = Counter()
-            for level, tally in within[arm].items():
+        def each_pass(arm: Scope) -> OpCounts:
+            steady: OpCounts = Counter()
+            for level, counts in within[arm].items():
                 if level > len(arm.loops):
-                    _add(steady, tally, 1)
+                    _add(steady, counts, 1)
             passes = self.runs(arm)
             return Counter({key: amount // passes for key, amount in steady.items() if passes})
 
         # A first arm's scope is made before the second's, and both before all that is in them.
         for scope, place in reversed(self.places.items()):
             own, outer = within[scope], within[scope.parent or Scope()]
-            if scope.tally:
-                _add(own[math.inf], scope.tally, self.runs(scope))
+            if scope.counts:
+                _add(own[math.inf], scope.counts, self.runs(scope))
             limit = may_hold(place.limit) if scope.condition else place.limit
-            for level, tally in own.items():
-                _add(outer[min(level, _outermost(limit))], tally, 1)
+            for level, counts in own.items():
+                _add(outer[min(level, _outermost(limit))], counts, 1)
             if place.limit.data and scope in second_arms:
                 second = second_arms[scope]
                 other = may_hold(self.places[second].limit)
@@ -149,8 +151,8 @@ class Execution:
         return excess
 
 
-def _add(total: Tally, tally: Tally, times: int) -> None:
-    for key, amount in tally.items():
+def _add(total: OpCounts, counts: OpCounts, times: int) -> None:
+    for key, amount in counts.items():
         total[key] += amount * times
 
 

@@ -5,30 +5,31 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from .algebra import multiply, truth
+from ..data.dtypes import bits_of, is_float
+from ..tvm_glue.tir_nodes import Layout, Node, Step, run
 from .arithmetic import COSTS, MATH_FUNCTIONS, constant, result_of
-from .nodes import Layout, Node, Step, bits_of, is_float, run
-from .program import Ledger, Storage, Value, View, compact_strides
-from .recorder import Recorder
-from .terms import ZERO, Term, Var, unknown_value
+from .program import PendingOps, Storage, Value, View, compact_strides
+from .program_builder import ProgramBuilder
+from .sets.algebra import multiply, truth
+from .sets.terms import ZERO, Term, Var, unknown_value
 
 NOTHING = Value(ZERO)
 
 
-class ExpressionWalker(Recorder, ABC):
+class ExpressionWalker(ProgramBuilder, ABC):
     def __init__(self) -> None:
         super().__init__()
         self.symbols: dict[Node, Var] = {}
         """Scalar parameters, and the variables in the parameters' shapes."""
         self._views: dict[Node, View] = {}
-        self._variables: dict[Node, tuple[Value, Ledger]] = {}
+        self._variables: dict[Node, tuple[Value, PendingOps]] = {}
         # TVMScript turns `x = ...` into a buffer of one element. We follow it like a variable.
-        self._scalars: dict[Storage, Ledger] = {}
+        self._scalars: dict[Storage, PendingOps] = {}
         self._held: dict[Storage, Value] = {}
         self._dtypes: dict[Storage, str] = {}
 
     @abstractmethod
-    def execute(self, node: Node, ledger: Ledger) -> Step[Value]:
+    def execute(self, node: Node, pending: PendingOps) -> Step[Value]:
         """Records a call or a statement."""
 
     def term(self, node: Node) -> Term:
@@ -38,10 +39,10 @@ class ExpressionWalker(Recorder, ABC):
         """The values of expressions that serve as indices."""
         return tuple(value.term for value in (yield from self.numbers(nodes, self.indices)))
 
-    def numbers(self, nodes: Sequence[Node], ledger: Ledger) -> Step[list[Value]]:
+    def numbers(self, nodes: Sequence[Node], pending: PendingOps) -> Step[list[Value]]:
         values = []
         for node in nodes:
-            value = yield self.visit(node, ledger)
+            value = yield self.visit(node, pending)
             if value.pointer is not None:
                 self.lose_track(value.pointer.storage, "it computes with a pointer")
             values.append(value)
@@ -55,8 +56,8 @@ class ExpressionWalker(Recorder, ABC):
             return View(Storage("?", "unknown"))
         return value.pointer
 
-    def visit(self, node: Node, ledger: Ledger) -> Step[Value]:
-        """Records an expression or a statement. Its operations go to `ledger`."""
+    def visit(self, node: Node, pending: PendingOps) -> Step[Value]:
+        """Records an expression or a statement. Its operations go to `pending`."""
         op, args = node.op, node.args
         if node.lanes != 1:
             self.scope.lanes = max(self.scope.lanes, node.lanes)
@@ -65,11 +66,11 @@ class ExpressionWalker(Recorder, ABC):
         if op == "const":
             return Value(constant(node.tag, node.dtype))
         if op == "var":
-            return self._variable(node, ledger)
+            return self._variable(node, pending)
         if op in COSTS:
-            return (yield from self.operate(op, node, ledger))
+            return (yield from self.operate(op, node, pending))
         if op == "load":
-            return (yield from self._load(node, ledger))
+            return (yield from self._load(node, pending))
         if op in ("buffer", "pointer"):
             view = self.view_of(node)
             self._held.pop(view.storage, None)
@@ -77,20 +78,20 @@ class ExpressionWalker(Recorder, ABC):
                 self.results.feeds_on.add(self._scalars.pop(view.storage))
             return Value(unknown_value(), pointer=view)
         if op in ("ramp", "broadcast"):
-            base, *stride = yield from self.numbers(args, ledger)
+            base, *stride = yield from self.numbers(args, pending)
             if not stride:
                 return base
             term = base.term + multiply(stride[0].term, self.lane(max(node.lanes, 1)))
             return Value(term, base.sources | stride[0].sources)
         if op in ("let", "bind"):
             yield from self._bind(args[0], args[1])
-            return (yield self.visit(args[2], ledger)) if op == "let" else NOTHING
-        return (yield from self.execute(node, ledger))
+            return (yield self.visit(args[2], pending)) if op == "let" else NOTHING
+        return (yield from self.execute(node, pending))
 
-    def _variable(self, node: Node, ledger: Ledger) -> Value:
+    def _variable(self, node: Node, pending: PendingOps) -> Value:
         if node in self._variables:
             value, own = self._variables[node]
-            ledger.feeds_on.add(own)
+            pending.feeds_on.add(own)
             return value
         if node not in self.symbols:
             self.symbols[node] = Var(node.tag)
@@ -98,16 +99,16 @@ class ExpressionWalker(Recorder, ABC):
 
     def _bind(self, variable: Node, expression: Node) -> Step[None]:
         if variable.op == "var":
-            ledger = self.new_ledger()
-            (value,) = yield from self.numbers([expression], ledger)
-            self._variables[variable] = (value, ledger)
+            pending = self.new_pending()
+            (value,) = yield from self.numbers([expression], pending)
+            self._variables[variable] = (value, pending)
             return
         pointer = yield from self.pointer(expression)
         if variable.op == "buffer":
             if expression.op == "buffer":  # a buffer passed whole brings its shape along
                 for symbol, term in zip(variable.tag.shape, pointer.shape, strict=False):
                     if symbol.op == "var":
-                        self._variables[symbol] = (Value(term), self.new_ledger())
+                        self._variables[symbol] = (Value(term), self.new_pending())
             pointer = yield from self._view(variable, pointer)
         self._views[variable] = pointer
 
@@ -129,22 +130,22 @@ class ExpressionWalker(Recorder, ABC):
             )
         return self._views[buffer]
 
-    def operate(self, op: str, node: Node, ledger: Ledger) -> Step[Value]:
-        operands = yield from self.numbers(node.args, ledger)
+    def operate(self, op: str, node: Node, pending: PendingOps) -> Step[Value]:
+        operands = yield from self.numbers(node.args, pending)
         sources = frozenset[Storage]().union(*(operand.sources for operand in operands))
         term = result_of(op, node, [operand.term for operand in operands])
         if COSTS[op] and (sources or is_float(node.dtype)):
-            self.charge(ledger, COSTS[op] * node.lanes, node.dtype)
+            self.charge(pending, COSTS[op] * node.lanes, node.dtype)
             if op in MATH_FUNCTIONS and is_float(node.dtype):
-                self.charge_math(ledger, node, term)
+                self.charge_math(pending, node, term)
         return Value(term, sources)
 
-    def _load(self, node: Node, ledger: Ledger) -> Step[Value]:
+    def _load(self, node: Node, pending: PendingOps) -> Step[Value]:
         view = self.view_of(node.args[0])
         index = yield from self.terms(node.args[1:])
         self._move(node, view, index)
         if view.storage in self._scalars:
-            ledger.feeds_on.add(self._scalars[view.storage])
+            pending.feeds_on.add(self._scalars[view.storage])
         return self._held.get(view.storage) or self.loaded(view, index)
 
     def _move(self, node: Node, view: View, index: tuple[Term, ...]) -> None:
@@ -156,13 +157,13 @@ class ExpressionWalker(Recorder, ABC):
         self.access(view, index, bits_of(node.dtype) * node.lanes, writes=node.op == "store")
         self.scope = outer
 
-    def branch(self, condition: Node, arms: Sequence[Node], ledger: Ledger) -> Step[Value]:
-        (test,) = yield from self.numbers([condition], ledger)
+    def branch(self, condition: Node, arms: Sequence[Node], pending: PendingOps) -> Step[Value]:
+        (test,) = yield from self.numbers([condition], pending)
         outer, before = self.scope, self._held
         values, held = [], []
         for scope, arm in zip(self.arms(test.term), arms, strict=True):
             self.scope, self._held = scope, dict(before)
-            values += yield from self.numbers([arm], ledger)
+            values += yield from self.numbers([arm], pending)
             held.append(self._held)
         self.scope = outer
 

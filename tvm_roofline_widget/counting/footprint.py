@@ -7,17 +7,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from .algebra import divide, join, negate, nonnegative
-from .domain import Domain
 from .execution import Execution, Place
-from .order import Touch
-from .points import Amount, count_points
 from .program import Access, View
-from .regions import count_distinct
-from .terms import ZERO, Term, Var, bounds
-from .traffic import measure
+from .sets.algebra import divide, join, negate, nonnegative
+from .sets.domain import Domain
+from .sets.order import Touch
+from .sets.points import Amount, count_points
+from .sets.regions import count_distinct
+from .sets.terms import ZERO, Term, Var, bounds
+from .sets.traffic import measure
 
-Shape = Sequence[int | None]
+AxisLengths = Sequence[int | None]
 
 
 class Footprint(NamedTuple):
@@ -25,7 +25,7 @@ class Footprint(NamedTuple):
 
     read: Amount | None = Amount(0)
     written: Amount | None = Amount(0)
-    doubt: str | None = None
+    inexact_reason: str | None = None
 
 
 def without_shift(accesses: Sequence[Access], sizes: frozenset[Var]) -> list[Access]:
@@ -69,14 +69,14 @@ def footprint(accesses: Sequence[Access], execution: Execution) -> Footprint:
     if gathers:
         gathers = [touch for touch in gathers if count_points(touch.domain).value]
     read, written = measure([t for t in touches if not any(term.data for term in t.index)])
-    doubt = (
+    inexact_reason = (
         None if read.exact and written.exact else "its indices are too intricate to count exactly"
     )
     if not all(touch.certain for touch in touches):
         read, written = (Amount(a.value, a.exact and a.value == 0) for a in (read, written))
     amounts: list[Amount | None] = [read, written]
     if gathers:
-        doubt = "an index depends on data"
+        inexact_reason = "an index depends on data"
         bounded = all(place.bounded for _, place in live)
         hulls = [_hull(touch, shape) for touch in touches]
         whole = measure([h for h in hulls if h]) if all(hulls) else None
@@ -86,20 +86,20 @@ def footprint(accesses: Sequence[Access], execution: Execution) -> Footprint:
                 most = min(fetched, whole[writes].value if whole else math.inf)
                 amounts[writes] = None if math.isinf(most) else Amount(int(most), False)
     read_bits, written_bits = (a and Amount(a.value * unit, a.exact) for a in amounts)
-    return Footprint(read_bits, written_bits, doubt)
+    return Footprint(read_bits, written_bits, inexact_reason)
 
 
 def _constant(term: Term) -> int | None:
     return None if term.parts else term.const
 
 
-def _inside(index: Sequence[Term], shape: Shape, domain: Domain) -> Term:
+def _inside(index: Sequence[Term], shape: AxisLengths, domain: Domain) -> Term:
     limits = [(i, n) for i, n in zip(index, shape, strict=True) if n is not None and not i.data]
     margins = [margin for i, n in limits for margin in (i, -i + (n - 1))]
     return join("and", (nonnegative(margin, domain.ranges) for margin in margins))
 
 
-def _by_axes(live: list[tuple[Access, Place]]) -> tuple[list[Touch], Shape, int] | None:
+def _by_axes(live: list[tuple[Access, Place]]) -> tuple[list[Touch], AxisLengths, int] | None:
     """The touches in the buffer's own coordinates, if they share those and stay within them."""
     view: View = live[0][0].view
     if any(access.view != view for access, _ in live) or ZERO in view.strides:
@@ -119,7 +119,7 @@ def _by_axes(live: list[tuple[Access, Place]]) -> tuple[list[Touch], Shape, int]
     return touches, shape, view.bits
 
 
-def _by_address(live: list[tuple[Access, Place]]) -> tuple[list[Touch], Shape, int]:
+def _by_address(live: list[tuple[Access, Place]]) -> tuple[list[Touch], AxisLengths, int]:
     """The touches on one axis, in the largest unit that divides every address and element."""
     addresses = [place.resolve(access.view.address(access.index)) for access, place in live]
     unit = math.gcd(
@@ -147,7 +147,7 @@ def _by_address(live: list[tuple[Access, Place]]) -> tuple[list[Touch], Shape, i
     return touches, shape, unit
 
 
-def _hull(touch: Touch, shape: Shape) -> Touch | None:
+def _hull(touch: Touch, shape: AxisLengths) -> Touch | None:
     """The touch with every value that data could give its index; None if those are endless."""
     if not any(term.data for term in touch.index):
         return touch

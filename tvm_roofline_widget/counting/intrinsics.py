@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from ..data.dtypes import bits_of
+from ..tvm_glue.tir_nodes import Node, Step
 from .arithmetic import COSTS
-from .nodes import Node, Step, bits_of
-from .program import Ledger, Value, View
+from .program import PendingOps, Value, View
+from .sets.terms import ZERO, unknown_value
 from .tensor_cores import is_matrix_call, matrix_call
-from .terms import ZERO, unknown_value
 
 if TYPE_CHECKING:
     from .walk import Walker
@@ -46,31 +47,31 @@ _DOT_PRODUCTS = [
 ]
 
 
-def call(walker: Walker, node: Node, ledger: Ledger) -> Step[Value]:
+def call(walker: Walker, node: Node, pending: PendingOps) -> Step[Value]:
     name, args = node.tag, node.args
     if name in ("call_extern", "call_pure_extern") and args[0].op == "string":
         name, args = args[0].tag, args[1:]
         if walker.sibling(name) is not None:
             return (yield from walker.invoke(name, args))
     if name == "if_then_else":
-        return (yield from walker.branch(args[0], args[1:], ledger))
+        return (yield from walker.branch(args[0], args[1:], pending))
     if name in _POINTERS or (name == "reinterpret" and node.dtype == args[0].dtype == "handle"):
         return Value(unknown_value(), pointer=(yield from _pointer(walker, name, args)))
     if (op := _operator(name)) is not None and all(arg.dtype != "handle" for arg in args):
-        return (yield from walker.operate(op, replace(node, args=args), ledger))
+        return (yield from walker.operate(op, replace(node, args=args), pending))
     if name in _TRANSPARENT:
-        return (yield walker.visit(args[0], ledger))  # type: ignore[no-any-return]
+        return (yield walker.visit(args[0], pending))  # type: ignore[no-any-return]
     if name in _JUMPS:
         walker.program.jumps.append(walker.scope)
     elif _SHUFFLES.fullmatch(name):
-        return walker.varying((yield from walker.numbers(args, ledger)))
+        return walker.varying((yield from walker.numbers(args, pending)))
     elif name == "atomic_add":
         return (yield from _atomic_add(walker, args))
     elif name in ("masked_load", "masked_store") and args[0].op == "buffer":
         plain = Node(name.removeprefix("masked_"), args[:-1], True, node.dtype, node.lanes)
         if name == "masked_store":
             plain.dtype, plain.lanes = args[1].dtype, args[1].lanes
-        return (yield walker.visit(plain, ledger))  # type: ignore[no-any-return]
+        return (yield walker.visit(plain, pending))  # type: ignore[no-any-return]
     elif name == "tvm_thread_allreduce" and walker.reducers:
         yield from _reduce_across_threads(walker, args)
     elif is_matrix_call(name):
@@ -81,8 +82,8 @@ def call(walker: Walker, node: Node, ledger: Ledger) -> Step[Value]:
             if pattern.fullmatch(name):
                 if operations == 3 and _is_all_ones(args[1]):  # it only adds up neighbours
                     operations, dtype = 1, "int8"
-                walker.charge(ledger, operations * node.lanes, dtype, tensor_unit=True)
-                return walker.varying((yield from walker.numbers(args, ledger)))
+                walker.charge(pending, operations * node.lanes, dtype, tensor_unit=True)
+                return walker.varying((yield from walker.numbers(args, pending)))
         if "packed" in name and args and args[0].op == "string":
             name = args[0].tag
         return (yield from opaque(walker, name, args, pure=node.tag in _PURE))

@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import RooflineError
-from .algebra import simplify
+from ..base.errors import RooflineError
+from ..data.work import Argument
+from .sets.algebra import simplify
 from .signature import Header, full_dtype
-from .work import Argument
 
 _SUFFIXES = re.compile(r"(_?\d|_init|_update|_o)+$")
 _STAGE = re.compile(r".+_(reindex|pad|global|local|warp|shared(\.dyn)?|(wmma|metal|m16n8k8)\.\w+)")

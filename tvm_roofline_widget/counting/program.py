@@ -7,10 +7,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .algebra import multiply
-from .terms import ONE, ZERO, Term, Var, combine
+from .sets.algebra import multiply
+from .sets.terms import ONE, ZERO, Term, Var, combine
 
-Tally = Counter[Hashable]
+OpCounts = Counter[Hashable]
 """Keyed by "flops", "special_ops", "int_ops", "accessed_bits", or one of the next three."""
 
 
@@ -93,7 +93,7 @@ class Scope:
     """On the second arm of a branch, the first."""
     loops: tuple[Scope, ...] = ()
     """The loops around its statements, outermost first."""
-    tally: Tally = field(default_factory=Counter)
+    counts: OpCounts = field(default_factory=Counter)
     lanes: int = 1
     """The widest vector type in it."""
 
@@ -128,17 +128,17 @@ class Program:
 
 
 @dataclass(eq=False)
-class Ledger:
+class PendingOps:
     """The operations behind one variable. They count unless it only ever feeds an index."""
 
     entries: Counter[tuple[Scope, Hashable]] = field(default_factory=Counter)
-    feeds_on: set[Ledger] = field(default_factory=set)
+    feeds_on: set[PendingOps] = field(default_factory=set)
 
-    def with_inputs(self) -> set[Ledger]:
+    def with_inputs(self) -> set[PendingOps]:
         found, queue = {self}, [self]
-        for ledger in queue:
-            queue += ledger.feeds_on - found
-            found |= ledger.feeds_on
+        for pending in queue:
+            queue += pending.feeds_on - found
+            found |= pending.feeds_on
         return found
 
 

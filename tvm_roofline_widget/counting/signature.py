@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import RooflineError
-from .algebra import simplify
+from ..base.errors import RooflineError
+from ..data.work import Argument, TensorSpec
+from ..tvm_glue.lowering import lower
+from ..tvm_glue.tir_nodes import Node
+from ..tvm_glue.tir_reader import TirReader, require_prim_func, shape_of
 from .analysis import KernelAnalysis
 from .binding import Binder, Values, name_of
-from .lowering import lower
-from .nodes import Node
-from .terms import Term
-from .tvm_ir import Reader, require_prim_func, shape_of
+from .sets.algebra import simplify
+from .sets.terms import Term
 from .walk import Walker
-from .work import Argument, TensorSpec
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Header:
 
     def __init__(self, prim_func: Any) -> None:
         require_prim_func(prim_func)
-        self.reader = Reader()
+        self.reader = TirReader()
         function = self.reader.function(prim_func, body=False)
         self.walker = Walker(function, lambda _: None)
         self.binder = Binder(function, self.walker)

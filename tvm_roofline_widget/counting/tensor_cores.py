@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from .algebra import apply, equal, multiply, truth
-from .nodes import Node, Step
-from .terms import ONE, ZERO, Term
+from ..tvm_glue.tir_nodes import Node, Step
+from .sets.algebra import apply, equal, multiply, truth
+from .sets.terms import ONE, ZERO, Term
 
 if TYPE_CHECKING:
     from .walk import Walker

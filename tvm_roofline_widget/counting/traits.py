@@ -6,23 +6,23 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from .algebra import simplify
-from .domain import Domain
+from ..data.work import Traits
 from .execution import Execution
 from .footprint import Footprint
-from .points import count_points
-from .program import Access, Arithmetic, Scope, Storage, Tally, Varying
-from .terms import Atom, Term, Var
-from .work import Traits
+from .program import Access, Arithmetic, OpCounts, Scope, Storage, Varying
+from .sets.algebra import simplify
+from .sets.domain import Domain
+from .sets.points import count_points
+from .sets.terms import Atom, Term, Var
 
 
-def schedule_traits(execution: Execution, total: Tally) -> Traits:
+def schedule_traits(execution: Execution, total: OpCounts) -> Traits:
     kinds = {key: n for key, n in total.items() if isinstance(key, Arithmetic) and n > 0}
     main = max(kinds, key=kinds.__getitem__, default=None)
 
     def work(scope: Scope) -> int:
-        tally = scope.tally
-        each = tally["flops"] + tally["int_ops"] if kinds else tally["accessed_bits"]
+        counts = scope.counts
+        each = counts["flops"] + counts["int_ops"] if kinds else counts["accessed_bits"]
         return each and each * execution.runs(scope)
 
     busiest = max(execution.places, key=work)
@@ -45,7 +45,7 @@ def schedule_traits(execution: Execution, total: Tally) -> Traits:
     )
 
 
-def is_elementwise(total: Tally, footprints: Sequence[tuple[Storage, Footprint]]) -> bool:
+def is_elementwise(total: OpCounts, footprints: Sequence[tuple[Storage, Footprint]]) -> bool:
     """Whether something is written, and no element of an argument more than once."""
     written = [(total[storage], f.written.value if f.written else 0) for storage, f in footprints]
     return any(stored for stored, _ in written) and all(a <= b for a, b in written)
@@ -85,7 +85,7 @@ def _step(execution: Execution, access: Access, counter: Var) -> int:
 def _varying_special_ops(execution: Execution) -> int:
     calls = 0
     for scope, place in execution.places.items():
-        for key, amount in scope.tally.items():
+        for key, amount in scope.counts.items():
             if isinstance(key, Varying):
                 # Every thread computes its own copy, and a vector loop one for all lanes.
                 threads = [

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from ..tvm_glue.tir_nodes import Function, Layout, Node, Step, run
 from . import intrinsics
-from .algebra import apply, multiply
 from .expressions import NOTHING, ExpressionWalker
-from .nodes import Function, Layout, Node, Step, run
-from .program import Ledger, Program, Storage, Value, View, compact_strides
-from .terms import ONE, ZERO, Term, unknown_value
+from .program import PendingOps, Program, Storage, Value, View, compact_strides
+from .sets.algebra import apply, multiply
+from .sets.terms import ONE, ZERO, Term, unknown_value
 
 
 class Walker(ExpressionWalker):
@@ -45,17 +45,17 @@ class Walker(ExpressionWalker):
             )
             for symbol, term in implied:
                 if symbol.op == "var" and symbol not in (*self.symbols, *self._function.parameters):
-                    self._variables.setdefault(symbol, (Value(term), self.new_ledger()))
+                    self._variables.setdefault(symbol, (Value(term), self.new_pending()))
             view = run(self._view(node, View(Storage(layout.name, layout.scope, number))))
             if view.strides == compact_strides(shape) and view.offset == ZERO:
                 view.storage.bits = _size(view)
         self._views[node] = view
         return view
 
-    def execute(self, node: Node, ledger: Ledger) -> Step[Value]:
+    def execute(self, node: Node, pending: PendingOps) -> Step[Value]:
         op, args = node.op, node.args
         if op == "call":
-            return (yield from intrinsics.call(self, node, ledger))
+            return (yield from intrinsics.call(self, node, pending))
         if op == "invoke":
             return (yield from self.invoke(node.tag, args))
         if op == "store":
@@ -106,7 +106,7 @@ class Walker(ExpressionWalker):
             and set(view.shape) <= {ONE}
             and not storage.scope.startswith("shared")
         ):
-            self._scalars[storage] = self.new_ledger()
+            self._scalars[storage] = self.new_pending()
             self._dtypes[storage] = buffer.dtype
 
     def _loop(self, node: Node) -> Step[None]:
@@ -121,7 +121,7 @@ class Walker(ExpressionWalker):
             self.scope = self.loop(node.args[0].tag, trips, node.tag.kind)
             counter = self.scope.counter.term if self.scope.counter else ZERO
             value = Value(start + multiply(counter, step))
-            self._variables[node.args[0]] = (value, self.new_ledger())
+            self._variables[node.args[0]] = (value, self.new_pending())
         self.scope.changes = changes
         kept = {storage: value for storage, value in self._held.items() if storage not in changes}
         self._held = dict(kept)

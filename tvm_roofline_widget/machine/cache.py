@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 import time
@@ -14,10 +13,11 @@ from typing import Any
 
 import filelock
 import platformdirs
+import pydantic
 
-from ..atomic import write_text
-from ..errors import RooflineError
-from .sampling import Reading
+from ..base.errors import RooflineError
+from ..base.writing import write_text
+from .probes.sampling import Reading
 
 VARIABLE = "TVM_ROOFLINE_CACHE_DIR"
 PROBES_VERSION = 2
@@ -25,13 +25,16 @@ PROBES_VERSION = 2
 STEADY_LIFE_S = 30 * 24 * 3600
 DISTURBED_LIFE_S = 10 * 60
 _LOCK_WAIT_S = 60
-_MAX_BYTES = 1 << 20
 
 _Entries = dict[str, tuple[float, bool, float]]
 """The value, whether it was steady, and when it was taken."""
 
 _unsaved: dict[Path, _Entries] = {}
 _nameless: weakref.WeakKeyDictionary[Any, _Entries] = weakref.WeakKeyDictionary()
+
+
+class _SavedCache(pydantic.BaseModel):
+    readings: _Entries
 
 
 def folder() -> Path:
@@ -66,7 +69,7 @@ class Cache:
             return
         try:
             self._file.parent.mkdir(parents=True, exist_ok=True)
-            write_text(self._file, json.dumps({"check": _checksum(entries), "readings": entries}))
+            write_text(self._file, json.dumps({"readings": entries}))
             _unsaved.pop(self._file, None)
         except (OSError, RooflineError):
             _unsaved[self._file] = entries
@@ -98,13 +101,6 @@ class Cache:
         if self._file in _unsaved:
             return _unsaved[self._file]
         try:
-            with self._file.open("rb") as stream:
-                saved = json.loads(stream.read(_MAX_BYTES))
-            entries: _Entries = saved["readings"]
-            return entries if saved["check"] == _checksum(entries) else {}
-        except (OSError, ValueError, KeyError, TypeError, RecursionError):
+            return _SavedCache.model_validate_json(self._file.read_bytes()).readings
+        except (OSError, ValueError):
             return {}
-
-
-def _checksum(entries: _Entries) -> str:
-    return hashlib.sha256(json.dumps(entries).encode()).hexdigest()

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Mapping
 
-from .model import LEVELS, Level
+from ..data.roofs import LEVELS, Level
 
 _MIN_DRAM_BYTES = 512 << 20
 _AMPLE_DRAM_BYTES = 2 << 30

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import os
+import re
 from dataclasses import replace
 from typing import Any
 
-from .model import Machine
-from .schema import machine_from_short_dict
+from ..base.errors import RooflineError
+from ..base.words import did_you_mean
+from ..base.writing import StrPath
+from ..data.roofs import Roofs
+from ..files.machine_file import machine_from_short_dict, read_machine
+from ..files.schema import Unreadable
 
 _SHEETS: dict[str, dict[str, Any]] = {
     "h100-sxm": {
@@ -64,12 +70,35 @@ _SHEETS: dict[str, dict[str, Any]] = {
     },
 }
 
-PRESETS: dict[str, Machine] = {
+PRESETS: dict[str, Roofs] = {
     key: replace(
         machine_from_short_dict(sheet, key),
         name=f"{sheet['name']} (data sheet)",
-        _source="data sheet",
-        _kind="gpu",
+        source="data sheet",
+        kind="gpu",
     )
     for key, sheet in _SHEETS.items()
 }
+
+
+def preset_or_file(machine: StrPath) -> Roofs:
+    presets = f"The presets are {', '.join(PRESETS)}"
+    if not isinstance(machine, str | os.PathLike):
+        raise RooflineError(
+            f"A machine is a Machine, a preset's name or a file, not a {type(machine).__name__}. "
+            f"{presets}."
+        )
+    given = os.fspath(machine)
+    name = re.sub(r"[\s_]+", "-", given.strip().lower())
+    if isinstance(machine, str) and name in PRESETS:
+        return PRESETS[name]
+    try:
+        return read_machine(given)
+    except Unreadable as error:
+        raise RooflineError(f"Cannot use the machine file {given!r}: {error}") from None
+    except (OSError, ValueError, RuntimeError) as error:  # the last two: no path at all
+        if name and isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
+            cause = f"Cannot read the machine file {given[:200]!r}: {error.strerror or error}. "
+        else:
+            cause = f"{given[:200]!r} is neither a preset nor a file. {did_you_mean(name, PRESETS)}"
+        raise RooflineError(f"{cause}{presets}; Machine.save writes a file.") from None

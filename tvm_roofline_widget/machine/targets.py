@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 import reprlib
 from collections.abc import Mapping
@@ -11,7 +10,8 @@ from typing import Any
 import tvm
 from tvm.target import Target
 
-from ..errors import RooflineError
+from ..base.errors import RooflineError, tvm_cause
+from ..base.words import did_you_mean
 from . import features
 from .topology import describe_cpu, read_local
 
@@ -34,21 +34,12 @@ def resolve_target(target: Any) -> Any:
     try:
         return Target(given)
     except (ValueError, TypeError, RuntimeError) as error:
-        cause = str(error).split(". Target creation from")[0].strip().rstrip(".")
+        cause = tvm_cause(error).split(". Target creation from")[0]
+        known = [*map(str, Target.list_kinds()), *map(str, tvm.target.list_tags())]
+        hint = did_you_mean(given.rpartition("/")[2], known) if isinstance(given, str) else ""
         raise RooflineError(
-            f"TVM does not accept the target {reprlib.repr(given)}: {cause}. "
-            f"{_suggestion(given)}{_FORMS}"
+            f"TVM does not accept the target {reprlib.repr(given)}: {cause}. {hint}{_FORMS}"
         ) from error
-
-
-def _suggestion(given: object) -> str:
-    if not isinstance(given, str):
-        return ""
-    known = [*Target.list_kinds(), *tvm.target.list_tags()]
-    chip = given.rpartition("/")[2].lower()
-    near = [str(name) for name in known if name.endswith(f"-{chip}")]
-    near = near or difflib.get_close_matches(given[:100], [str(name) for name in known], n=1)
-    return f"Did you mean {near[0]!r}? " if near else ""
 
 
 @functools.cache
@@ -72,6 +63,11 @@ def vector_bits(target: Any) -> int | None:
         return None
     has = features.features_of(target)
     return next((bits for feature, bits in _WIDTHS if feature in has), None)
+
+
+def cuda_arch(target: Any) -> str | None:
+    """Like "sm_90a"; None for other targets."""
+    return str(target.attrs.get("arch", "")) if target.kind.name == "cuda" else None
 
 
 def check_runnable(target: Any) -> None:

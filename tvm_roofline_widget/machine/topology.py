@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .model import LEVELS, Level
+from ..data.roofs import LEVELS, Level
 
-Reader = Callable[[str], str]
+FileReader = Callable[[str], str]
 """Gives the start of a file on some machine; nothing if it cannot be read."""
 
 READ_BYTES = 8192
@@ -35,7 +35,7 @@ def read_local(path: str) -> str:
         return ""
 
 
-def describe_cpu(read: Reader) -> Cpu:
+def describe_cpu(read: FileReader) -> Cpu:
     info = read("/proc/cpuinfo")
     board = read("/sys/firmware/devicetree/base/model").strip("\0\n ")
     return Cpu(
@@ -45,7 +45,7 @@ def describe_cpu(read: Reader) -> Cpu:
     )
 
 
-def count_cores(read: Reader, allowed: tuple[int, ...]) -> int | None:
+def count_cores(read: FileReader, allowed: tuple[int, ...]) -> int | None:
     """How many physical cores the logical CPUs belong to."""
     cores, seen = 0, set[int]()
     for cpu in allowed:
@@ -58,7 +58,7 @@ def count_cores(read: Reader, allowed: tuple[int, ...]) -> int | None:
     return cores or None
 
 
-def cache_capacities(read: Reader, allowed: tuple[int, ...], threads: int) -> dict[Level, int]:
+def cache_capacities(read: FileReader, allowed: tuple[int, ...], threads: int) -> dict[Level, int]:
     """The bytes of data that each level holds for `threads` threads. A shared cache counts once."""
 
     def clock(cpu: int) -> int:

@@ -1,1 +1,1 @@
-"""The IPython skin over api.py."""
+"""`%%roofline` and `%roofline`, for IPython."""

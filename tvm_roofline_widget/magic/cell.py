@@ -12,8 +12,8 @@ _PACKAGE = Path(__file__).parent.parent
 _PLUMBING = {
     str(_PACKAGE / name)
     for name in (
-        *("magic/magics.py", "magic/cell.py"),
-        *("capture/interception.py", "capture/recorder.py", "capture/builds.py"),
+        *("magic/magics.py", "magic/cell.py", "pipeline/record.py"),
+        *("tvm_glue/call_patches.py", "tvm_glue/build_patches.py", "capture/recorder.py"),
     )
 }
 
@@ -23,6 +23,8 @@ class Cell:
 
     def __init__(self, shell: Any, text: str, *, first_line: int) -> None:
         self._shell = shell
+        self.running = False
+        """Stays true if the cell raises."""
         source = "\n" * (first_line - 1 + _leading_blanks(text)) + shell.transform_cell(text)
         result = shell.displayhook.exec_result
         number = getattr(result, "execution_count", None) or shell.execution_count
@@ -37,8 +39,11 @@ class Cell:
     def run(self, local_namespace: Any) -> Any:
         """Returns the value of the last expression."""
         namespaces = (self._shell.user_global_ns, local_namespace)
+        self.running = True
         exec(self._body, *namespaces)
-        return eval(self._last, *namespaces) if self._last else None
+        value = eval(self._last, *namespaces) if self._last else None
+        self.running = False
+        return value
 
     def names(self) -> Iterator[str]:
         for code in filter(None, (self._body, self._last)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 import warnings
 from typing import Any
@@ -10,13 +11,12 @@ from typing import Any
 from IPython.core.magic import needs_local_scope, no_var_expand, output_can_be_silenced
 from IPython.display import display
 
-from .. import api
-from ..capture import builds
-from ..errors import NothingRanError, RooflineError
-from ..progress import silenced
-from ..report.compare.comparison import Comparison, compare
-from ..report.report import Report
-from ..subjects.subject import is_subject
+from ..api.comparison import Comparison
+from ..api.report import Report, compare
+from ..base.errors import NothingRanError, RooflineError
+from ..base.progress import silenced
+from ..capture.build_registry import forget_abandoned
+from ..pipeline.record import record_cell, save_builds
 from ..view.display import load_drawing
 from .cell import Cell, show_as_users_own
 from .options import PARSER, Options, cell_options, line_options
@@ -25,7 +25,7 @@ from .stale_handles import earlier_handles, warnings_for
 _loaded: dict[Any, contextlib.ExitStack] = {}
 
 
-def load(shell: Any) -> None:
+def load_extension(shell: Any) -> None:
     """Register the magic, and save the TIR of builds from now on, for use in later cells."""
     if shell in _loaded:
         return
@@ -48,56 +48,35 @@ def load(shell: Any) -> None:
         f"and run.\n`%roofline [FLAGS] EXPRESSION` is the one-line form.\n\n{PARSER.format_help()}"
     )
     load_drawing()
-    _loaded[shell] = undo = contextlib.ExitStack()
-    undo.callback(builds.forget_all)
-    undo.enter_context(builds.WATCH.held())
-    shell.events.register("post_execute", builds.forget_abandoned)
-    undo.callback(shell.events.unregister, "post_execute", builds.forget_abandoned)
+    _loaded[shell] = undo = save_builds()
+    shell.events.register("post_execute", forget_abandoned)
+    undo.callback(shell.events.unregister, "post_execute", forget_abandoned)
     shell.register_magic_function(roofline, "line_cell")
     for registered in shell.magics_manager.magics.values():
         undo.callback(registered.pop, "roofline", None)
 
 
-def unload(shell: Any) -> None:
+def unload_extension(shell: Any) -> None:
     if shell in _loaded:
         _loaded.pop(shell).close()
 
 
 def _roofline(shell: Any, options: Options, text: str, first_line: int, namespace: Any) -> Any:
-    settings: dict[str, Any] = {
-        "machine": options.machine,
-        "budget": options.budget,
-        "label": options.label,
-    }
+    cell = None
     try:
         cell = Cell(shell, text, first_line=first_line)
         handles = earlier_handles(cell.names(), shell.user_ns)
-        with api.record(**settings) as recording:
-            value = cell.run(namespace)
-            recorder = recording._recorder
-            assert recorder is not None
-            recorder.book_unseen()
-            for warning in warnings_for(
-                handles, shell.user_ns, vms_were_seen=recorder.saw_earlier_handle
-            ):
-                recorder.run.note(warning)
+        notes = functools.partial(warnings_for, handles, shell.user_ns)
+        run_cell = functools.partial(cell.run, namespace)
+        outcome, value = record_cell(run_cell, notes, options.settings)
     except BaseException as error:
-        show_as_users_own(shell, error)
+        ours = isinstance(error, RooflineError | KeyboardInterrupt) and not (cell and cell.running)
+        show_as_users_own(shell, error, frames=not ours)
         raise
-    try:
-        try:
-            report = recording.report
-        except NothingRanError as nothing:
-            if not is_subject(value):
-                _say(f"{nothing}{_what_stays(shell, options)}")
-                return value
-            report = None
-        if report is None:
-            report, value = api.profile(value, **settings), None
-    except (RooflineError, KeyboardInterrupt) as error:
-        show_as_users_own(shell, error, frames=False)
-        raise
-    _deliver(shell, options, report)
+    if isinstance(outcome, NothingRanError):
+        _say(f"{outcome}{_what_stays(shell, options)}")
+    else:
+        _deliver(shell, options, Report(outcome.data, outcome.sources))
     return value
 
 

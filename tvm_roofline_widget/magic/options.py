@@ -13,22 +13,21 @@ from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 
-from ..errors import RooflineError
-from ..machine.files import resolve_machine
-from ..machine.model import Machine
-from ..report.report import Report
-from ..timing.budget import DEFAULT_BUDGET_S, check_budget
+from ..api.machine import roofs_of
+from ..api.report import Report
+from ..base.errors import RooflineError
+from ..pipeline.reporting import DEFAULT_BUDGET_S, Settings, check_budget
 
 _FLAG = re.compile(r"\s*--[A-Za-z]")
 
 
-class _Parser(argparse.ArgumentParser):
+class _MagicParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}\n{self.format_usage().strip()}")
 
 
-def _parser() -> _Parser:
-    parser = _Parser(
+def _parser() -> _MagicParser:
+    parser = _MagicParser(
         prog="%%roofline",
         add_help=False,
         allow_abbrev=False,
@@ -54,10 +53,8 @@ _SWITCHES = ("--no-replay", "--quiet")
 @dataclass(frozen=True)
 class Options:
     variable: str | None
-    label: str | None
+    settings: Settings
     baseline: Report | None
-    machine: Machine | None
-    budget: float
     csv: str | None
     html: str | None
     quiet: bool
@@ -107,15 +104,13 @@ def _options(words: list[str], namespace: Mapping[str, Any]) -> Options:
         PARSER.error(f"{name!r} cannot be a variable's name. For a title, use --label.")
     try:
         budget = check_budget(given.budget)
-        machine = None if given.machine is None else resolve_machine(given.machine)
+        machine = None if given.machine is None else roofs_of(given.machine)
     except RooflineError as error:
         raise UsageError(str(error)) from None
     return Options(
         name,
-        given.label,
+        Settings(machine, 0.0 if given.no_replay else budget, given.label),
         None if given.baseline is None else _baseline(given.baseline, namespace),
-        machine,
-        0.0 if given.no_replay else budget,
         given.csv,
         given.html,
         given.quiet,

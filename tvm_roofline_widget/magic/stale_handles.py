@@ -8,8 +8,8 @@ from typing import Any
 
 import tvm_ffi
 
-from ..capture.handles import is_vm_function
-from ..capture.interception import WatchedFunction
+from ..tvm_glue.call_patches import WatchedFunction
+from ..tvm_glue.watched_vm import is_vm_function
 from .cell import names_in
 
 _LARGEST_CONTAINER = 1000
@@ -33,7 +33,7 @@ def earlier_handles(names: Iterable[str], namespace: Mapping[str, Any]) -> dict[
 
 
 def warnings_for(
-    handles: Mapping[str, Any], namespace: Mapping[str, Any], *, vms_were_seen: bool
+    handles: Mapping[str, Any], namespace: Mapping[str, Any], vms_were_seen: bool
 ) -> Iterator[str]:
     """After the cell, which may have fetched some of them anew."""
     for name, value in handles.items():

@@ -1,1 +1,1 @@
-"""Joins counts, times and roofs into a report. Never imports TVM."""
+"""Holds findings to roofs: rows, advice, warnings and comparisons."""

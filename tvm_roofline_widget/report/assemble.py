@@ -2,61 +2,74 @@
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ..machine.model import Machine
+from ..data.findings import Finding, Findings
+from ..data.roofs import Roofs
+from ..data.rows import ReportData, Row, heaviest_first
 from .advice.advise import advise
-from .data import ReportData, Row
-from .doubts import doubts
-from .evidence import Evidence, Findings
-from .rows import make_row
+from .roof_warnings import roof_warnings, tensor_core_warnings
+from .verdicts import make_row
 
 
-def row_names(findings: Findings) -> list[str]:
-    """Each function's name, made unique by #2, #3… in order of first call."""
-    seen: collections.Counter[str] = collections.Counter()
+def row_names(functions: Sequence[str]) -> list[str]:
+    """Each function's name, made unique by #2, #3… in order."""
+    seen: Counter[str] = Counter()
+    taken = set(functions)
     names = []
-    for evidence in findings.rows:
-        seen[evidence.function] += 1
-        number = seen[evidence.function]
-        names.append(evidence.function if number == 1 else f"{evidence.function}#{number}")
+    for function in functions:
+        seen[function] += 1
+        name = function
+        if seen[function] > 1:
+            while (name := f"{function}#{seen[function]}") in taken:
+                seen[function] += 1
+            taken.add(name)
+        names.append(name)
     return names
 
 
-def assemble(
-    findings: Findings, machine: Machine, label: str | None, environment: Mapping[str, str]
-) -> ReportData:
-    rows = [
-        make_row(name, evidence, machine if _ran_on(evidence, machine) else None)
-        for name, evidence in zip(row_names(findings), findings.rows, strict=True)
-    ]
+def with_shares(rows: Sequence[Row]) -> list[Row]:
+    """The rows with their `time_pct`."""
     total_us = sum(row.total_time_us or 0 for row in rows)
-    rows = [
-        replace(row, time_pct=100 * row.total_time_us / total_us) if row.total_time_us else row
+    return [
+        row
+        if row.total_time_us is None or not total_us
+        else replace(row, time_pct=100 * row.total_time_us / total_us)
         for row in rows
     ]
+
+
+def assemble(
+    findings: Findings, machine: Roofs, label: str | None, environment: Mapping[str, str]
+) -> ReportData:
+    names = row_names([finding.function for finding in findings.rows])
+    rows = [
+        make_row(name, finding, machine if _ran_on(finding, machine) else None)
+        for name, finding in zip(names, findings.rows, strict=True)
+    ]
+    rows = with_shares(rows)
     sentences, causes = advise(findings, rows, machine)
-    rows = [replace(row, advice=advice) for row, advice in zip(rows, sentences, strict=True)]
-    order = sorted(range(len(rows)), key=lambda number: -_weight(rows[number]))
-    place = {number: position for position, number in enumerate(order)}
-    ordered = tuple(rows[number] for number in order)
+    rows = heaviest_first(replace(r, advice=text) for r, text in zip(rows, sentences, strict=True))
+    place = {row.name: position for position, row in enumerate(rows)}
+    warnings = (
+        *findings.notes,
+        *tensor_core_warnings(findings, machine),
+        *roof_warnings(rows, machine),
+        *causes,
+    )
     return ReportData(
-        ordered,
+        tuple(rows),
         machine,
         label,
         findings.wall_time_us,
-        tuple(dict.fromkeys([*findings.notes, *doubts(ordered, machine), *causes])),
+        tuple(dict.fromkeys(warnings)),
         environment,
-        tuple(place[number] for number in findings.sequence),
+        tuple(place[names[number]] for number in findings.sequence),
     )
 
 
-def _ran_on(evidence: Evidence, machine: Machine) -> bool:
+def _ran_on(finding: Finding, machine: Roofs) -> bool:
     """A run on a GPU and its host has the roofs of only one of them."""
-    return machine._source != "measured" or evidence.on_cpu == (machine._kind == "cpu")
-
-
-def _weight(row: Row) -> float:
-    return row.total_time_us or row.calls * (row.roof_time_us or 0)
+    return machine.source != "measured" or finding.on_cpu == (machine.kind == "cpu")

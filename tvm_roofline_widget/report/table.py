@@ -7,8 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from .data import Row
-from .files.schema import FIELDS
+from ..data.rows import COLUMNS, Row
 
 _INT64_MAX = 2**63 - 1
 
@@ -17,8 +16,8 @@ def to_dataframe(rows: Sequence[Row]) -> pd.DataFrame:
     """One line for each row, in nullable types: unknown is NA, and counts stay exact."""
     return pd.DataFrame(
         {
-            name: column([getattr(row, name) for row in rows], field.type)
-            for name, field in FIELDS.items()
+            name: column([getattr(row, name) for row in rows], kind.type)
+            for name, kind in COLUMNS.items()
         }
     )
 

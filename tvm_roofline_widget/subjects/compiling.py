@@ -9,8 +9,8 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from ..errors import RooflineError, tvm_cause
-from .quick_script import quick_tvmscript
+from ..base.errors import RooflineError, tvm_cause
+from ..tvm_glue.quick_script import quick_tvmscript
 from .subject import Subject
 
 

@@ -11,11 +11,11 @@ import numpy as np
 import tvm
 import tvm_ffi
 
-from ..capture.tensors import as_tensor
-from ..counting.nodes import is_float
+from ..base.errors import RooflineError
 from ..counting.signature import bind_arguments, parameters
-from ..counting.work import TensorSpec
-from ..errors import RooflineError
+from ..data.dtypes import is_float
+from ..data.work import TensorSpec
+from ..tvm_glue.tensors import as_tensor
 from .relax_specs import ScalarSpec, Shapes, ShapeSpec, Spec, relax_specs
 from .subject import Subject
 

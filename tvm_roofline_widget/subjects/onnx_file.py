@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from ..atomic import StrPath
-from ..errors import RooflineError, tvm_cause
+from ..base.errors import RooflineError, tvm_cause
+from ..base.writing import StrPath
 from .relax_specs import Shapes
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from ..counting.work import TensorSpec
-from ..errors import RooflineError
+from ..base.errors import RooflineError
+from ..data.work import TensorSpec
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def relax_specs(func: Any, shapes: Shapes, given: Collection[str] = ()) -> dict[
     symbols: dict[Any, int] = {}
     for param in func.params:
         if param.name in fixed:
-            _bind(param.name, _dims(param.ty), fixed[param.name], symbols)
+            _bind(param.name, dims_of(param.ty), fixed[param.name], symbols)
     bound = func.bind_symbolic_vars(symbols) if symbols else func
     return {
         position: _spec(name, param.ty, fixed.get(name))
@@ -67,7 +67,7 @@ def _checked(name: str, shape: Sequence[int], names: list[str]) -> tuple[int, ..
     return extents
 
 
-def _dims(ty: Any) -> Sequence[Any] | None:
+def dims_of(ty: Any) -> Sequence[Any] | None:
     holder = ty.shape if isinstance(ty, relax.TensorType) else ty
     return getattr(holder, "values", None)
 
@@ -105,7 +105,7 @@ def _spec(name: str, ty: Any, shape: tuple[int, ...] | None) -> Spec:
 
 
 def _extents(name: str, ty: Any) -> tuple[int, ...]:
-    dims = _dims(ty)
+    dims = dims_of(ty)
     extents = [_constant(dim) for dim in dims or ()]
     if dims is not None and None not in extents:
         return tuple(extent for extent in extents if extent is not None)

@@ -9,7 +9,7 @@ import tvm
 from tvm import relax
 from tvm.s_tir import Schedule
 
-from ..errors import RooflineError
+from ..base.errors import RooflineError
 
 
 @dataclass(frozen=True)

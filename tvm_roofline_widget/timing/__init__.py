@@ -1,1 +1,1 @@
-"""Times captured calls, inside their model or on their own."""
+"""Times the calls of a Run, inside their model or on their own."""

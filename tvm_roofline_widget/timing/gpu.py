@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 import tvm
 
-from ..capture import builds
-from ..capture.run import Run, Tally
-from ..capture.samples import Samples
-from ..capture.tensors import on_cpu, tensors_in
-from ..counting.work import TensorSpec
-from ..errors import tvm_cause
-from ..machine.site import Site
-from ..report.evidence import Times
+from ..base.errors import tvm_cause
+from ..capture.build_registry import library_of
+from ..capture.kinds import TO_DEVICE
+from ..capture.run import Run, Samples, Tally
+from ..data.findings import Times
+from ..data.work import TensorSpec
+from ..machine.device import Device
 from ..subjects.inputs import seeded_tensor
-from .borrowed import jobs_for
-from .on_device import note_about, time_jobs
-from .summary import blend, summarise
+from ..tvm_glue.tensors import on_cpu, tensors_in
+from .isolated import time_one_call_us
+from .on_device import time_jobs
+from .real_arguments import jobs_for
+from .samples import blend, summarise
 
-TO_DEVICE = "vm.builtin.to_device"
 ISOLATED_NOTE = (
     "Each kernel on the GPU was timed alone, by the GPU's own timer, with its data in cache where "
     "that fits. Allocation and the VM's bookkeeping overlap the GPU's work, and were not timed."
@@ -35,41 +35,35 @@ _COPY_SHARE = 0.1
 
 def time_gpu_rows(run: Run, timed: Collection[Tally], seconds: float) -> dict[Tally, Times]:
     """Times for the rows off the CPU that have none. Each gets one sample, even with no seconds."""
-    rows = [
-        tally
-        for tally in run.tallies.values()
-        if tally.calls and not (tally.on_cpu or tally in timed or tally.observed.values)
-    ]
+    rows = [t for t in run.rows if not (t.on_cpu or t in timed or t.observed.values)]
     if not rows:
         return {}
     deadline = perf_counter() + seconds
     _forget_host_times(run)
-    site_of = functools.cache(lambda build: Site.of(build.target, index=_device_index(run)))
+    device_of = functools.cache(lambda build: Device.of(build.target, index=_any_gpu(run).index))
     ready, opaque, freed = [], [], []
     for tally in rows:
-        if tally.kind == "extern" or (tally.counted and tally.counted.traits.opaque):
+        if tally.kind == "extern" or tally.traits.opaque:
             opaque.append(tally.function)
-        elif tally.build and (library := builds.library_of(tally.build)) is not None:
-            ready.append((tally, site_of(tally.build), library))
+        elif tally.build and (library := library_of(tally.build)) is not None:
+            ready.append((tally, device_of(tally.build), library))
         elif tally.build:
             freed.append(tally.function)
     copies = [tally for tally in rows if tally.function == TO_DEVICE]
-    device = ready[0][1].device if ready else _any_gpu(run)
+    gpu = ready[0][1].tvm_device if ready else _any_gpu(run)
     found = {}
     for tally in copies:
         try:
-            found[tally] = _time_copies(tally, device, _COPY_SHARE * seconds / len(copies))
+            found[tally] = _time_copies(tally, gpu, _COPY_SHARE * seconds / len(copies))
         except (RuntimeError, MemoryError) as error:
             run.note(f"A copy to or from the GPU could not be timed: {tvm_cause(error)}")
     run.note(ISOLATED_NOTE)
-    note_about(
-        run,
+    run.note_about(
         opaque,
         "ran on the GPU and cannot be timed: a launch says nothing of its time, and a call whose "
         "effects are unknown is not made again. Nsight Systems can time it.",
     )
-    note_about(
-        run,
+    run.note_about(
         freed,
         "cannot be timed, because the library was freed before the recording ended. Keep it in a "
         "variable, or give a budget above 0.",
@@ -92,31 +86,23 @@ def _any_gpu(run: Run) -> Any:
     return next((tensor.device for tensor in kept if not on_cpu(tensor)), tvm.cuda())
 
 
-def _device_index(run: Run) -> int:
-    return int(_any_gpu(run).index)
-
-
-def _time_copies(tally: Tally, device: Any, seconds: float) -> Times:
+def _time_copies(tally: Tally, gpu: Any, seconds: float) -> Times:
     """A row holds the copies of one shape in both directions, so it gets the mean of the two."""
     spec = tally.arguments[0]
     assert isinstance(spec, TensorSpec)
     here = seeded_tensor(spec, np.random.default_rng(0), tvm.cpu())
-    ways = ((here, device), (here.copyto(device), tvm.cpu()))
-    found = (summarise(_copy_samples(*way, device, seconds / 2), "isolated") for way in ways)
+    ways = ((here, gpu), (here.copyto(gpu), tvm.cpu()))
+    found = (summarise(_copy_samples(*way, gpu, seconds / 2), "isolated") for way in ways)
     return blend([(times, 1) for times in found if times])
 
 
-def _copy_samples(source: Any, target: Any, device: Any, seconds: float) -> list[float]:
+def _copy_samples(source: Any, target: Any, gpu: Any, seconds: float) -> list[float]:
     """By the host's clock, since part of a copy from pageable memory is the host's work."""
-    copy = tvm.get_global_func(TO_DEVICE)
+    arguments = (source, target.dlpack_device_type(), target.index, "global")
+    copy = functools.partial(tvm.get_global_func(TO_DEVICE), *arguments)
     deadline = perf_counter() + seconds
     samples: list[float] = []
     # The first one warms up.
     while len(samples) < 2 or (len(samples) <= _COPY_SAMPLES and perf_counter() < deadline):
-        device.sync()
-        start = perf_counter()
-        result = copy(source, target.dlpack_device_type(), target.index, "global")
-        device.sync()
-        samples.append(1e6 * (perf_counter() - start))
-        del result
+        samples.append(time_one_call_us(copy, gpu))
     return samples[1:]

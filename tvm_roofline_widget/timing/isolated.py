@@ -1,43 +1,37 @@
-"""Times one kernel on its own, by the clock of the device that it runs on."""
+"""Times a kernel on its own, outside any model."""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
-from ..capture.handles import raw_function
-from ..capture.run import Entry, Tally
-from ..capture.tensors import address_of, copy_of
-from ..machine.site import Site
-from .repeats import Repeats
-from .safety import may_read, may_write, steered_by_data
+import tvm
+
+from ..capture.run import Entry
+from ..machine.device import Device
+from ..tvm_glue.runtime_modules import raw_function
+from ..tvm_glue.tensors import address_of, copy_of
+from .safety import updated_positions
+from .samples import Repeats
 
 _ENOUGH_SAMPLES = 400
 _SAMPLE_S = 0.001
 _BATCH_S = 0.05
-_SLOWEST_STEPS_PER_S = 5e6
-_UNCOUNTED_S = 600.0
-
-
-def patience_s(kernel: Tally) -> float:
-    """How long one call may take on the slowest of boards, before that counts as hung."""
-    work = kernel.counted.work if kernel.counted else None
-    if work is None or work.flops is None or work.accessed_bytes is None:
-        return _UNCOUNTED_S
-    return (work.flops + (work.int_ops or 0) + work.accessed_bytes / 4) / _SLOWEST_STEPS_PER_S
+_LEAST_TURNS = 3
 
 
 def time_alone(
-    site: Site,
+    device: Device,
     library: Any,
     name: str,
     arguments: Sequence[Any],
     seconds: float,
-    pulse: Callable[[], object] = lambda: None,
+    heartbeat: Callable[[], object] = lambda: None,
     restore: Callable[[], object] | None = None,
-    first_s: float = _UNCOUNTED_S,
+    first_s: float = 0.0,
 ) -> list[float]:
     """Samples in microseconds a call: at least one, and as many as `seconds` allow.
 
@@ -45,7 +39,7 @@ def time_alone(
     takes over `first_s` counts as hung.
     """
     deadline = perf_counter() + seconds
-    timer = site.timer(library, name, arguments, first_s)
+    timer = device.timer(library, name, arguments, first_s)
     (call_s,) = timer()
     call_s = max(call_s, 1e-8)
     number = math.ceil(_SAMPLE_S / call_s)
@@ -60,17 +54,18 @@ def time_alone(
             restore()
         wanted = 1 if restore else max(3, int(_BATCH_S / (number * call_s)))
         samples += timer(number, max(1, min(wanted, affordable)))
-        pulse()
+        heartbeat()
     return [1e6 * sample for sample in samples or [call_s]]
 
 
-def repeat_kernel(entry: Entry, seconds: float, pulse: Callable[[], object]) -> Repeats:
+def repeat_kernel(entry: Entry, seconds: float, heartbeat: Callable[[], object]) -> Repeats:
     """Repeat a directly called kernel on the copies that were kept of its arguments."""
     kernel, arguments = entry.kernel, entry.arguments
     assert kernel is not None and kernel.build is not None and arguments is not None
     tensors = {at: value for at, value in enumerate(arguments) if hasattr(value, "data_ptr")}
-    read = {address_of(tensor) for at, tensor in tensors.items() if may_read(kernel, at)}
-    updated = [t for at, t in tensors.items() if may_write(kernel, at) and address_of(t) in read]
+    addresses = {position: address_of(tensor) for position, tensor in tensors.items()}
+    updated = [tensors[position] for position in updated_positions(kernel.traits, addresses)]
+    tvm_device = next((tensor.device for tensor in tensors.values()), tvm.cpu())
     originals = [(tensor, copy_of(tensor)) for tensor in updated]
 
     def restore() -> None:
@@ -78,41 +73,47 @@ def repeat_kernel(entry: Entry, seconds: float, pulse: Callable[[], object]) -> 
             original.copyto(tensor)
 
     # A kernel that steers by what it overwrites may turn its own output into a bad index.
-    if (updated and steered_by_data(kernel)) or (kernel.on_cpu and entry.shortest_s > _BATCH_S):
-        function = raw_function(entry.module, entry.name)
-        samples = _call_by_call(
-            function, arguments, list(tensors.values()), seconds, pulse, restore
-        )
+    if (updated and kernel.data_dependent) or (kernel.on_cpu and entry.shortest_s > _BATCH_S):
+        call = functools.partial(raw_function(entry.module, entry.name), *arguments)
+        deadline = perf_counter() + seconds
+        samples: list[float] = []
+        while len(samples) < _ENOUGH_SAMPLES:
+            restore()
+            samples.append(time_one_call_us(call, tvm_device))
+            heartbeat()
+            if perf_counter() + samples[-1] / 1e6 > deadline:
+                break
     else:
-        index = next((tensor.device.index for tensor in tensors.values()), 0)
-        site = Site.of(None if kernel.on_cpu else kernel.build.target, index=index)
+        device = Device.of(None if kernel.on_cpu else kernel.build.target, index=tvm_device.index)
         samples = time_alone(
-            site, entry.module, entry.name, arguments, seconds, pulse, restore if updated else None
+            device,
+            entry.module,
+            entry.name,
+            arguments,
+            seconds,
+            heartbeat,
+            restore if updated else None,
         )
     return Repeats({kernel: samples}, {kernel: 1}, samples)
 
 
-def _call_by_call(
-    function: Any,
-    arguments: Sequence[Any],
-    tensors: Sequence[Any],
-    seconds: float,
-    pulse: Callable[[], object],
-    restore: Callable[[], None],
-) -> list[float]:
-    """Time single calls from Python, which adds a microsecond but makes no call to warm up."""
-    synchronise = tensors[0].device.sync if tensors else lambda: None
-    deadline = perf_counter() + seconds
-    samples: list[float] = []
-    while len(samples) < _ENOUGH_SAMPLES:
-        restore()
-        synchronise()
-        start = perf_counter()
-        function(*arguments)
-        synchronise()
-        end = perf_counter()
-        samples.append(1e6 * (end - start))
-        pulse()
-        if 2 * end - start > deadline:
-            break
+def time_one_call_us(call: Callable[[], object], tvm_device: Any) -> float:
+    """By the host's clock. That adds a microsecond, but makes no call to warm up."""
+    tvm_device.sync()
+    start = perf_counter()
+    _result = call()  # held, so that freeing it is not timed
+    tvm_device.sync()
+    return 1e6 * (perf_counter() - start)
+
+
+def time_by_turns(
+    timers: Mapping[str, Callable[[], list[float]]], seconds: float
+) -> dict[str, list[float]]:
+    """The samples of each timer. Short turns expose all to the same drift of the machine."""
+    samples: dict[str, list[float]] = {name: [] for name in timers}
+    deadline, turns = perf_counter() + seconds, 0
+    while turns < _LEAST_TURNS or perf_counter() < deadline:
+        for name, timer in timers.items():
+            samples[name] += timer()
+        turns += 1
     return samples

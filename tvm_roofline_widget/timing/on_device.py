@@ -8,33 +8,38 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
+from ..base.errors import RooflineError, tvm_cause
+from ..base.progress import progress
 from ..capture.run import Run, Tally
-from ..counting.work import TensorSpec
-from ..errors import RooflineError
-from ..machine.link import ConnectionLostError, last_line
-from ..machine.site import Site
-from ..progress import progress
-from ..report.doubts import listed
-from ..report.evidence import Times
-from .isolated import patience_s, time_alone
-from .safety import may_read, may_write
-from .stand_ins import Data, StandIn, guesses_integers, place
-from .summary import summarise
+from ..data.findings import Times
+from ..data.work import TensorSpec
+from ..machine.device import Device
+from ..machine.rpc import ConnectionLostError
+from .device_arguments import ArgumentSource, HostTensor, guesses_integers, place
+from .hang_limit import hang_limit_s
+from .isolated import time_alone
+from .safety import updated_positions
+from .samples import summarise
 
 
 @dataclass(frozen=True)
-class Job:
+class KernelJob:
     """One row to be timed."""
 
     tally: Tally
-    site: Site
+    device: Device
     library: Any
-    """Loaded at the site."""
-    values: Callable[[], Sequence[StandIn]]
+    """Loaded on the device."""
+    values: Callable[[], Sequence[ArgumentSource]]
+
+    @property
+    def hang_limit_s(self) -> float:
+        counted = self.tally.counted
+        return hang_limit_s(counted.work if counted else None, remote=True)
 
 
 def time_jobs(
-    run: Run, jobs: Sequence[Job], seconds: float, *, forgiving: bool = False
+    run: Run, jobs: Sequence[KernelJob], seconds: float, *, forgiving: bool = False
 ) -> dict[Tally, Times]:
     """Share `seconds` among the jobs, but take one sample of each whatever that costs.
 
@@ -44,7 +49,7 @@ def time_jobs(
     found: dict[Tally, Times] = {}
     guessed, unsafe, failed = [], [], {}
     # What the quick ones leave of their shares goes to the slow ones.
-    ordered = sorted(jobs, key=lambda job: patience_s(job.tally))
+    ordered = sorted(jobs, key=lambda job: job.hang_limit_s)
     with progress("Timing on the device", len(jobs)) as advance:
         for done, job in enumerate(ordered):
             start, name = perf_counter(), job.tally.function
@@ -63,27 +68,20 @@ def time_jobs(
                     raise
                 failed[name] = error
             advance(1)
-    note_about(
-        run,
+    run.note_about(
         guessed,
         "ran on made-up integers, so every index is the same and lookups stay in cache. Pass real "
         "inputs, and a budget above 0, if such kernels matter.",
     )
-    note_about(
-        run,
+    run.note_about(
         unsafe,
         "cannot be timed alone: a second call could take what the first one wrote for an index.",
     )
-    note_about(run, list(failed), f"could not be timed. {next(iter(failed.values()), '')}")
+    run.note_about(list(failed), f"could not be timed. {next(iter(failed.values()), '')}")
     return found
 
 
-def note_about(run: Run, names: Sequence[str], text: str) -> None:
-    if names:
-        run.note(f"{listed(list(dict.fromkeys(names)))} {text}")
-
-
-def explained(error: Exception, job: Job, *, made_up: bool) -> RooflineError:
+def error_naming_kernel(error: Exception, job: KernelJob, *, made_up: bool) -> RooflineError:
     """An error that names the kernel."""
     name = job.tally.function
     hint = " It ran on made-up integers, which may be bad indices: pass real inputs." * made_up
@@ -92,41 +90,46 @@ def explained(error: Exception, job: Job, *, made_up: bool) -> RooflineError:
     if isinstance(error, RooflineError):
         return RooflineError(f"{error}{hint}")
     return RooflineError(
-        f"Cannot run {name} on {job.site.facts.name}: {last_line(error)}. Check that its "
+        f"Cannot run {name} on {job.device.info.name}: {tvm_cause(error)}. Check that its "
         f"arguments fit in the device's free memory.{hint}"
     )
 
 
-def _time(job: Job, values: Sequence[StandIn], end: float) -> list[float]:
-    tally, site = job.tally, job.site
+def _time(job: KernelJob, values: Sequence[ArgumentSource], end: float) -> list[float]:
+    tally, device = job.tally, job.device
     try:
-        arguments = place(site, tally, values)
+        arguments = place(device, tally, values)
         updated = [arguments[position] for position in _updated(tally, values)]
-        originals = [site.empty(tensor.shape, str(tensor.dtype)) for tensor in updated]
-        _copy_all(site, updated, originals)
-        restore = functools.partial(_copy_all, site, originals, updated) if updated else None
-        seconds, first_s = end - perf_counter(), patience_s(tally)
+        originals = [device.empty(tensor.shape, str(tensor.dtype)) for tensor in updated]
+        _copy_all(device, updated, originals)
+        restore = functools.partial(_copy_all, device, originals, updated) if updated else None
+        seconds, first_s = end - perf_counter(), job.hang_limit_s
         return time_alone(
-            site, job.library, tally.function, arguments, seconds, restore=restore, first_s=first_s
+            device,
+            job.library,
+            tally.function,
+            arguments,
+            seconds,
+            restore=restore,
+            first_s=first_s,
         )
     except (RooflineError, RuntimeError, MemoryError) as error:
-        raise explained(error, job, made_up=guesses_integers(tally, values)) from error
+        raise error_naming_kernel(error, job, made_up=guesses_integers(tally, values)) from error
 
 
-def _copy_all(site: Site, sources: Sequence[Any], targets: Sequence[Any]) -> None:
+def _copy_all(device: Device, sources: Sequence[Any], targets: Sequence[Any]) -> None:
     for source, target in zip(sources, targets, strict=True):
-        site.call(functools.partial(source.copyto, target))
+        device.call(functools.partial(source.copyto, target))
 
 
-def _updated(tally: Tally, values: Sequence[StandIn]) -> list[int]:
+def _updated(tally: Tally, values: Sequence[ArgumentSource]) -> list[int]:
     """The positions of the tensors that the kernel both reads and writes."""
     buffers = {
-        at: value if isinstance(value, Data) else at
+        at: value if isinstance(value, HostTensor) else at
         for at, value in enumerate(values)
-        if isinstance(value, Data | TensorSpec)
+        if isinstance(value, HostTensor | TensorSpec)
     }
-    read = {buffer for at, buffer in buffers.items() if may_read(tally, at)}
-    return [at for at, buffer in buffers.items() if may_write(tally, at) and buffer in read]
+    return updated_positions(tally.traits, buffers)
 
 
 def _steers_by_its_output(tally: Tally) -> bool:

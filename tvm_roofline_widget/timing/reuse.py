@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..capture.run import Call, Tally
-from ..capture.tensors import spec_bytes
-from ..counting.work import TensorSpec
-from .safety import may_read, may_write
+from ..data.work import TensorSpec
+from ..tvm_glue.tensors import spec_bytes
 
 # (bytes, the distinct bytes touched since their last use)
 Reuse = tuple[tuple[int, int], ...]
@@ -20,7 +19,7 @@ _SCRATCH = "scratch"
 
 
 @dataclass(frozen=True)
-class _Touch:
+class _BufferUse:
     buffer: Hashable
     extent: int
     """Distinct bytes, which take room in a cache."""
@@ -68,9 +67,9 @@ def producers_of(calls: Iterable[Call]) -> dict[Tally, list[Tally]]:
     producers: dict[Tally, dict[Tally, None]] = collections.defaultdict(dict)
     for tally, addresses in calls:
         for position, address in addresses.items():
-            if address in writers and may_read(tally, position):
+            if address in writers and tally.traits.may_read(position):
                 producers[tally][writers[address]] = None
-        writers.update({a: tally for at, a in addresses.items() if may_write(tally, at)})
+        writers.update({a: tally for at, a in addresses.items() if tally.traits.may_write(at)})
     return {tally: list(found) for tally, found in producers.items()}
 
 
@@ -90,23 +89,22 @@ def _take(stretches: list[tuple[int, int]], extent: int, now: int) -> list[tuple
     return taken
 
 
-def _touches(tally: Tally, addresses: dict[int, int]) -> list[_Touch]:
+def _touches(tally: Tally, addresses: dict[int, int]) -> list[_BufferUse]:
     counted = tally.counted
-    uses = counted.traits.uses if counted else ()
-    touches: dict[Hashable, _Touch] = {}
+    touches: dict[Hashable, _BufferUse] = {}
     for position, address in addresses.items():
         spec = tally.arguments[position]
         if not isinstance(spec, TensorSpec):
             continue
         whole = spec_bytes(spec)
         read, written = whole, 0
-        if position < len(uses):
-            use = uses[position]
+        if position < len(tally.traits.uses):
+            use = tally.traits.uses[position]
             read = whole if use.read_bytes is None else use.read_bytes
             written = whole if use.written_bytes is None else use.written_bytes
-        same = touches.get(address, _Touch(address, 0, 0))
+        same = touches.get(address, _BufferUse(address, 0, 0))
         extent = max(same.extent, min(whole, max(read, written)))
-        touches[address] = _Touch(address, extent, same.traffic + read + written)
+        touches[address] = _BufferUse(address, extent, same.traffic + read + written)
     if counted and counted.work.scratch_bytes:
-        touches[_SCRATCH] = _Touch(_SCRATCH, counted.work.scratch_bytes, 0)
+        touches[_SCRATCH] = _BufferUse(_SCRATCH, counted.work.scratch_bytes, 0)
     return [touch for touch in touches.values() if touch.extent]

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 
-from ..report.data import ComparisonData, ReportData
+from ..data.rows import ComparisonData, ReportData
 from .text import to_text
 
 if TYPE_CHECKING:
-    from .widget import View
+    from .widget import OutputWidget
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
@@ -28,7 +28,9 @@ def _in_terminal() -> bool:
     return isinstance(get_ipython(), TerminalInteractiveShell)
 
 
-def mimebundle(data: ReportData | ComparisonData, view: View | None = None) -> dict[str, Any]:
+def mimebundle(
+    data: ReportData | ComparisonData, view: OutputWidget | None = None
+) -> dict[str, Any]:
     """The widget, the picture and the table, for a front end to show the best that it can.
 
     A terminal gets the table alone.
@@ -37,10 +39,10 @@ def mimebundle(data: ReportData | ComparisonData, view: View | None = None) -> d
         return {"text/plain": to_text(data)}
 
     from .figure import to_png
-    from .widget import View
+    from .widget import OutputWidget
 
     png = base64.b64encode(to_png(data)).decode()
-    view = view or View(data)
+    view = view or OutputWidget(data)
     shell = get_ipython()
     if shell is not None and hasattr(shell, "kernel"):
         shell.display_pub.publish({"application/javascript": _standby(png)})

@@ -14,14 +14,14 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from ..collector import collector_paused
-from ..report.data import ComparisonData, ReportData
+from ..base.gc_pause import gc_paused
+from ..base.words import number, plural, shorten
+from ..data.rows import ComparisonData, ReportData, computes
 from .figure_dots import Dot, dots, draw_arrows, draw_dots, draw_legend, draw_program
 from .figure_labels import Labels
 from .headline import headline
 from .marks import program, reports
 from .roofs import Roof, roofs
-from .words import number, plural, shorten
 
 SIZE_INCHES = (7.6, 5.0)
 _PNG_DPI = 130
@@ -63,7 +63,7 @@ def plot(data: ReportData | ComparisonData, ax: Axes | None = None) -> Axes:
     return ax
 
 
-@collector_paused()
+@gc_paused()
 def to_png(data: ReportData | ComparisonData) -> bytes:
     """The picture in matplotlib's default style, made without pyplot, which would keep it."""
     from PIL import Image
@@ -132,8 +132,8 @@ def _title(ax: Axes, data: ReportData | ComparisonData, shown: list[Dot]) -> Non
     ]
     if head.estimate:
         facts.insert(0, "ESTIMATE, not measured")
-    kernels = sum(row.kind in ("kernel", "extern") for row in reports(data)[0].rows)
-    drawn = sum(not dot.old and dot.row.kind in ("kernel", "extern") for dot in shown)
+    kernels = sum(computes(row.kind) for row in reports(data)[0].rows)
+    drawn = sum(not dot.old and computes(dot.row.kind) for dot in shown)
     if kernels > drawn:
         facts.append(f"{plural(kernels - drawn, 'kernel')} not drawn")
     lines = [f"{shorten(head.title, 40)} on {shorten(head.machine, 56)}", " · ".join(facts)]

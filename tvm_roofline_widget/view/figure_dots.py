@@ -10,11 +10,11 @@ from typing import Any, Literal
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from ..report.data import ComparisonData, ReportData, Row
+from ..base.words import shorten
+from ..data.rows import ComparisonData, ReportData, Row, heaviest_first
 from .figure_labels import Labels, Point
 from .headline import tone
-from .marks import arrows, heaviest_first, mark, program, reports, weight
-from .words import shorten
+from .marks import arrows, mark, program, reports
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 _COLORS = {"compute": "#0072b2", "memory": "#e69f00", None: "#8a9099"}
@@ -41,11 +41,11 @@ def dots(data: ReportData | ComparisonData) -> list[Dot]:
     rows = [(row, False) for row in heaviest_first(front.rows)]
     rows += [(row, True) for row in heaviest_first(behind.rows if behind else ())]
     placed = [(row, old, place) for row, old in rows if (place := mark(row))]
-    heaviest = max((weight(row) or 0 for row, _, _ in placed), default=0) or 1
+    heaviest = max((row.weight_us or 0 for row, _, _ in placed), default=0) or 1
     compulsory = any(place.intensity for _, _, place in placed)
     found = []
     for row, old, place in placed:
-        radius = max(_MIN_RADIUS_PT, _MAX_RADIUS_PT * math.sqrt((weight(row) or 0) / heaviest))
+        radius = max(_MIN_RADIUS_PT, _MAX_RADIUS_PT * math.sqrt((row.weight_us or 0) / heaviest))
         if place.gflop_per_s:
             if x := place.intensity if compulsory else place.accessed_intensity:
                 found.append(Dot(row, (x, place.gflop_per_s), radius, False, old))

@@ -5,9 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from ..report.data import Change, ComparisonData, Kind, ReportData, Row, is_estimate
-from .marks import heaviest_first, weight
-from .words import duration, percent, plural, ratio
+from ..base.words import duration, percent, plural, ratio
+from ..data.rows import (
+    Change,
+    ComparisonData,
+    Kind,
+    ReportData,
+    Row,
+    computes,
+    heaviest_first,
+    is_estimate,
+    total_weight_us,
+)
 
 _KINDS: dict[Kind, str] = {
     "kernel": "kernels",
@@ -94,7 +103,7 @@ def _of_comparison(data: ComparisonData) -> Headline:
     figures = [Figure(ratio(data.speedup), noise[data.significant])]
     for report, side in ((before, "before"), (after, "after")):
         caption = f"{side}, at the roofs" if is_estimate(report) else side
-        figures.append(Figure(duration(_total(report)), caption))
+        figures.append(Figure(duration(total_weight_us(report.rows)), caption))
     machines = dict.fromkeys((_machine(before), _machine(after)))
     return Headline(
         title=f"{before.label or 'before'} → {after.label or 'after'}",
@@ -113,14 +122,9 @@ def _machine(report: ReportData) -> str:
     parts = [machine.name]
     if machine.threads:
         parts.append(plural(machine.threads, "thread"))
-    if machine._source == "data sheet" and "data sheet" not in machine.name:
+    if machine.source == "data sheet" and "data sheet" not in machine.name:
         parts.append("data-sheet roofs")
     return ", ".join(parts)
-
-
-def _total(report: ReportData) -> float | None:
-    known = [value for value in map(weight, report.rows) if value is not None]
-    return sum(known) if known else None
 
 
 def _at_roofs(rows: list[Row]) -> str:
@@ -129,11 +133,11 @@ def _at_roofs(rows: list[Row]) -> str:
 
 
 def _measured_figures(report: ReportData) -> tuple[Figure, ...]:
-    total = _total(report)
+    total = total_weight_us(report.rows)
     figures = [Figure(duration(total), "in total")]
-    judged = [row for row in report.rows if row.roof_time_us is not None and row.total_time_us]
+    judged = [row for row in report.rows if row.roof_time_us is not None and row.measured_us]
     if judged and total:
-        spent = sum(row.total_time_us or 0 for row in judged)
+        spent = total_weight_us(judged) or 0
         scope = "" if spent > 0.99 * total else f", for kernels that take {duration(spent)}"
         figures.append(Figure(_at_roofs(judged), f"at the roofs{scope}"))
     if report.wall_time_us is not None:
@@ -144,10 +148,10 @@ def _measured_figures(report: ReportData) -> tuple[Figure, ...]:
 def _estimated_figures(report: ReportData) -> tuple[Figure, ...]:
     judged = [row for row in report.rows if row.roof_time_us is not None]
     figures = [Figure(_at_roofs(judged) if judged else duration(None), "at the roofs")]
-    if total := _total(report):
-        memory = sum(weight(row) or 0 for row in judged if row.bound == "memory")
+    if total := total_weight_us(report.rows):
+        memory = sum(row.weight_us or 0 for row in judged if row.bound == "memory")
         figures.append(Figure(percent(100 * memory / total), "of it memory-bound"))
-    missing = sum(r.kind in ("kernel", "extern") and r.roof_time_us is None for r in report.rows)
+    missing = sum(computes(r.kind) and r.roof_time_us is None for r in report.rows)
     if missing:
         figures.append(Figure(plural(missing, "kernel"), "with no roof, left out"))
     return tuple(figures)
@@ -156,7 +160,7 @@ def _estimated_figures(report: ReportData) -> tuple[Figure, ...]:
 def _shares(report: ReportData) -> tuple[Share, ...]:
     times: dict[Kind, float] = {}
     for row in report.rows:
-        if row.timing != "none" and (time_us := weight(row)) is not None:
+        if (time_us := row.measured_us) is not None:
             times[row.kind] = times.get(row.kind, 0) + time_us
     total = sum(times.values())
     kinds = [kind for kind in _KINDS if kind in times and total]
@@ -164,7 +168,7 @@ def _shares(report: ReportData) -> tuple[Share, ...]:
 
 
 def _leads(report: ReportData) -> tuple[Lead, ...]:
-    total = _total(report)
+    total = total_weight_us(report.rows)
     if not total:
         return ()
     ranked = sorted(heaviest_first(report.rows), key=lambda row: -_stake(row))
@@ -184,7 +188,7 @@ def _advice(row: Row) -> str | None:
 
 def _stake(row: Row) -> float:
     """The time to be won. With no roof to go by, all of the row's time is in question."""
-    return (weight(row) or 0) if row.recoverable_us is None else row.recoverable_us
+    return (row.weight_us or 0) if row.recoverable_us is None else row.recoverable_us
 
 
 def _reason(row: Row, stake: str) -> str:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..report.data import ComparisonData, ReportData, Row, operations
-from .words import percent
+from ..base.words import percent
+from ..data.rows import ComparisonData, ReportData, Row, computes, heaviest_first, total_weight_us
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class Program:
+class ProgramPoint:
     """The point for all of a report's rows together."""
 
     name: str
@@ -38,21 +37,9 @@ def reports(data: ReportData | ComparisonData) -> tuple[ReportData, ReportData |
     return (data.after, data.before) if isinstance(data, ComparisonData) else (data, None)
 
 
-def weight(row: Row) -> float | None:
-    """The row's total time; for a row that was not measured, its total time at the roof."""
-    time_us = row.total_time_us
-    if row.timing == "none":
-        time_us = None if row.roof_time_us is None else row.calls * row.roof_time_us
-    return time_us if time_us is not None and 0 <= time_us < math.inf else None
-
-
-def heaviest_first(rows: Sequence[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: -(weight(row) or 0))
-
-
 def mark(row: Row) -> Mark | None:
     """None if the row has no place, because its work or its time is unknown."""
-    ops = operations(row)
+    ops = row.operations
     time_us = row.roof_time_us if row.timing == "none" else row.time_us
     # TVM's removed profiler knew only accessed bytes, and judged by those.
     size = row.accessed_bytes if row.bytes is None and row.intensity is not None else row.bytes
@@ -68,7 +55,7 @@ def mark(row: Row) -> Mark | None:
     return Mark(intensity, accessed, gflop_per_s, gbyte_per_s, _rate(ops, row.roof_time_us))
 
 
-def program(report: ReportData) -> Program | None:
+def program(report: ReportData) -> ProgramPoint | None:
     """All the counted work, over its time and the time of allocation, copies and the VM.
 
     A kernel whose work is unknown is left out with its time, or it would count as doing nothing.
@@ -76,9 +63,9 @@ def program(report: ReportData) -> Program | None:
     counted = [row for row in report.rows if mark(row) and row.bytes is not None]
     if len(counted) < 2:
         return None
-    overhead = [r for r in report.rows if r.kind not in ("kernel", "extern") and not mark(r)]
-    time_us = sum(weight(row) or 0 for row in counted + overhead)
-    ops = sum(row.calls * (operations(row) or 0) for row in counted)
+    overhead = [r for r in report.rows if not computes(r.kind) and not mark(r)]
+    time_us = total_weight_us(counted + overhead) or 0
+    ops = sum(row.calls * (row.operations or 0) for row in counted)
     intensity = _quotient(ops, sum(row.calls * (row.bytes or 0) for row in counted))
     gflop_per_s = _rate(ops, time_us)
     if intensity is None or gflop_per_s is None:
@@ -86,9 +73,9 @@ def program(report: ReportData) -> Program | None:
     accessed = None
     if all(row.accessed_bytes is not None for row in counted):
         accessed = _quotient(ops, sum(row.calls * (row.accessed_bytes or 0) for row in counted))
-    covered = 100 * time_us / sum(weight(row) or 0 for row in report.rows)
+    covered = 100 * time_us / (total_weight_us(report.rows) or time_us)
     name = "whole program" if covered > 99 else f"counted {percent(covered)} of the program"
-    return Program(name, intensity, accessed, gflop_per_s, time_us)
+    return ProgramPoint(name, intensity, accessed, gflop_per_s, time_us)
 
 
 def arrows(data: ComparisonData) -> list[tuple[Row, Row, int]]:
@@ -103,11 +90,11 @@ def arrows(data: ComparisonData) -> list[tuple[Row, Row, int]]:
         for start in (old[name] for name in change.before):
             if mark(start) and (end := targets.get(_in_plot(start))):
                 found.append((start, end, index))
-    return sorted(found, key=lambda arrow: -max(weight(arrow[0]) or 0, weight(arrow[1]) or 0))
+    return sorted(found, key=lambda arrow: -max(arrow[0].weight_us or 0, arrow[1].weight_us or 0))
 
 
 def _in_plot(row: Row) -> bool:
-    return bool(operations(row))
+    return bool(row.operations)
 
 
 def _rate(amount: float | None, time_us: float | None) -> float | None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import html
 
-from ..atomic import StrPath, write_text
-from ..report.data import ComparisonData, ReportData
+from ..base.words import printable
+from ..base.writing import StrPath, write_text
+from ..data.rows import ComparisonData, ReportData
 from .headline import headline
 from .payload import asset, to_json
 from .text import to_text
-from .words import printable
 
 _PAGE = """<!doctype html>
 <html lang="en" class="tvm-roofline-page">

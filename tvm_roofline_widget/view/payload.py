@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 from dataclasses import asdict, fields
 from importlib import resources
 from typing import Any
 
-from ..report.data import COLUMNS, ComparisonData, ReportData, Row
-from ..report.files.csv_write import csv_text
+from ..data.rows import (
+    COLUMNS,
+    ComparisonData,
+    ReportData,
+    Row,
+    finite,
+    heaviest_first,
+    total_weight_us,
+)
+from ..files.csv_write import csv_text
 from .headline import headline, tone, verdict
-from .marks import Mark, arrows, heaviest_first, mark, program, reports, weight
+from .marks import Mark, arrows, mark, program, reports
 from .roofs import roofs
 
 _MARK_FIELDS = tuple(field.name for field in fields(Mark))
@@ -47,13 +54,13 @@ def to_json(data: ReportData | ComparisonData) -> str:
     index: dict[tuple[bool, str], int] = {}
     table: list[list[Any]] = []
     for report, old in sides:
-        total, heavier = sum(weight(row) or 0 for row in report.rows), 0.0
+        total, heavier = total_weight_us(report.rows) or 0, 0.0
         for row in heaviest_first(report.rows):
             index[old, row.name] = len(table)
-            time_us, script, place = weight(row), row.detail.script, mark(row)
+            time_us, script, place = row.weight_us, row.detail.script, mark(row)
             share = 100 * time_us / total if total and time_us is not None else None
             script_id = None if script is None else scripts.setdefault(script, len(scripts))
-            cells = [_plain(getattr(row, name)) for name in COLUMNS]
+            cells = [finite(getattr(row, name)) for name in COLUMNS]
             cells += [next(keys), old, time_us, share, heavier, script_id, row.detail.count_reason]
             table.append(cells + [getattr(place, name, None) for name in _MARK_FIELDS])
             heavier += share or 0
@@ -66,7 +73,7 @@ def to_json(data: ReportData | ComparisonData) -> str:
         "programs": [asdict(p) | {"old": old} for r, old in sides if (p := program(r))],
         "comparison": _comparison(data, index) if isinstance(data, ComparisonData) else None,
         "stem": re.sub(r"[^\w.-]+", "-", front.label or "").strip("-.")[:60] or "roofline",
-        "csv": [_as_written(csv_text(report)) for report, _ in sides],
+        "csv": [csv_text(report) for report, _ in sides],
     }
     return json.dumps(payload, separators=(",", ":"))
 
@@ -76,9 +83,9 @@ def _comparison(data: ComparisonData, index: dict[tuple[bool, str], int]) -> dic
         {
             "before": [index[True, name] for name in change.before],
             "after": [index[False, name] for name in change.after],
-            "before_us": _plain(change.before_us),
-            "after_us": _plain(change.after_us),
-            "speedup": _plain(change.speedup),
+            "before_us": finite(change.before_us),
+            "after_us": finite(change.after_us),
+            "speedup": finite(change.speedup),
             "verdict": verdict(change),
             "tone": tone(change),
         }
@@ -89,13 +96,3 @@ def _comparison(data: ComparisonData, index: dict[tuple[bool, str], int]) -> dic
         for old, new, change in arrows(data)
     ]
     return {"changes": changes, "arrows": links}
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no NaN and no infinity."""
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _as_written(text: str) -> str:
-    """A lone surrogate cannot be written in UTF-8: spell it as our files do."""
-    return text.encode("utf-8", "backslashreplace").decode("utf-8")

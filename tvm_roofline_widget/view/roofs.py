@@ -7,8 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..report.data import ComparisonData, ReportData, is_estimate
-from .marks import reports, weight
+from ..data.rows import ComparisonData, ReportData, is_estimate
+from .marks import reports
 
 Limit = Literal["compute", "memory"]
 
@@ -46,8 +46,8 @@ def roofs(data: ReportData | ComparisonData) -> list[Roof]:
 
 def _roofs_of(report: ReportData) -> list[Roof]:
     machine = report.machine
-    known = [Roof(r.name, "compute", r.gflop_per_s, r.ceiling) for r in machine._compute]
-    known += [Roof(r.name, "memory", r.gbyte_per_s) for r in machine._memory]
+    known = [Roof(r.name, "compute", r.gflop_per_s, r.ceiling) for r in machine.compute]
+    known += [Roof(r.name, "memory", r.gbyte_per_s) for r in machine.memory]
     by_name = {roof.name: roof for roof in known}
     held: dict[str, float] = defaultdict(float)
     for row in report.rows:
@@ -58,7 +58,7 @@ def _roofs_of(report: ReportData) -> list[Roof]:
         for limit, name, peak in own:
             if name and peak:
                 by_name.setdefault(name, Roof(name, limit, peak))
-                held[name] += weight(row) or 0
+                held[name] += row.weight_us or 0
     found = [roof for roof in by_name.values() if 0 < roof.peak < math.inf]
 
     shown = set()
@@ -96,5 +96,5 @@ def _choose(report: ReportData, candidates: list[Roof], held: dict[str, float]) 
 def _main_ceilings(report: ReportData) -> set[str]:
     """The lowest ceilings of the heaviest kernel's type, which explain where slow kernels sit."""
     dtype = next((row.dtype for row in report.rows if row.compute_roof), None)
-    ceilings = [r for r in report.machine._compute if r.ceiling and r.dtype == dtype]
+    ceilings = [r for r in report.machine.compute if r.ceiling and r.dtype == dtype]
     return {r.name for r in sorted(ceilings, key=lambda r: r.gflop_per_s)[:_MAX_CEILINGS]}

@@ -5,12 +5,19 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 
-from ..report.data import ComparisonData, ReportData, Row, is_estimate
+from ..base.words import UNKNOWN, duration, number, percent, plural, printable, shorten
+from ..data.roofs import Roofs
+from ..data.rows import (
+    ComparisonData,
+    ReportData,
+    Row,
+    heaviest_first,
+    is_estimate,
+    total_weight_us,
+)
 from .headline import Headline, headline, verdict
-from .marks import heaviest_first, weight
-from .words import UNKNOWN, duration, number, percent, plural, printable, shorten
 
-_WIDTH = 100
+LINE_WIDTH = 100
 _NAME_WIDTH = 36
 
 # A heading that starts with "<" marks a column that is aligned left.
@@ -42,7 +49,7 @@ def _rows(report: ReportData, max_rows: int | None) -> list[str]:
     rows = heaviest_first(report.rows)
     shown, rest = rows[:max_rows], rows[len(rows[:max_rows]) :]
     if is_estimate(report):
-        total = sum(weight(row) or 0 for row in rows)
+        total = total_weight_us(rows) or 0
         headings: Sequence[str] = _ESTIMATED
         cells = [_estimated_cells(row, total) for row in shown]
     else:
@@ -60,7 +67,7 @@ def _measured_cells(row: Row) -> list[str]:
     rates = (number(row.gflop_per_s), number(row.gbyte_per_s))
     return [
         f"{row.calls:,}",
-        duration(row.total_time_us),
+        duration(row.measured_us),
         percent(row.time_pct),
         *(_at_most(row, rate) for rate in rates),
         _bound(row),
@@ -69,7 +76,7 @@ def _measured_cells(row: Row) -> list[str]:
 
 
 def _estimated_cells(row: Row, total: float) -> list[str]:
-    time_us = weight(row)
+    time_us = row.weight_us
     share = 100 * time_us / total if total and time_us is not None else None
     at_roof = _at_most(row, duration(time_us))
     return [f"{row.calls:,}", at_roof, percent(share), number(row.intensity), _bound(row)]
@@ -132,9 +139,22 @@ def _leads(head: Headline) -> list[str]:
 def _paragraph(text: str, first: str, later: str) -> str:
     return textwrap.fill(
         printable(text),
-        _WIDTH,
+        LINE_WIDTH,
         initial_indent=first,
         subsequent_indent=later,
         break_long_words=False,
         break_on_hyphens=False,
     )
+
+
+def machine_text(machine: Roofs) -> str:
+    threads = f", {plural(machine.threads, 'thread')}" if machine.threads else ""
+    rows = [
+        (roof.name, roof.gflop_per_s, "GOP/s" if "int" in roof.dtype else "GFLOP/s")
+        for roof in machine.compute
+        if not roof.ceiling
+    ]
+    rows += [(roof.name, roof.gbyte_per_s, "GB/s") for roof in machine.memory]
+    lines = [f"  {name:<18}{rate:>12,.1f} {unit}" for name, rate, unit in rows]
+    heading = f"Machine {machine.name!r}{threads}, {machine.source}"
+    return "\n".join([heading, *lines, *machine.notes])

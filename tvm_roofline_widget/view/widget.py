@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import difflib
 import zlib
 from typing import TYPE_CHECKING, Any
 
 import anywidget
 import traitlets
 
-from ..errors import RooflineError
-from ..report.data import ComparisonData, ReportData
+from ..base.errors import RooflineError
+from ..base.words import did_you_mean
+from ..data.rows import ComparisonData, ReportData
 from .payload import asset, rows_by_key, to_json
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class View(anywidget.AnyWidget):
+class OutputWidget(anywidget.AnyWidget):
     """The front end alone, for a cell's output.
 
     ipywidgets keeps every widget until the kernel stops, so this holds the compressed payload
@@ -37,7 +37,7 @@ class _UnknownRowError(RooflineError, traitlets.TraitError):
     """Also a TraitError, on which traitlets rolls a batch of changes back."""
 
 
-class RooflineWidget(View):
+class RooflineWidget(OutputWidget):
     """An interactive roofline. `Report.widget()` makes one.
 
     `selected` is the list of the pinned rows' names: set it, or `observe` it.
@@ -59,8 +59,7 @@ class RooflineWidget(View):
     def _check_names(self, proposal: Any) -> list[str]:
         for name in proposal.value:
             if name not in self._rows:
-                close = difflib.get_close_matches(name, self._rows)
-                hint = f"Did you mean {' or '.join(map(repr, close))}? " if close else ""
+                hint = did_you_mean(name, self._rows)
                 raise _UnknownRowError(
                     f"No row is named {name!r}. {hint}The table's `name` column lists them."
                 )

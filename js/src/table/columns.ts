@@ -62,7 +62,7 @@ const BOUND: Column<Row> = {
 export const MEASURED: Column<Row>[] = [
   NAME,
   CALLS,
-  numeric("Total", 74, (row) => row.total_time_us, duration),
+  numeric("Total", 74, (row) => (row.timing === "none" ? null : row.weight), duration),
   SHARE,
   INTENSITY,
   numeric("GFLOP/s", 82, (row) => row.gflop_per_s, bounded(number)),

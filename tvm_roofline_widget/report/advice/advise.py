@@ -4,30 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...machine.model import Machine
-from ..data import Row
-from ..evidence import Evidence, Findings, Host
+from ...data.findings import Finding, Findings, Host
+from ...data.roofs import Roofs
+from ...data.rows import Row
 from . import loops, run_wide, work
 from .case import NEAR_ROOF_PCT, Case
 
-_IMPLAUSIBLE_PCT = 110
-"""Above this the count or the roof is in doubt, which a warning says."""
-
 
 def advise(
-    findings: Findings, rows: Sequence[Row], machine: Machine
+    findings: Findings, rows: Sequence[Row], machine: Roofs
 ) -> tuple[list[str | None], list[str]]:
     """A sentence or None for each row, and the causes that are common to the run."""
     host = _trusted_host(findings, machine)
     pairs = list(zip(findings.rows, rows, strict=True))
-    cases = [Case.of(evidence, row, machine, host) for evidence, row in pairs]
-    on_cpu = [case for case in cases if case and case.evidence.on_cpu]
+    cases = [Case.of(finding, row, machine, host) for finding, row in pairs]
+    on_cpu = [case for case in cases if case and case.finding.on_cpu]
     unscheduled = run_wide.unscheduled(findings, on_cpu)
     sentences: list[str | None] = []
-    for (evidence, row), case in zip(pairs, cases, strict=True):
-        fusing = work.worth_fusing(
-            evidence, row, _producers(evidence, rows), machine._kind == "cpu"
-        )
+    for (finding, row), case in zip(pairs, cases, strict=True):
+        fusing = work.worth_fusing(finding, row, _producers(finding, rows), machine.kind == "cpu")
         if case:
             sentences.append(_likeliest(case, fusing, unscheduled_is_said=bool(unscheduled)))
         else:
@@ -42,10 +37,10 @@ def advise(
 
 def _likeliest(case: Case, fusing: str | None, *, unscheduled_is_said: bool) -> str | None:
     if case.efficiency_pct >= NEAR_ROOF_PCT:
-        return fusing or (work.at_roof(case) if case.efficiency_pct <= _IMPLAUSIBLE_PCT else None)
+        return fusing or work.at_roof(case)
     if small := work.too_small(case):
         return small
-    if not case.evidence.on_cpu:
+    if not case.finding.on_cpu:
         return work.few_gpu_threads(case) or work.large_scratch(case) or fusing
     idle = loops.idle_threads(case)
     # Of the two factors in the gap, idle threads and slow threads, the larger is named. In a run
@@ -66,11 +61,11 @@ def _likeliest(case: Case, fusing: str | None, *, unscheduled_is_said: bool) -> 
     return own or loops.undecomposed(case) or loops.unpacked_operand(case) or fusing or idle
 
 
-def _producers(evidence: Evidence, rows: Sequence[Row]) -> list[Row]:
-    return [rows[number] for number in evidence.producers if rows[number].kind == "kernel"]
+def _producers(finding: Finding, rows: Sequence[Row]) -> list[Row]:
+    return [rows[number] for number in finding.producers if rows[number].kind == "kernel"]
 
 
-def _trusted_host(findings: Findings, machine: Machine) -> Host | None:
+def _trusted_host(findings: Findings, machine: Roofs) -> Host | None:
     """Roofs that were measured on another CPU may mean that the run took place there."""
     host = findings.host
-    return None if host and machine._source == "measured" and machine.name != host.name else host
+    return None if host and machine.source == "measured" and machine.name != host.name else host

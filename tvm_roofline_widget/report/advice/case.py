@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import dataclass
 
-from ...counting.work import Traits
-from ...machine.model import Machine
-from ..data import Row
-from ..evidence import Evidence, Host, Nest
+from ...data.dtypes import bits_of
+from ...data.findings import Finding, Host, LoopNest
+from ...data.roofs import Roofs
+from ...data.rows import Row
+from ...data.work import Traits
 
 NEAR_ROOF_PCT = 75
 
@@ -18,31 +18,27 @@ NEAR_ROOF_PCT = 75
 class Case:
     """A row that has a time, counts and a roof of its own kind of device."""
 
-    evidence: Evidence
+    finding: Finding
     row: Row
     traits: Traits
     time_us: float
     efficiency_pct: float
-    machine: Machine
+    machine: Roofs
     host: Host | None
 
     @classmethod
-    def of(cls, evidence: Evidence, row: Row, machine: Machine, host: Host | None) -> Case | None:
-        if evidence.counted is None or not row.time_us or row.efficiency_pct is None:
+    def of(cls, finding: Finding, row: Row, machine: Roofs, host: Host | None) -> Case | None:
+        if finding.counted is None or not row.time_us or row.efficiency_pct is None:
             return None
-        if evidence.on_cpu != (machine._kind == "cpu"):
+        if finding.on_cpu != (machine.kind == "cpu"):
             return None
         return cls(
-            evidence, row, evidence.counted.traits, row.time_us, row.efficiency_pct, machine, host
+            finding, row, finding.counted.traits, row.time_us, row.efficiency_pct, machine, host
         )
 
     @property
-    def nest(self) -> Nest:
-        return self.evidence.nest or Nest()
-
-    @property
-    def operations(self) -> int:
-        return (self.row.flops or 0) + (self.row.int_ops or 0)
+    def nest(self) -> LoopNest:
+        return self.finding.tir.nest or LoopNest()
 
     @property
     def threads(self) -> int:
@@ -63,21 +59,20 @@ class Case:
 
     @property
     def element_bits(self) -> int:
-        width = re.search(r"\d+", self.traits.dtype or "")
-        return max(int(width.group()), 8) if width else 32
+        return max(bits_of(self.traits.dtype or "float32"), 8)
 
     @property
     def lanes(self) -> int:
         """The elements in one vector register of its target."""
-        return max((self.evidence.vector_bits or 0) // self.element_bits, 1)
+        return max((self.finding.tir.vector_bits or 0) // self.element_bits, 1)
 
     @property
     def at_scalar_pace(self) -> bool:
         """LLVM vectorises many a plain loop, which the TIR does not show but the speed does."""
         name = f"{self.traits.dtype} scalar"
-        ceiling = next((r.gflop_per_s for r in self.machine._compute if r.name == name), None)
+        ceiling = next((r.gflop_per_s for r in self.machine.compute if r.name == name), None)
         if ceiling is None:
-            widest = (self.host and self.host.vector_bits) or self.evidence.vector_bits or 0
+            widest = (self.host and self.host.vector_bits) or self.finding.tir.vector_bits or 0
             ceiling = (self.row.peak_gflop_per_s or 0) / max(widest // self.element_bits, 1)
         share = min(self.busy_threads / (self.machine.threads or self.threads), 1)
         return (self.row.gflop_per_s or 0) <= ceiling * share

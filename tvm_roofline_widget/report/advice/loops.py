@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...view.words import duration, number, plural
+from ...base.words import duration, number, plural
 from .case import Case
 
 _LONG_STRIDE = 8
@@ -77,7 +77,7 @@ def no_register_tile(case: Case) -> str | None:
     if (case.row.intensity or 0) < _REUSING_INTENSITY:
         return None
     # x86 has 16 vector registers until AVX-512; the operands need some too.
-    registers = 16 if (case.evidence.vector_bits or 0) == 256 else 32
+    registers = 16 if (case.finding.tir.vector_bits or 0) == 256 else 32
     if held > registers * case.lanes:
         outputs = f"{held:,} outputs" if case.nest.inner_extent else "a whole row of outputs"
         cause = f"each step of its reduction updates {outputs}, too many for the registers"

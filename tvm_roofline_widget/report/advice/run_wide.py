@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...machine.model import Machine
-from ..evidence import Findings, Host
+from ...data.findings import Findings, Host
+from ...data.roofs import Roofs
 from .case import NEAR_ROOF_PCT, Case
 
 _WORTH_SCHEDULING_US = 10
@@ -34,7 +34,7 @@ def unscheduled(findings: Findings, cases: Sequence[Case]) -> str | None:
 def narrow_target(cases: Sequence[Case], host: Host | None) -> str | None:
     if host is None or not host.vector_bits:
         return None
-    widths = {case.evidence.vector_bits or host.vector_bits for case in cases}
+    widths = {case.finding.tir.vector_bits or host.vector_bits for case in cases}
     narrowest = min(widths, default=host.vector_bits)
     if narrowest >= host.vector_bits:
         return None
@@ -45,14 +45,14 @@ def narrow_target(cases: Sequence[Case], host: Host | None) -> str | None:
     )
 
 
-def idle_cores(cases: Sequence[Case], host: Host | None, machine: Machine) -> str | None:
+def idle_cores(cases: Sequence[Case], host: Host | None, machine: Roofs) -> str | None:
     if not cases or host is None or not host.threads or host.name != machine.name:
         return None
-    if not machine._cores or host.threads >= machine._cores:
+    if not machine.cores or host.threads >= machine.cores:
         return None
     return (
-        f"TVM uses {host.threads} of the {machine._cores} cores. For parallel loops to use all, "
-        f"set TVM_NUM_THREADS={machine._cores} before TVM is imported."
+        f"TVM uses {host.threads} of the {machine.cores} cores. For parallel loops to use all, "
+        f"set TVM_NUM_THREADS={machine.cores} before TVM is imported."
     )
 
 

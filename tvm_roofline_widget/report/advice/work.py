@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...view.words import duration, number, percent
-from ..data import Row
-from ..evidence import Evidence
-from .case import NEAR_ROOF_PCT, Case
+from ...base.words import byte_size, duration, number, percent
+from ...data.findings import Finding
+from ...data.rows import IMPLAUSIBLE_PCT, Row
+from .case import Case
 
 _TINY_OPERATIONS, _TINY_BYTES, _TINY_CALL_US = 1024, 4096, 2
 _GPU_LAUNCH_US, _GPU_BLOCK = 10, 1024
@@ -24,7 +24,7 @@ _FAST_MATH = {
 
 
 def at_roof(case: Case) -> str | None:
-    if case.efficiency_pct < NEAR_ROOF_PCT or case.row.count_quality != "exact":
+    if case.efficiency_pct > IMPLAUSIBLE_PCT or case.row.count_quality != "exact":
         return None
     roof, less = (
         ("compute", "fewer operations or a narrower type")
@@ -38,17 +38,19 @@ def at_roof(case: Case) -> str | None:
 
 
 def too_small(case: Case) -> str | None:
-    if case.evidence.on_cpu:
-        small = case.operations <= _TINY_OPERATIONS and (case.row.bytes or 0) <= _TINY_BYTES
+    if case.finding.on_cpu:
+        small = (case.row.operations or 0) <= _TINY_OPERATIONS and (
+            case.row.bytes or 0
+        ) <= _TINY_BYTES
         small &= case.time_us < _TINY_CALL_US or not case.traits.varying_special_ops
     else:
         small = case.time_us < _GPU_LAUNCH_US and case.efficiency_pct < 25
     if not small:
         return None
-    cost = "dispatch" if case.evidence.on_cpu else "launch"
+    cost = "dispatch" if case.finding.on_cpu else "launch"
     step = (
         "drop its `sch.parallel`, which costs more than the work"
-        if case.evidence.on_cpu and case.traits.parallel_tasks > 1
+        if case.finding.on_cpu and case.traits.parallel_tasks > 1
         else "give each call a larger batch"
     )
     return (
@@ -66,7 +68,7 @@ def math_heavy(case: Case) -> str | None:
     if not _FASTEST_CALL_NS <= each_ns <= slowest:
         return None
     fast = sorted({f"`{_FAST_MATH[name]}`" for name in names if name in _FAST_MATH})
-    if any(name.startswith("T_softmax_exp") for name in case.evidence.operators):
+    if any(name.startswith("T_softmax_exp") for name in case.finding.tir.operators):
         fast = ["`topi.nn.fast_softmax`"]
     how = f"use {' and '.join(fast)}" if fast else "write a polynomial"
     return (
@@ -85,9 +87,9 @@ def large_scratch(case: Case) -> str | None:
     if 2 * scratch / row.peak_gbyte_per_s / 1e3 < row.roof_time_us / 2:
         return None
     return (
-        f"It passes {_size(scratch)} of intermediates through scratch memory, beside "
-        f"{_size(row.bytes or 0)} of arguments: `sch.compute_inline` the elementwise blocks, and "
-        "`sch.compute_at` the others."
+        f"It passes {byte_size(scratch)} of intermediates through scratch memory, beside "
+        f"{byte_size(row.bytes or 0)} of arguments: `sch.compute_inline` the elementwise blocks, "
+        "and `sch.compute_at` the others."
     )
 
 
@@ -102,12 +104,10 @@ def few_gpu_threads(case: Case) -> str | None:
     )
 
 
-def worth_fusing(
-    evidence: Evidence, row: Row, producers: Sequence[Row], on_cpu: bool
-) -> str | None:
+def worth_fusing(finding: Finding, row: Row, producers: Sequence[Row], on_cpu: bool) -> str | None:
     """It rests on counts alone, so it holds for an estimate too."""
-    traits = evidence.counted.traits if evidence.counted else None
-    if traits is None or not traits.elementwise or evidence.fusion_ran or not producers:
+    traits = finding.counted.traits if finding.counted else None
+    if traits is None or not traits.elementwise or finding.tir.fusion_ran or not producers:
         return None
     # TVM fuses neither a transpose nor a gather into what comes before it.
     moves = traits.dtype is None or row.count_quality != "exact"
@@ -122,13 +122,6 @@ def worth_fusing(
         else "`relax.get_default_pipeline(target)`"
     )
     return (
-        f"It is elementwise, and moves {_size(row.bytes)} to work on what {source} has just "
+        f"It is elementwise, and moves {byte_size(row.bytes)} to work on what {source} has just "
         f"written: fuse them with {how}."
     )
-
-
-def _size(nbytes: int) -> str:
-    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if nbytes >= size:
-            return f"{number(nbytes / size)} {unit}"
-    return f"{nbytes} bytes"

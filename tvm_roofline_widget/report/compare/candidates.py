@@ -6,9 +6,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from .kernels import Kernel
+from .kernel_rows import KernelRow
 
-Pair = tuple[Kernel, Kernel]
+Pair = tuple[KernelRow, KernelRow]
 """An old kernel and a new one."""
 
 _ALL_PAIRS = 4096
@@ -16,7 +16,9 @@ _NEIGHBOURS = 8
 
 
 def candidates(
-    old: Sequence[Kernel], new: Sequence[Kernel], keys: Callable[[Kernel], Iterable[Hashable]]
+    old: Sequence[KernelRow],
+    new: Sequence[KernelRow],
+    keys: Callable[[KernelRow], Iterable[Hashable]],
 ) -> list[Pair]:
     """The pairs that have a key in common."""
     olds, news = _index(old, keys), _index(new, keys)
@@ -33,16 +35,16 @@ def candidates(
 
 
 def _index(
-    side: Sequence[Kernel], keys: Callable[[Kernel], Iterable[Hashable]]
-) -> dict[Hashable, list[Kernel]]:
-    index: dict[Hashable, list[Kernel]] = defaultdict(list)
+    side: Sequence[KernelRow], keys: Callable[[KernelRow], Iterable[Hashable]]
+) -> dict[Hashable, list[KernelRow]]:
+    index: dict[Hashable, list[KernelRow]] = defaultdict(list)
     for kernel in side:
         for key in set(keys(kernel)):
             index[key].append(kernel)
     return index
 
 
-def _neighbours(ones: list[Kernel], others: list[Kernel]) -> Iterable[Pair]:
+def _neighbours(ones: list[KernelRow], others: list[KernelRow]) -> Iterable[Pair]:
     """Among thousands of sizes of one kernel, only those of a similar rank by size."""
     ones, others = (sorted(side, key=lambda k: k.row.bytes or 0) for side in (ones, others))
     steps = max(len(ones), len(others))
@@ -53,12 +55,12 @@ def _neighbours(ones: list[Kernel], others: list[Kernel]) -> Iterable[Pair]:
 
 
 def votes(
-    old_calls: Sequence[Kernel],
-    new_calls: Sequence[Kernel],
-    parts: Callable[[Kernel], Iterable[Hashable]],
+    old_calls: Sequence[KernelRow],
+    new_calls: Sequence[KernelRow],
+    parts: Callable[[KernelRow], Iterable[Hashable]],
 ) -> Counter[Pair]:
     """How often the nth use of an operator is in this old kernel and in that new one."""
-    uses: dict[Hashable, tuple[list[Kernel], list[Kernel]]] = defaultdict(lambda: ([], []))
+    uses: dict[Hashable, tuple[list[KernelRow], list[KernelRow]]] = defaultdict(lambda: ([], []))
     for side, calls in enumerate((old_calls, new_calls)):
         for kernel in calls:
             for part in parts(kernel):
@@ -71,16 +73,16 @@ def votes(
     )
 
 
-def finer_first(old: Kernel, new: Kernel) -> Pair:
+def finer_first(old: KernelRow, new: KernelRow) -> Pair:
     """The kernel that may be a part of the other, and then the other."""
 
-    def size(kernel: Kernel) -> tuple[int, int, int]:
+    def size(kernel: KernelRow) -> tuple[int, int, int]:
         return len(kernel.named), len(kernel.computed), kernel.operations or 0
 
     return (old, new) if size(old) <= size(new) else (new, old)
 
 
-def likeness(old: Kernel, new: Kernel, agreed: int) -> tuple[float, ...]:
+def likeness(old: KernelRow, new: KernelRow, agreed: int) -> tuple[float, ...]:
     """The higher, the likelier that one is the other or a part of it. `agreed` is from `votes`."""
     part, whole = finer_first(old, new)
     shared = len(part.tensors & whole.tensors)

@@ -5,10 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..data import Change, ComparisonData, ReportData, Row, is_estimate
-from . import doubts
-from .groups import Group, group, weight
-from .kernels import is_kernel
+from ...data.rows import (
+    Change,
+    ComparisonData,
+    ReportData,
+    Row,
+    computes,
+    is_estimate,
+    total_weight_us,
+)
+from . import comparability
+from .groups import Group, group
 from .noise import significant
 
 _NO_SPREAD = (
@@ -24,11 +31,13 @@ def compare_data(before: ReportData, after: ReportData) -> tuple[ComparisonData,
     groups = group(before, after)
     old, new = _total(before.rows, mixed), _total(after.rows, mixed)
     speedup = _speedup(old, new)
-    runs = doubts.runs(before, after, groups, speedup)
-    gaps = doubts.gaps(before, after)
-    alarms = doubts.machines(before.machine, after.machine) + doubts.methods(before, after)
+    runs = comparability.different_runs(before, after, groups, speedup)
+    gaps = comparability.missing_rows(before, after)
+    alarms = comparability.different_machines(
+        before.machine, after.machine
+    ) + comparability.different_methods(before, after)
     alarms += runs + gaps
-    notes = doubts.notes(before, after)
+    notes = comparability.notes(before, after)
 
     verdict = None
     if speedup is not None and not runs and not gaps:
@@ -45,7 +54,7 @@ def compare_data(before: ReportData, after: ReportData) -> tuple[ComparisonData,
 def _change(found: Group, mixed: bool, like_runs: bool) -> Change:
     before, after = found.rows
     old, new = _total(before, mixed), _total(after, mixed)
-    whole = all(weight(row) is not None for row in (*before, *after) if is_kernel(row))
+    whole = all(row.weight_us is not None for row in (*before, *after) if computes(row.kind))
     timed = whole and old is not None and new is not None
     like_calls = like_runs or sum(r.calls for r in before) == sum(r.calls for r in after)
     return Change(
@@ -61,9 +70,7 @@ def _change(found: Group, mixed: bool, like_runs: bool) -> Change:
 
 
 def _total(rows: Sequence[Row], measured_only: bool) -> float | None:
-    times = [weight(row) for row in rows if not (measured_only and row.timing == "none")]
-    known = [time for time in times if time is not None]
-    return math.fsum(known) if known else None
+    return total_weight_us(row for row in rows if not (measured_only and row.timing == "none"))
 
 
 def _speedup(before_us: float | None, after_us: float | None) -> float | None:

@@ -6,9 +6,9 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ..data import ReportData, Row
+from ...data.rows import ReportData, Row, computes
 from .candidates import finer_first
-from .kernels import Kernel, is_kernel
+from .kernel_rows import KernelRow
 from .links import Links, link
 
 _TOLERANCE = 0.1
@@ -28,18 +28,10 @@ class Group:
 class _Flow:
     """The share of one kernel's time that is spent on a job of another."""
 
-    part: Kernel
-    whole: Kernel
+    part: KernelRow
+    whole: KernelRow
     side: int
     time_us: float
-
-
-def weight(row: Row) -> float | None:
-    """The row's total time; for a row that was not measured, its total time at the roof."""
-    each = row.roof_time_us if row.timing == "none" else row.time_us
-    if row.timing != "none" and row.total_time_us is not None:
-        return row.total_time_us
-    return None if each is None else row.calls * each
 
 
 def group(before: ReportData, after: ReportData) -> list[Group]:
@@ -49,7 +41,7 @@ def group(before: ReportData, after: ReportData) -> list[Group]:
     groups: dict[Group, None] = {}
     for side, report in enumerate((before, after)):
         for row in report.rows:
-            if is_kernel(row):
+            if computes(row.kind):
                 home = homes.get((side, row.name)) or Group()
             else:
                 home = overheads[row.kind, _builtin(row.function)]
@@ -79,7 +71,7 @@ def _cluster(links: Links) -> tuple[dict[tuple[int, str], Group], list[_Flow]]:
         if sets.alone(flow.part) or sets.alone(flow.whole):
             sets.join(flow.part, flow.whole)
     while True:
-        between: dict[tuple[Kernel, Kernel, int], float] = defaultdict(float)
+        between: dict[tuple[KernelRow, KernelRow, int], float] = defaultdict(float)
         for flow in flows:
             one, other = sets.find(flow.part), sets.find(flow.whole)
             if one is not other:
@@ -90,7 +82,7 @@ def _cluster(links: Links) -> tuple[dict[tuple[int, str], Group], list[_Flow]]:
                 joined |= sets.join(one, other)
         if not joined:
             break
-    groups: dict[Kernel, Group] = defaultdict(Group)
+    groups: dict[KernelRow, Group] = defaultdict(Group)
     homes = {(side, k.row.name): groups[sets.find(k)] for k, side in sides.items()}
     return homes, [flow for flow in flows if sets.find(flow.part) is not sets.find(flow.whole)]
 
@@ -100,7 +92,7 @@ def _flows(links: Links) -> list[_Flow]:
     flows = []
     for (old, new), calls in links.items():
         part, whole = finer_first(old, new)
-        time = (weight(part.row) or 0.0) * min(1.0, float(calls / part.calls))
+        time = (part.row.weight_us or 0.0) * min(1.0, float(calls / part.calls))
         flows.append(_Flow(part, whole, int(part is new), time))
     return flows
 
@@ -108,26 +100,26 @@ def _flows(links: Links) -> list[_Flow]:
 class _Sets:
     """Disjoint sets of kernels, each with its time before and after."""
 
-    def __init__(self, sides: dict[Kernel, int]) -> None:
+    def __init__(self, sides: dict[KernelRow, int]) -> None:
         self._parent = {kernel: kernel for kernel in sides}
-        self._joined: set[Kernel] = set()
+        self._joined: set[KernelRow] = set()
         self._times = {kernel: [0.0, 0.0] for kernel in sides}
         for kernel, side in sides.items():
-            self._times[kernel][side] = weight(kernel.row) or 0.0
+            self._times[kernel][side] = kernel.row.weight_us or 0.0
 
-    def find(self, kernel: Kernel) -> Kernel:
+    def find(self, kernel: KernelRow) -> KernelRow:
         while (parent := self._parent[kernel]) is not kernel:
             self._parent[kernel] = self._parent[parent]
             kernel = parent
         return kernel
 
-    def alone(self, kernel: Kernel) -> bool:
+    def alone(self, kernel: KernelRow) -> bool:
         return kernel not in self._joined
 
-    def time(self, kernel: Kernel, side: int) -> float:
+    def time(self, kernel: KernelRow, side: int) -> float:
         return self._times[self.find(kernel)][side]
 
-    def join(self, one: Kernel, other: Kernel) -> bool:
+    def join(self, one: KernelRow, other: KernelRow) -> bool:
         """Whether they were apart."""
         self._joined |= {one, other}
         one, other = self.find(one), self.find(other)

@@ -11,15 +11,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from fractions import Fraction
 
-from ..data import ReportData
+from ...data.rows import ReportData
 from .candidates import Pair, candidates, likeness, votes
-from .kernels import Kernel, kernels, run_ratio
+from .kernel_rows import KernelRow, kernels, run_ratio
 
 Links = dict[Pair, Fraction]
 """For an old and a new kernel, how many calls they have in common."""
 _Stock = dict[Hashable, Fraction]
 """For each operator of a kernel, the calls that are not linked yet."""
-_Keys = Callable[[Kernel], Iterable[Hashable]]
+_Keys = Callable[[KernelRow], Iterable[Hashable]]
 
 _RESCHEDULED = 0.25
 """How much padding or rfactor may change a kernel's operations."""
@@ -51,22 +51,26 @@ def link(before: ReportData, after: ReportData) -> Links:
 
 class _Linker:
     def __init__(
-        self, old: list[Kernel], new: list[Kernel], old_calls: list[Kernel], new_calls: list[Kernel]
+        self,
+        old: list[KernelRow],
+        new: list[KernelRow],
+        old_calls: list[KernelRow],
+        new_calls: list[KernelRow],
     ) -> None:
         self.links: Links = {}
         self._old, self._new = old, new
         self._old_calls, self._new_calls = old_calls, new_calls
-        self._partners: dict[Kernel, dict[Kernel, Fraction]] = defaultdict(dict)
-        self._settled: set[Kernel] = set()
-        self._stocks: dict[tuple[Kernel, bool], _Stock] = {}
+        self._partners: dict[KernelRow, dict[KernelRow, Fraction]] = defaultdict(dict)
+        self._settled: set[KernelRow] = set()
+        self._stocks: dict[tuple[KernelRow, bool], _Stock] = {}
 
     def pair(
         self,
-        key: Callable[[Kernel], Hashable],
-        fits: Callable[[Kernel, Kernel], bool] = lambda old, new: True,
+        key: Callable[[KernelRow], Hashable],
+        fits: Callable[[KernelRow, KernelRow], bool] = lambda old, new: True,
     ) -> None:
         """Link kernels that have the same `key` one to one, in order."""
-        waiting: dict[Hashable, list[Kernel]] = defaultdict(list)
+        waiting: dict[Hashable, list[KernelRow]] = defaultdict(list)
         for old in reversed(self._unlinked(self._old)):
             waiting[key(old)].append(old)
         for new in self._unlinked(self._new):
@@ -101,7 +105,7 @@ class _Linker:
                 if self._settled.isdisjoint((one, other)):
                     self._transfer(one, other, by_name, once)
 
-    def _transfer(self, old: Kernel, new: Kernel, by_name: bool, once: bool) -> None:
+    def _transfer(self, old: KernelRow, new: KernelRow, by_name: bool, once: bool) -> None:
         limit = min(old.calls, new.calls) - self.links.get((old, new), 0) if once else None
         calls = _take(self._stock(old, by_name), self._stock(new, by_name), limit)
         if not calls:
@@ -111,15 +115,15 @@ class _Linker:
             _take(self._stock(old, True), self._stock(new, True), calls)
             self._settled |= set(filter(self._accounted_for, (old, new)))
 
-    def _accounted_for(self, kernel: Kernel) -> bool:
+    def _accounted_for(self, kernel: KernelRow) -> bool:
         """An operator that a schedule has inlined is left only in the kernel's name."""
         inlined = len(kernel.named) > len(kernel.computed)
         stocks = [self._stock(kernel, by_name) for by_name in {False, inlined}]
         return not any(any(stock.values()) for stock in stocks)
 
-    def balance(self, wholes: Sequence[Kernel], parts: Sequence[Kernel]) -> None:
+    def balance(self, wholes: Sequence[KernelRow], parts: Sequence[KernelRow]) -> None:
         """Link a kernel to those left over that share a tensor and add up to its operations."""
-        by_tensor: dict[str, list[Kernel]] = defaultdict(list)
+        by_tensor: dict[str, list[KernelRow]] = defaultdict(list)
         for part in self._unlinked(parts):
             for tensor in part.tensors if part.operations else ():
                 by_tensor[tensor].append(part)
@@ -141,21 +145,21 @@ class _Linker:
                     pair = (whole, part) if wholes is self._old else (part, whole)
                     self._add(*pair, part.calls)
 
-    def _add(self, old: Kernel, new: Kernel, calls: Fraction) -> None:
+    def _add(self, old: KernelRow, new: KernelRow, calls: Fraction) -> None:
         total = self.links[old, new] = self.links.get((old, new), 0) + calls
         self._partners[old][new] = self._partners[new][old] = total
 
-    def _unlinked(self, side: Iterable[Kernel]) -> list[Kernel]:
+    def _unlinked(self, side: Iterable[KernelRow]) -> list[KernelRow]:
         return [kernel for kernel in side if not self._partners.get(kernel)]
 
-    def _stock(self, kernel: Kernel, by_name: bool) -> _Stock:
+    def _stock(self, kernel: KernelRow, by_name: bool) -> _Stock:
         if (kernel, by_name) not in self._stocks:
             counts = Counter(_parts(kernel, by_name))
             self._stocks[kernel, by_name] = {part: n * kernel.calls for part, n in counts.items()}
         return self._stocks[kernel, by_name]
 
 
-def _parts(kernel: Kernel, by_name: bool) -> Sequence[Hashable]:
+def _parts(kernel: KernelRow, by_name: bool) -> Sequence[Hashable]:
     return kernel.named if by_name else kernel.computed
 
 
@@ -173,11 +177,11 @@ def _take(one: _Stock, other: _Stock, limit: Fraction | None) -> Fraction:
     return most
 
 
-def _work(kernel: Kernel) -> Fraction:
+def _work(kernel: KernelRow) -> Fraction:
     return kernel.calls * (kernel.operations or 0)
 
 
-def _same_work(old: Kernel, new: Kernel) -> bool:
+def _same_work(old: KernelRow, new: KernelRow) -> bool:
     if old.operations is None or new.operations is None:
         return old.operations == new.operations or "extern" in (old.row.kind, new.row.kind)
     pairs = ((old.operations, new.operations), (old.row.special_ops, new.row.special_ops))

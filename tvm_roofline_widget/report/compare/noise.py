@@ -6,8 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..data import Row
-from .groups import weight
+from ...data.rows import Row
 
 # Clock speed, the placing of pages and neighbours move a whole profile, and more samples do not
 # shrink that. A machine whose samples spread at all drifts far more than one whose samples do not.
@@ -58,7 +57,7 @@ def _measured(rows: Sequence[Row]) -> _Measured | None:
     """Rows are summed, not added in squares: what disturbs a run disturbs all of its kernels."""
     total = unknown = jitter = spread = error = 0.0
     for row in rows:
-        time = weight(row) or 0.0
+        time = row.weight_us or 0.0
         total += time
         jitter += min(_JITTER_US * row.calls, time / 2)
         if row.time_iqr_us is None or row.samples is None or row.samples < 2:

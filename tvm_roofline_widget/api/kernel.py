@@ -1,0 +1,157 @@
+"""One kernel out of a report. TVM is imported only by what needs it."""
+
+from __future__ import annotations
+
+import functools
+import textwrap
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ..base.errors import RooflineError
+from ..base.words import did_you_mean, duration, percent, plural, printable
+from ..data.rows import ComparisonData, ReportData, Row
+from ..view.text import LINE_WIDTH
+from .comparison import Comparison
+
+if TYPE_CHECKING:
+    from ..capture.build import KernelSource
+
+
+def find_kernel(data: ReportData, sources: Mapping[str, Any], name: str) -> Kernel:
+    if not isinstance(name, str):
+        raise RooflineError(
+            f"A kernel is chosen by its text in the `name` column, not by a {type(name).__name__}."
+        )
+    row = next((row for row in data.rows if row.name == name), None)
+    if row is None:
+        raise RooflineError(f"The report has no kernel {name!r}. {_suggestion(data, name)}")
+    if row.kind != "kernel":
+        raise RooflineError(
+            f"{name!r} has no TIR: its kind is {row.kind!r}. Choose a row whose kind is 'kernel'."
+        )
+    return Kernel(data, row, sources.get(name))
+
+
+def _suggestion(data: ReportData, name: str) -> str:
+    names = [row.name for row in data.rows if row.kind == "kernel"]
+    if not names:
+        return "None of its rows is a kernel."
+    examples = " or ".join(map(repr, names[:3]))
+    return (
+        did_you_mean(name, names).strip() or f"Choose from its `name` column, such as {examples}."
+    )
+
+
+class Kernel:
+    """A kernel of a report, to read and to try new schedules on."""
+
+    def __init__(self, data: ReportData, row: Row, source: KernelSource | None) -> None:
+        self._data, self._row, self._kept = data, row, source
+
+    @property
+    def script(self) -> str:
+        """Its TVMScript, as it was compiled."""
+        if self._row.detail.script is None:
+            raise RooflineError(
+                f"This report does not hold the script of {self._row.name!r}. A CSV never does: "
+                "write reports with `report.save(file)` to keep their scripts."
+            )
+        return self._row.detail.script
+
+    @functools.cached_property
+    def prim_func(self) -> Any:
+        """The PrimFunc at the shapes that it ran with, for `tvm.s_tir.Schedule`."""
+        source = self._source("prim_func")
+        from ..counting.signature import specialize
+
+        return specialize(source.prim_func, source.arguments)
+
+    @functools.cached_property
+    def assembly(self) -> str:
+        """Its machine code as text, for the target that it ran with; for a GPU, the device code."""
+        source = self._source("assembly")
+        from ..schedules.versions import assembly_of
+
+        return assembly_of(source)
+
+    def profile(
+        self, schedule: Any, *inputs: Any, budget: float = 1.0, remote: Any = None
+    ) -> Trial:
+        """Check a new version of the kernel against the old one, and time both alike.
+
+        Args:
+            schedule: The new version: a Schedule, an IRModule or a PrimFunc.
+            inputs: Real arguments, with or without the outputs. They are copied, never changed.
+                Seeded ones if none.
+            budget: Seconds of timing, shared by the two versions.
+            remote: The TVM RPC session, if the kernel ran on a remote device.
+
+        Raises:
+            RooflineError: the new version takes other arguments, does not compile, crashes, or
+                gives a different result.
+        """
+        source = self._source("profile")
+        from ..pipeline.try_schedule import try_schedule
+
+        machine, row = self._data.machine, self._row
+        data = try_schedule(machine, row, source, schedule, inputs, budget, remote)
+        return Trial(data, self._data, row)
+
+    def __repr__(self) -> str:
+        heading = printable(f"# Kernel {self._row.name}({self._row.shapes})")
+        return f"{heading}\n{self._row.detail.script or ''}".rstrip()
+
+    def _source(self, wanted: str) -> KernelSource:
+        if self._kept is None:
+            raise RooflineError(
+                f"`{wanted}` needs the TIR of {self._row.name!r}, and a loaded report holds its "
+                "`script` at most. Profile the model again, and take the kernel from that report."
+            )
+        return self._kept
+
+
+class Trial(Comparison):
+    """A comparison of two versions of a kernel that give the same result, each timed alone."""
+
+    def __init__(self, data: ComparisonData, model: ReportData, row: Row) -> None:
+        super().__init__(data)
+        self._row = row
+        self._model_us = sum(other.total_time_us or 0 for other in model.rows)
+
+    @property
+    def saved_us(self) -> float | None:
+        """What all of the kernel's calls in the report would save; negative for a loss."""
+        total_us, speedup = self._row.total_time_us, self.speedup
+        return total_us * (1 - 1 / speedup) if total_us and speedup else None
+
+    @property
+    def saved_pct(self) -> float | None:
+        """`saved_us` as a share of the report's total time."""
+        saved_us = self.saved_us
+        return None if saved_us is None else 100 * saved_us / self._model_us
+
+    def __repr__(self) -> str:
+        return f"{self._verdict()}\n\n{super().__repr__()}"
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        from IPython.core.getipython import get_ipython
+
+        bundle, shell = super()._repr_mimebundle_(**options), get_ipython()
+        # A front end shows the widget or the picture alone, so the verdict is an output of its own.
+        if len(bundle) > 1 and shell is not None and hasattr(shell, "kernel"):
+            shell.display_pub.publish({"text/plain": self._verdict()})
+        return {**bundle, "text/plain": repr(self)}
+
+    def _verdict(self) -> str:
+        return textwrap.fill(f"The outputs match. {self._saving()}", LINE_WIDTH)
+
+    def _saving(self) -> str:
+        saved_us, saved_pct = self.saved_us, self.saved_pct
+        if saved_us is None or saved_pct is None:
+            return ""
+        noise = " That is within the noise." if self.significant is False else ""
+        return (
+            f"Over {plural(self._row.calls, 'call')}, the change would "
+            f"{'save' if saved_us >= 0 else 'cost'} {duration(abs(saved_us))}, "
+            f"{percent(abs(saved_pct))} of the whole run's {duration(self._model_us)}.{noise}"
+        )

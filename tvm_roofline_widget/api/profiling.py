@@ -1,0 +1,210 @@
+"""The public functions that need TVM. Each checks its arguments, and calls `pipeline`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import tvm
+
+from ..base.errors import NothingRanError, RooflineError
+from ..base.writing import StrPath
+from ..capture.trace import Trace
+from ..counting.analysis import count_by_names
+from ..data.work import Work
+from ..machine.device import Device
+from ..machine.targets import resolve_target
+from ..pipeline.profile import (
+    estimate_subject,
+    measure_device,
+    profile_subject,
+    profile_trace,
+    trace_vm,
+)
+from ..pipeline.record import record_block
+from ..pipeline.reporting import DEFAULT_BUDGET_S, Profile, Settings, check_budget
+from ..subjects.inputs import invocations, realise
+from ..subjects.relax_specs import Shapes
+from ..subjects.subject import as_subject
+from ..tvm_glue.call_patches import REMOTE_NOTE
+from ..tvm_glue.lowering import lower
+from ..tvm_glue.runtime_modules import VM_KIND, raw_function
+from ..tvm_glue.self_check import require_counting
+from ..tvm_glue.tir_reader import require_prim_func
+from .machine import Machine, machine_of, roofs_of
+from .report import Report
+
+MachineLike = Machine | StrPath | None
+
+
+def _settings(machine: MachineLike, budget: float, label: str | None) -> Settings:
+    roofs = None if machine is None else roofs_of(machine)
+    return Settings(roofs, check_budget(budget), None if label is None else str(label))
+
+
+def _report(profile: Profile) -> Report:
+    return Report(profile.data, profile.sources)
+
+
+def profile(
+    subject: Any,
+    *inputs: Any,
+    target: Any = None,
+    entry: str | None = None,
+    pipeline: Any = None,
+    tir_pipeline: str | None = None,
+    shapes: Shapes | None = None,
+    machine: MachineLike = None,
+    remote: Any = None,
+    budget: float = DEFAULT_BUDGET_S,
+    label: str | None = None,
+) -> Report:
+    """Compile and run `subject`, and report how far each kernel is from the machine's limit.
+
+    Args:
+        subject: A Relax or TIR IRModule, a PrimFunc or a Schedule.
+        inputs: NumPy, TVM or DLPack tensors, one for each parameter. Seeded ones if none.
+        target: By default, this CPU with all its features.
+        entry: The function to run, where it is neither `main` nor the only one.
+        pipeline: A Relax pipeline or its name. By default, that of `tvm.compile`.
+        tir_pipeline: The name of a TIR pipeline.
+        shapes: Fixes the dynamic shapes of seeded inputs, like `{"x": (1, 32)}`.
+        machine: Roofs to use in place of measured ones: a Machine, a preset or a file.
+        remote: A TVM RPC session, to run on the device at its other end.
+        budget: Seconds of repeats after the first run; 0 for none.
+        label: A title for the report.
+    """
+    settings = _settings(machine, budget, label)
+    chosen = as_subject(subject, entry)
+    calls = invocations(chosen, inputs, shapes)
+    device = Device.of(target, remote)
+    return _report(profile_subject(chosen, calls, device, settings, pipeline, tir_pipeline))
+
+
+def estimate(
+    subject: Any,
+    machine: Machine | StrPath,
+    target: Any = None,
+    pipeline: Any = None,
+    shapes: Shapes | None = None,
+    *,
+    entry: str | None = None,
+    label: str | None = None,
+) -> Report:
+    """Report each kernel's calls, counts, bound and time at the roof, without running any.
+
+    Args:
+        subject: A Relax or TIR IRModule, a PrimFunc or a Schedule.
+        machine: A Machine, a preset such as "h100-sxm", or a machine file.
+        target: By default, the one that suits `machine`, or else this CPU.
+        pipeline: A Relax pipeline or its name. By default, that of `tvm.compile`.
+        shapes: Fixes the dynamic shapes of inputs, like `{"x": (1, 32)}`.
+        entry: The function to estimate, where it is neither `main` nor the only one.
+        label: A title for the report.
+    """
+    roofs = roofs_of(machine)
+    settings = _settings(machine_of(roofs), 0, label)
+    chosen = as_subject(subject, entry)
+    calls = invocations(chosen, (), shapes)
+    target = resolve_target(roofs.target if target is None else target)
+    return _report(estimate_subject(chosen, calls, target, pipeline, settings))
+
+
+def roofline_analysis(
+    mod: Any, params: Mapping[str, Any] | None, target: Any, dev: Any, remote: Any = None
+) -> Report:
+    """Profile `mod` on `dev`, with the tensors in `params` by name and the other inputs seeded."""
+    chosen = as_subject(mod)
+    calls = invocations(chosen, named=params)
+    return _report(profile_subject(chosen, calls, Device.at(target, dev, remote), Settings()))
+
+
+class Recording:
+    """What `record` yields."""
+
+    def __init__(self) -> None:
+        self._outcome: Report | RooflineError = RooflineError(
+            "There is no report until the `with record()` block has ended without an error."
+        )
+
+    @property
+    def report(self) -> Report:
+        """The report on the block, once it has ended."""
+        if isinstance(self._outcome, RooflineError):
+            raise type(self._outcome)(*self._outcome.args)
+        return self._outcome
+
+
+@contextlib.contextmanager
+def record(
+    *, machine: MachineLike = None, budget: float = DEFAULT_BUDGET_S, label: str | None = None
+) -> Iterator[Recording]:
+    """Watch every TVM build and run in the block. The arguments are those of `profile`."""
+    recording = Recording()
+
+    def deliver(outcome: Profile | NothingRanError) -> None:
+        recording._outcome = _report(outcome) if isinstance(outcome, Profile) else outcome
+
+    with record_block(_settings(machine, budget, label), deliver):
+        yield recording
+
+
+def profile_vm(vm: Any, *inputs: Any, entry: str = "main") -> Trace:
+    """Run a Relax VM once, and return a trace for `roofline_from_existing`."""
+    if not isinstance(vm, tvm.relax.VirtualMachine):
+        raise RooflineError(f"profile_vm takes a relax.VirtualMachine, not a {type(vm).__name__}.")
+    if vm.module.kind != VM_KIND:
+        raise RooflineError(REMOTE_NOTE)
+    if raw_function(vm.module, entry) is None:
+        raise RooflineError(f"The VM has no function {entry!r}. Name its entry with entry=.")
+    arguments = [
+        value if isinstance(value, tvm.runtime.Tensor) else realise(value, tvm.cpu())
+        for value in inputs
+    ]
+    return trace_vm(vm.module, entry, arguments)
+
+
+def roofline_from_existing(
+    trace: Trace, functions: Mapping[str, Any], target: Any, dev: Any, remote: Any = None
+) -> Report:
+    """Join a trace from `profile_vm` with the `functions` of a `SaveLoweredTIR`."""
+    if not isinstance(trace, Trace):
+        raise RooflineError(f"The trace is a {type(trace).__name__}. Get one from `profile_vm`.")
+    return _report(profile_trace(trace, functions, Device.at(target, dev, remote)))
+
+
+def measure_machine(target: Any = None, remote: Any = None, refresh: bool = False) -> Machine:
+    """The compute and memory roofs of a device, measured once and then read from a cache.
+
+    Args:
+        target: Chooses the device: a CPU by default, or the GPU of a GPU target. The roofs are the
+            whole device's; a CPU target that uses only part of it adds a lower ceiling.
+        remote: A TVM RPC session, to measure the device at its other end.
+        refresh: Forget what is cached for the device, and measure again.
+    """
+    return machine_of(measure_device(target, remote, refresh))
+
+
+def count(
+    prim_func: Any,
+    symbols: Mapping[str, int | float] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    target: Any = None,
+) -> Work:
+    """Counts the operations and bytes of one call of a PrimFunc: scheduled or not, or lowered.
+
+    Args:
+        prim_func: the function.
+        symbols: values of symbolic sizes and scalar parameters, such as `{"n": 7}`.
+        shapes: shapes of tensor parameters, such as `{"A": (7, 64)}`.
+        target: the target to lower it for, where that matters.
+
+    Raises:
+        RooflineError: a size that the counts depend on is missing, a name is not the function's,
+            the sizes contradict each other, or TVM cannot lower the function.
+    """
+    require_prim_func(prim_func)
+    require_counting()
+    lowered = lower(prim_func, None if target is None else resolve_target(target))
+    return count_by_names(lowered, symbols, shapes)

@@ -1,0 +1,1 @@
+"""Errors, wording, whole-file writing and progress: what every other package uses."""

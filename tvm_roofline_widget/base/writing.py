@@ -1,0 +1,42 @@
+"""Writes a file whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+from .errors import RooflineError
+
+StrPath = str | os.PathLike[str]
+
+
+def write_text(file: StrPath, text: str) -> None:
+    """Replace `file` by `text` in UTF-8. On any failure an existing file stays as it was."""
+    data = text.encode()
+    try:
+        given = Path(file).expanduser()
+        if given.exists() and not given.is_file():
+            given.write_bytes(data)  # a pipe or a device, which renaming would destroy
+        else:
+            _replace(given.resolve(), data)
+    except OSError as error:
+        raise RooflineError(
+            f"Cannot write {os.fspath(file)!r}: {error.strerror or error}. "
+            "Name a file in a folder that exists and that you can write to."
+        ) from error
+
+
+def _replace(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

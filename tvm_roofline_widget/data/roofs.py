@@ -1,0 +1,68 @@
+"""The limits of one device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Level = Literal["L1", "L2", "L3", "DRAM"]
+LEVELS: tuple[Level, ...] = ("L1", "L2", "L3", "DRAM")
+AccessKind = Literal["read", "read+write"]
+Source = Literal["measured", "data sheet", "given"]
+UNNAMED_MACHINE = "unnamed machine"
+"""Stands for the name that a file does not hold."""
+
+
+@dataclass(frozen=True)
+class ComputeRoof:
+    """A limit on operations a second."""
+
+    name: str
+    """Like "float32", "float16 tensor" or "float32 scalar"."""
+    dtype: str
+    gflop_per_s: float
+    tensor: bool = False
+    """Only for kernels that use tensor-core or dot-product intrinsics."""
+    ceiling: bool = False
+    """A lower line (scalar code, one thread, a narrow target): drawn, but never judged by."""
+
+
+@dataclass(frozen=True)
+class MemoryRoof:
+    """A limit on bytes a second, read and written together."""
+
+    level: Level
+    access: AccessKind
+    gbyte_per_s: float
+    capacity_bytes: int | None = None
+    """What the level holds for all the threads in use; None for DRAM, or if unknown."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.level} {self.access}"
+
+
+@dataclass(frozen=True)
+class Roofs:
+    """A device's compute and memory roofs, at one thread count."""
+
+    name: str
+    threads: int | None
+    compute: tuple[ComputeRoof, ...]
+    memory: tuple[MemoryRoof, ...]
+    source: Source = "measured"
+    kind: Literal["cpu", "gpu"] = "cpu"
+    cores: int | None = None
+    """Physical cores that the process may use."""
+    vector_bits: int | None = None
+    target: str | None = None
+    """The TVM target that suits the device, as a tag or as JSON."""
+    notes: tuple[str, ...] = ()
+    """Why the roofs may be off, such as a busy machine. Each becomes a warning of a report."""
+
+    def compute_roof(self, dtype: str, tensor: bool = False) -> ComputeRoof | None:
+        wanted = (dtype, tensor, False)
+        return next((r for r in self.compute if (r.dtype, r.tensor, r.ceiling) == wanted), None)
+
+    def memory_roof(self, level: str, access: AccessKind) -> MemoryRoof | None:
+        return next((r for r in self.memory if (r.level, r.access) == (level, access)), None)

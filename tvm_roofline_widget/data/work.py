@@ -1,0 +1,103 @@
+"""What counting takes and gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Quality = Literal["exact", "upper_bound", "unknown"]
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """The type and shape of a tensor argument."""
+
+    dtype: str
+    shape: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+# One argument of a call. None stands for a value that is not known, or is no tensor or number.
+Argument = TensorSpec | int | float | None
+
+
+@dataclass(frozen=True)
+class Work:
+    """The operations and bytes of one call. A count that is not known is None, never 0."""
+
+    flops: int | None
+    special_ops: int | None
+    int_ops: int | None
+    bytes: int | None
+    scratch_bytes: int | None
+    accessed_bytes: int | None
+    quality: Quality
+    reason: str | None = None
+    """Why `quality` is not "exact"."""
+
+
+def unknown_work(reason: str) -> Work:
+    return Work(None, None, None, None, None, None, "unknown", reason)
+
+
+@dataclass(frozen=True)
+class Use:
+    """The distinct bytes of one argument that a call reads and writes; None where unknown."""
+
+    read_bytes: int | None = 0
+    written_bytes: int | None = 0
+
+
+@dataclass(frozen=True)
+class Traits:
+    """How a kernel uses its arguments and how it is scheduled, for advice and safe repeats.
+
+    The schedule fields describe the loop nest that does most of the work.
+    """
+
+    uses: tuple[Use, ...] = ()
+    """One for each parameter, in order."""
+    opaque: bool = False
+    """It calls something that we cannot see into, which may change any state."""
+    dtype: str | None = None
+    """The type that most of its arithmetic is done in; None if it does none."""
+    tensor_unit: bool = False
+    """Most of its arithmetic is in tensor-core or dot-product intrinsics."""
+    scheduled: bool = False
+    """Some loop is parallel, vectorised, unrolled or bound to threads."""
+    parallel_tasks: int = 1
+    """Iterations of the parallel loop, or GPU threads; 1 if serial."""
+    vector_lanes: int = 1
+    """Lanes of the vectorised loop or vector type; 1 if scalar."""
+    inner_stride: int = 1
+    """The largest step, in elements, that a global access takes in the innermost loop."""
+    strided_buffer: str | None = None
+    """The buffer with that step, where it exceeds 1."""
+    varying_special_ops: int = 0
+    """Math function calls left once those that are invariant in inner loops are hoisted."""
+    elementwise: bool = False
+    """It has no reduction: each output element is written once."""
+
+    def use(self, position: int) -> Use:
+        return self.uses[position] if position < len(self.uses) else Use(None, None)
+
+    def may_read(self, position: int) -> bool:
+        return self.use(position).read_bytes != 0
+
+    def may_write(self, position: int) -> bool:
+        return self.use(position).written_bytes != 0
+
+
+@dataclass(frozen=True)
+class Counted:
+    """All that counting finds out about one call."""
+
+    work: Work
+    traits: Traits
+
+    @property
+    def data_dependent(self) -> bool:
+        """Whether values, and not only shapes, may decide its addresses, branches or divisions."""
+        return self.work.quality != "exact" or self.work.int_ops != 0

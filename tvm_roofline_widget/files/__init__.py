@@ -1,0 +1,1 @@
+"""Reports and roofs as files: JSON and CSV, written and read back."""

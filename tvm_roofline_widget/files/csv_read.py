@@ -1,0 +1,152 @@
+"""Reads our CSV back, also after a spreadsheet has saved it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..base.words import listed
+from ..data.roofs import LEVELS, UNNAMED_MACHINE, AccessKind, ComputeRoof, MemoryRoof, Roofs
+from ..data.rows import COLUMNS, Column, ReportData, Row, heaviest_first
+from .csv_checks import Checks
+from .numerals import UNKNOWN_SPELLINGS, Numerals
+from .schema import CELLS, CSV_VERSION, FORMULA_STARTS, VERSION_KEY, Unreadable, check_version, show
+from .sheet import Line, Sheet, key, truncated, validated_line
+
+_REQUIRED = ("name", "calls", "kind", "time_us", "timing")
+_NUMBERS = {title: column for title, column in COLUMNS.items() if column.type is not str}
+_ABSENT = dict.fromkeys(COLUMNS.keys() - _NUMBERS) | {"shapes": "", "count_quality": "unknown"}
+_KEYS = {key(title) for title in COLUMNS}
+
+
+def is_header(titles: set[str]) -> bool:
+    """Whether a line is the header of our table, in this version of the format or a later one."""
+    return len(titles & _KEYS) >= (2 if key(VERSION_KEY) in titles else len(_REQUIRED))
+
+
+def read_csv(sheet: Sheet) -> ReportData:
+    """The report that a table of ours describes."""
+    positions = sheet.positions(COLUMNS)
+    lines, notes = _without_notes(sheet, positions)
+    sheet = Sheet(sheet.header, lines, sheet.delimiter)
+    _check_version(sheet)
+    missing = [title for title in COLUMNS if title not in positions]
+    if missing and not lines:
+        raise Unreadable("it is truncated: it has part of a header and no rows. Copy it again.")
+    if needed := [title for title in _REQUIRED if title in missing]:
+        raise Unreadable(f"it has no column {_titles(needed)}. Export the whole table.")
+
+    numerals = Numerals(sheet, _NUMBERS)
+    checks = Checks(numerals)
+    rows: dict[str, tuple[Line, Row]] = {}
+    for line in lines:
+        values = {title: numerals.value(line, title) for title in _NUMBERS}
+        cells = validated_line(CELLS, line, values | _texts(line, positions))
+        checks.review(line, cells)
+        row = Row(**cells)
+        if row.name in rows:
+            raise Unreadable(
+                f"lines {rows[row.name][0].number} and {line.number} have the same `name`, "
+                f"{show(row.name)}. Keep one report in a file, and each of its rows once."
+            )
+        rows[row.name] = line, row
+
+    warnings = checks.warnings()
+    if missing:
+        warnings.append(f"The file has no column {_titles(missing)}, so that is not known.")
+    if notes:
+        warnings.append(f"Lines that are not rows of the table were left out: {notes}.")
+    ordered = heaviest_first(row for _, row in rows.values())
+    return ReportData(tuple(ordered), _machine(rows.values(), warnings), warnings=tuple(warnings))
+
+
+def _titles(titles: Iterable[str]) -> str:
+    return ", ".join(f"`{title}`" for title in titles)
+
+
+def _without_notes(sheet: Sheet, positions: Mapping[str, int]) -> tuple[list[Line], str]:
+    """The rows, and the numbers of lines like totals, units and remarks, which have no `kind`."""
+    telling = [positions[t] for t in ("function", "kind", "timing") if t in positions]
+    rows: list[Line] = []
+    notes: list[Line] = []
+    for line in sheet.lines:
+        (rows if not telling or any(line.cells[i].strip() for i in telling) else notes).append(line)
+    return rows, listed((line.number for line in notes), 5)
+
+
+def _check_version(sheet: Sheet) -> None:
+    """A table with no such column is a DataFrame of ours that pandas wrote."""
+    position = sheet.positions([VERSION_KEY]).get(VERSION_KEY)
+    if position is None:
+        return
+    for line in sheet.lines:
+        text = line.cells[position].strip()
+        if not text:
+            raise truncated(line.number, f"has no `{VERSION_KEY}`")
+        # A spreadsheet may show 1 as 1.000, so only the digits before any mark count.
+        whole = text.replace(",", ".").partition(".")[0].lower().removesuffix("e+0")
+        if whole.isascii() and whole.isdigit() and len(whole) < 10:
+            check_version(int(whole), CSV_VERSION)
+        if whole != str(CSV_VERSION):
+            raise Unreadable(
+                f"line {line.number}: `{VERSION_KEY}` is {show(text)}, but must be {CSV_VERSION}. "
+                "Its cells may have slipped out of their columns: export the table again."
+            )
+
+
+def _texts(line: Line, positions: Mapping[str, int]) -> dict[str, Any]:
+    texts = {
+        t: _text(line.cells[at], COLUMNS[t]) for t, at in positions.items() if t not in _NUMBERS
+    }
+    return _ABSENT | {"function": texts["name"]} | texts
+
+
+def _text(cell: str, column: Column) -> str | None:
+    if column.optional and cell.strip().lower() in UNKNOWN_SPELLINGS:
+        return None
+    if column.choices:
+        return cell.strip().lower()
+    # Some spreadsheets drop our quote on import, and then a name's own must stay.
+    return cell[1:] if cell.startswith("'") and cell.startswith(FORMULA_STARTS, 1) else cell
+
+
+def _machine(rows: Iterable[tuple[Line, Row]], warnings: list[str]) -> Roofs:
+    """The roofs that the rows name. Ceilings, and roofs that no row is held to, are not there."""
+    compute: dict[str, ComputeRoof] = {}
+    memory: dict[str, MemoryRoof] = {}
+    uneven: set[str] = set()
+    for line, row in rows:
+        if row.compute_roof and row.peak_gflop_per_s:
+            name, peak = row.compute_roof, row.peak_gflop_per_s
+            dtype, *rest = name.split()
+            roof = ComputeRoof(name, dtype, peak, tensor="tensor" in rest)
+            if abs(compute.setdefault(name, roof).gflop_per_s / peak - 1) > 0.01:
+                uneven.add(name)
+        if row.memory_roof and row.peak_gbyte_per_s:
+            peak = row.peak_gbyte_per_s
+            level = _memory_roof(line, row.memory_roof, peak)
+            if abs(memory.setdefault(level.name, level).gbyte_per_s / peak - 1) > 0.01:
+                uneven.add(level.name)
+    if uneven:
+        warnings.append(
+            f"Rows give different values for the roof {_titles(sorted(uneven))}: the file may mix "
+            "several reports. The first value is drawn."
+        )
+    return Roofs(
+        UNNAMED_MACHINE,
+        None,
+        tuple(sorted(compute.values(), key=lambda roof: roof.name)),
+        tuple(sorted(memory.values(), key=lambda roof: (LEVELS.index(roof.level), roof.access))),
+        source="given",
+    )
+
+
+def _memory_roof(line: Line, name: str, peak: float) -> MemoryRoof:
+    access: AccessKind = "read+write" if "write" in name.lower() else "read"
+    for level in LEVELS:
+        if name.strip().upper().startswith(level):
+            return MemoryRoof(level, access, peak)
+    raise Unreadable(
+        f"line {line.number}: `memory_roof` is {show(name)}, but must start with one of "
+        f"{', '.join(LEVELS)}. Correct the cell, or export the table again."
+    )

@@ -1,0 +1,40 @@
+"""Writes the table as CSV."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+
+from ..base.writing import StrPath, write_text
+from ..data.rows import COLUMNS, ReportData, finite
+from .schema import CSV_VERSION, FORMULA_STARTS, VERSION_KEY
+
+# The csv module leaves these bare, but a spreadsheet may split a cell at them, or trim it.
+_RISKY = re.compile(r"[;\t\r]|^\s|\s$")
+
+
+def csv_text(data: ReportData) -> str:
+    """The table with one header, no index, and the format's version as its last column."""
+    stream = io.StringIO()
+    plain = csv.writer(stream, lineterminator="\n")
+    quoted = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    plain.writerow([*COLUMNS, VERSION_KEY])
+    for row in data.rows:
+        cells = [_cell(getattr(row, name)) for name in COLUMNS]
+        risky = any(isinstance(cell, str) and _RISKY.search(cell) for cell in cells)
+        (quoted if risky else plain).writerow([*cells, CSV_VERSION])
+    return stream.getvalue()
+
+
+def write_csv(data: ReportData, file: StrPath) -> None:
+    """Replace `file` by the table, whole or not at all."""
+    write_text(file, csv_text(data))
+
+
+def _cell(value: object) -> object:
+    return (
+        f"'{value}"
+        if isinstance(value, str) and value.startswith(FORMULA_STARTS)
+        else finite(value)
+    )

@@ -1,0 +1,1 @@
+"""Reads the JSON and CSV of the profiler that TVM had until 0.23."""

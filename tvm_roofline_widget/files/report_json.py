@@ -1,0 +1,160 @@
+"""A whole report as JSON, written and read back."""
+
+from __future__ import annotations
+
+import json
+import numbers
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter
+from typing_extensions import TypedDict
+
+from ..base.errors import RooflineError
+from ..base.writing import StrPath, write_text
+from ..data.rows import COLUMNS, Detail, ReportData, Row, finite
+from .machine_file import machine_from_dict, machine_to_dict
+from .schema import (
+    CELL_TYPES,
+    DAMAGED,
+    JSON_FORMAT,
+    JSON_VERSION,
+    MAX_BYTES,
+    VERSION_KEY,
+    Count,
+    Number,
+    Text,
+    Unreadable,
+    check_version,
+    validated,
+    wrong,
+)
+
+_ENCODE = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+
+
+class _SavedDetail(TypedDict):
+    script: Count | None
+    count_reason: Text | None
+    operators: list[Text]
+
+
+_SavedRow = TypedDict("_SavedRow", CELL_TYPES | {"detail": _SavedDetail})  # type: ignore[misc]
+
+
+class _SavedReport(TypedDict):
+    format_version: Annotated[Count, Field(ge=1)]
+    label: Text | None
+    wall_time_us: Number | None
+    warnings: list[Text]
+    environment: dict[Text, Text]
+    machine: dict[str, Any]
+    sequence: list[Count]
+    rows: list[_SavedRow]
+    scripts: list[Text]
+
+
+_SAVED_REPORT = TypeAdapter(_SavedReport)
+
+
+def read_report(document: dict[str, Any]) -> ReportData:
+    """The report in a document that `write_json` wrote."""
+    check_version(document.get(VERSION_KEY), JSON_VERSION)
+    saved = validated(_SAVED_REPORT, document, DAMAGED)
+    rows: dict[str, Row] = {}
+    for number, entry in enumerate(saved["rows"]):
+        row = _read_row(dict(entry), saved["scripts"], f"rows[{number}]")
+        if rows.setdefault(row.name, row) is not row:
+            raise wrong(f"rows[{number}].name", row.name, "an earlier row has that name")
+    for place, index in enumerate(saved["sequence"]):
+        if index >= len(rows):
+            raise wrong(f"sequence[{place}]", index, f"there are {len(rows)} rows")
+    try:
+        machine = machine_from_dict(saved["machine"])
+    except Unreadable as error:
+        raise Unreadable(f"its `machine` is damaged: {error}") from None
+    return ReportData(
+        tuple(rows.values()),
+        machine,
+        saved["label"],
+        saved["wall_time_us"],
+        tuple(saved["warnings"]),
+        saved["environment"],
+        tuple(saved["sequence"]),
+    )
+
+
+def _read_row(cells: dict[str, Any], scripts: list[str], path: str) -> Row:
+    saved = cells.pop("detail")
+    index = saved["script"]
+    if index is not None and index >= len(scripts):
+        raise wrong(f"{path}.detail.script", index, f"there are {len(scripts)} scripts")
+    script = None if index is None else scripts[index]
+    return Row(**cells, detail=Detail(script, saved["count_reason"], tuple(saved["operators"])))
+
+
+def write_json(data: ReportData, file: StrPath) -> None:
+    """Replace `file` by the report, whole or not at all, and only if `load` can open it."""
+    document = _document(data)
+    try:
+        read_report(document)
+    except Unreadable as error:
+        raise RooflineError(
+            f"The report was not saved, because `load` would refuse it: {error} "
+            "`to_csv` still writes its table."
+        ) from None
+    text = _text(document)
+    if len(text) > MAX_BYTES:
+        raise RooflineError(
+            f"The report was not saved: it takes {len(text):,} bytes, and `load` opens at most "
+            f"{MAX_BYTES:,}. `to_csv` writes its table without the TIR text."
+        )
+    write_text(file, text)
+
+
+def _document(data: ReportData) -> dict[str, Any]:
+    scripts: dict[str, int] = {}
+    rows = [_saved_row(row, scripts) for row in data.rows]
+    return {
+        "format": JSON_FORMAT,
+        VERSION_KEY: JSON_VERSION,
+        "label": data.label,
+        "wall_time_us": _plain(data.wall_time_us),
+        "warnings": list(data.warnings),
+        "environment": dict(data.environment),
+        "machine": machine_to_dict(data.machine),
+        "sequence": [int(index) for index in data.sequence],
+        "rows": rows,
+        "scripts": list(scripts),
+    }
+
+
+def _saved_row(row: Row, scripts: dict[str, int]) -> dict[str, Any]:
+    entry = {name: _plain(getattr(row, name)) for name in COLUMNS}
+    script = row.detail.script
+    entry["detail"] = {
+        "script": None if script is None else scripts.setdefault(script, len(scripts)),
+        "count_reason": row.detail.count_reason,
+        "operators": list(row.detail.operators),
+    }
+    return entry
+
+
+def _plain(value: Any) -> Any:
+    """`value` in a type that strict JSON has: no NumPy scalar, NaN or infinity."""
+    if value is None or type(value) in (str, int):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    return finite(float(value)) if isinstance(value, numbers.Real) else str(value)
+
+
+def _text(document: dict[str, Any]) -> str:
+    """ASCII, with a line for each key, row and script, so that diff and grep are of use."""
+    pieces: list[str] = []
+    for key, value in document.items():
+        pieces.append(f'{"," if pieces else "{"}\n"{key}":')
+        if key in ("rows", "scripts") and value:
+            pieces += ["[\n", ",\n".join(map(_ENCODE, value)), "\n]"]
+        else:
+            pieces.append(_ENCODE(value))
+    return "".join([*pieces, "\n}\n"])

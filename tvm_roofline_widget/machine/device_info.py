@@ -1,0 +1,151 @@
+"""Finds out what device is at hand, here or across an RPC session."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm.target import Target
+
+from ..base.errors import RooflineError
+from . import features
+from .probes.tvmscript import ProbeKernel, compile_probes, define
+from .rpc import ConnectionLostError, RpcConnection
+from .targets import check_runnable_on, host_target
+from .topology import READ_BYTES, Cpu, FileReader, describe_cpu, read_local
+
+_PATH_BYTES = 256
+_NAMEPLATES = (
+    "/proc/sys/kernel/hostname",
+    "/etc/machine-id",
+    "/sys/firmware/devicetree/base/serial-number",
+)
+_READ_FILE = define(
+    "read_file",
+    "size: T.int32",
+    [
+        f'A = T.match_buffer(data, ({_PATH_BYTES + READ_BYTES},), "uint8")',
+        'file = T.alloc_buffer((1,), "int32", scope="local")',
+        'file[0] = T.call_extern("int32", "open", T.address_of(A[0]), 0)',
+        "if file[0] >= 0:",
+        f'    T.call_extern("int32", "read", file[0], T.address_of(A[{_PATH_BYTES}]), '
+        'T.Cast("int64", size))',
+        '    T.call_extern("int32", "close", file[0])',
+    ],
+)
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A device, without a handle on it."""
+
+    name: str
+    native: Any
+    """The target that uses all of it."""
+    signature: tuple[str, ...]
+    """What tells it from other devices; empty if nothing does."""
+    cpus: tuple[int, ...] = ()
+
+
+@functools.cache
+def local_cpu() -> DeviceInfo:
+    cpu, native = describe_cpu(read_local), host_target()
+    name = _cpu_name(cpu, native, platform.processor())
+    return DeviceInfo(name, native, (name, str(native), str(os.cpu_count())), cpu.allowed)
+
+
+def remote_cpu(connection: RpcConnection, target: Any) -> DeviceInfo:
+    """The CPU behind a session. `target` is the user's target for it, or None."""
+    named = _named_by_llvm(connection)
+    if named is None and target is None:
+        raise RooflineError(
+            "The remote device's TVM has no LLVM, so it cannot name its CPU. Pass a target, such "
+            'as {"kind": "llvm", "mtriple": "aarch64-linux-gnu", "mcpu": "cortex-a76"}.'
+        )
+    base = target if named is None else named
+    read = remote_reader(connection, base)
+    cpu = describe_cpu(read)
+    native = features.adjusted(
+        base, features.from_cpuinfo(cpu.flags), features.denied_by_cpuinfo(cpu.flags)
+    )
+    plates = [read(path).strip() for path in _NAMEPLATES]
+    name = f"{_cpu_name(cpu, native, '')} on {plates[0] or 'a remote device'}"
+    signature = (name, str(native), str(len(cpu.allowed)), *plates) if any(plates) else ()
+    return DeviceInfo(name, native, signature, cpu.allowed)
+
+
+def gpu(device: Any, target: Any, host: DeviceInfo) -> DeviceInfo:
+    """A GPU, whose kernels are launched by the CPU `host`."""
+    name = attribute(device, "device_name") or f"{target.kind.name} device"
+    config = {key: value for key, value in target.export().items() if key != "host"}
+    version = attribute(device, "compute_version")
+    if target.kind.name == "cuda" and version:
+        # The device's own generation, which the user's target may fall short of.
+        config = {"kind": "cuda", "arch": "sm_" + version.replace(".", "")}
+    sizes = [attribute(device, key) for key in ("multi_processor_count", "total_global_memory")]
+    signature = (*host.signature, name, str(device.index), str(sizes)) if host.signature else ()
+    return DeviceInfo(name, Target(config, host=host.native), signature)
+
+
+def attribute(device: Any, name: str) -> Any:
+    """What the driver says about a device; None where it does not know."""
+    try:
+        value = getattr(device, name)
+    except (RuntimeError, AttributeError):
+        return None
+    return None if isinstance(value, int) and value <= 0 else value
+
+
+def check_remote(target: Any, info: DeviceInfo) -> None:
+    check_runnable_on(target, info.native, "the remote device")
+
+
+def remote_reader(connection: RpcConnection, target: Any) -> FileReader:
+    """Reads the device's description of its CPU through a kernel, as its runtime has no call."""
+    if "linux" not in features.triple(target):
+        return lambda path: ""
+    if features.architecture(features.triple(target)) in ("x86_64", "aarch64"):
+        # We have yet to learn whether the CPU has the features that the target claims.
+        target = Target({"kind": "llvm", "mtriple": features.triple(target)})
+    loaded = connection.load(compile_probes([ProbeKernel("read_file", _READ_FILE)], target))
+
+    def request(path: str) -> str:
+        data = np.frombuffer(path.encode().ljust(_PATH_BYTES + READ_BYTES, b"\0"), "uint8")
+        tensor = tvm.runtime.tensor(data, connection.session.cpu())
+        loaded["read_file"](tensor, READ_BYTES)
+        text: bytes = tensor.numpy()[_PATH_BYTES:].tobytes()
+        return text.rstrip(b"\0").decode(errors="replace")
+
+    def read(path: str) -> str:
+        try:
+            return connection.call(lambda: request(path))
+        except ConnectionLostError:
+            raise
+        except RuntimeError:
+            return ""
+
+    return read
+
+
+def _named_by_llvm(connection: RpcConnection) -> Any:
+    def request() -> dict[str, str] | None:
+        triple = connection.function("tvm.codegen.llvm.GetProcessTriple")
+        cpu = connection.function("tvm.codegen.llvm.GetHostCPUName")
+        if triple is None or cpu is None:
+            return None
+        return {"kind": "llvm", "mtriple": str(triple()), "mcpu": str(cpu())}
+
+    config = connection.call(request)
+    return None if config is None else Target(config)
+
+
+def _cpu_name(cpu: Cpu, native: Any, fallback: str) -> str:
+    core = str(native.attrs.get("mcpu", "generic"))
+    model = " ".join((cpu.model or fallback).split())
+    model = model or features.architecture(features.triple(native))
+    return model if core == "generic" else f"{model} ({core})"

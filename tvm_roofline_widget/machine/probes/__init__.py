@@ -1,0 +1,1 @@
+"""The kernels that measure roofs, and how they are run and sampled."""

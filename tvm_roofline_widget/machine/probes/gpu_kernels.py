@@ -1,0 +1,144 @@
+"""The probes of a GPU. They take the same arguments as the CPU's.
+
+With `bound` false, their thread loops are plain ones, and a CPU can run them.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from .compute_kernels import MIXES, ROUNDS, Mix, chain_body
+from .memory_kernels import PARAMETERS
+from .tvmscript import ProbeKernel, define, element, indent
+
+BLOCK = 256
+"""Threads in a block; a compute probe's task is one block."""
+WARP = 32
+TILE = 16
+ACCUMULATORS = {"float16": "float16", "bfloat16": "float32", "int8": "int32"}
+"""For each input type of the tensor cores, the type that they add up fastest in."""
+_CHAINS = 8
+_TILES = 4
+_LOADS = 8
+
+
+def _paired_fma(ptx_type: str) -> Mix:
+    """TVM splits a pair of 16-bit floats into its halves, which runs at half the speed."""
+    source = (
+        f"__device__ __forceinline__ int fma_{ptx_type}(int x) {{{{ int y; "
+        f'asm("fma.rn.{ptx_type} %0, %1, %1, %1;" : "=r"(y) : "r"(x)); return y; }}}}\n'
+    )
+    call = f'"fma_{ptx_type}", {{x}}, source_code={source!r}, return_type="int32"'
+    return Mix(f"T.cuda.func_call({call})", 4)
+
+
+_GPU_MIXES = {
+    **MIXES,
+    "paired_float16": _paired_fma("f16x2"),
+    "paired_bfloat16": _paired_fma("bf16x2"),
+    "dp4a": Mix('T.call_pure_extern("int32", "__dp4a", {x}, {x}, {x})', 8),
+}
+
+
+def arithmetic(mix: str, dtype: str, bound: bool = True) -> ProbeKernel:
+    lanes = 2 if dtype in ("float16", "bfloat16") else 1  # they are computed in pairs
+    each = _CHAINS * lanes
+    thread = chain_body(
+        _GPU_MIXES[mix],
+        dtype,
+        lanes,
+        _CHAINS,
+        lambda i: f"(task * {BLOCK} + thread) * {each} + {i * lanes}",
+        gpu=bound,
+    )
+    work = ROUNDS * BLOCK * each * _GPU_MIXES[mix].operations
+    loops = [("task", "tasks", "blockIdx.x"), ("thread", str(BLOCK), "threadIdx.x")]
+    return _compute(f"{mix}_{dtype}", dtype, _nest(loops, thread, bound), work, BLOCK * each)
+
+
+def tensor_cores(dtype: str) -> ProbeKernel:
+    """Each warp multiplies two tiles of ones into each of its accumulators, once a step."""
+    wide, warps, area = ACCUMULATORS[dtype], BLOCK // WARP, TILE * TILE
+    shape = f"{TILE}, {TILE}, {TILE}"
+    start = f"((task * {warps} + warp) * {_TILES} + tile) * {area}"
+    address = f'T.tvm_access_ptr(T.type_annotation("{wide}"), A.data, {start}, {area}, 2)'
+    warp = [
+        f'a = T.alloc_buffer(({area},), "{dtype}", scope="wmma.matrix_a")',
+        f'b = T.alloc_buffer(({area},), "{dtype}", scope="wmma.matrix_b")',
+        f'c = T.alloc_buffer(({_TILES * area},), "{wide}", scope="wmma.accumulator")',
+        # TVM learns a fragment's layout from the load.
+        *(
+            f"T.tvm_load_matrix_sync({name}.data, {shape}, 0, T.tvm_access_ptr("
+            f'T.type_annotation("{dtype}"), ones.data, 0, {area}, 1), {TILE}, "{layout}")'
+            for name, layout in (("a", "row_major"), ("b", "col_major"))
+        ),
+        f"for tile in T.unroll({_TILES}):",
+        f'    T.tvm_fill_fragment(c.data, {shape}, tile, T.Cast("{wide}", tile))',
+        "for step in range(steps):",
+        f"    for tile in T.unroll({_TILES}):",
+        "        T.tvm_mma_sync(c.data, tile, a.data, 0, b.data, 0, c.data, tile)",
+        f"for tile in T.unroll({_TILES}):",
+        f'    T.tvm_store_matrix_sync(c.data, {shape}, tile, {address}, {TILE}, "row_major")',
+    ]
+    thread = [
+        f'ones = T.alloc_buffer(({area},), "{dtype}", scope="shared")',
+        f'ones[warp * {WARP} + lane] = T.Cast("{dtype}", 1)',
+        'T.tvm_storage_sync("shared")',
+        *warp,
+    ]
+    loops = [
+        ("task", "tasks", "blockIdx.x"),
+        ("warp", str(warps), "threadIdx.y"),
+        ("lane", str(WARP), "threadIdx.x"),
+    ]
+    work = warps * _TILES * 2 * TILE**3
+    return _compute(f"wmma_{dtype}", wide, _nest(loops, thread, True), work, warps * _TILES * area)
+
+
+def stream(kind: Literal["read", "update", "copy", "fill"], bound: bool = True) -> ProbeKernel:
+    """Each block of threads moves one block of memory, and the grid goes over it `steps` times.
+
+    A loop in the kernel would bring each multiprocessor back to the same lines, in its L1.
+    """
+    block = BLOCK * _LOADS * 4
+    streams = 2 if kind == "copy" else 1
+
+    def at(which: int, load: int) -> str:
+        chunk = f'blocks * {which} + T.truncmod(T.Cast("int64", turn), blocks)'
+        return element(f"({chunk}) * {block} + {load * BLOCK * 4} + thread * 4", 4)
+
+    loads = range(_LOADS)
+    thread = [] if kind == "fill" else [f"x{i} = {at(0, i)}" for i in loads]
+    if kind == "read":
+        # The data is never negative: the store only keeps the loads alive.
+        thread += [
+            f"x = {' + '.join(f'x{i}' for i in loads)}",
+            f"total = {' + '.join(f'T.Shuffle([x], [{lane}])' for lane in range(4))}",
+            "if total < 0:",
+            "    A[0] = total",
+        ]
+    else:
+        value = {"update": "x{} + T.Broadcast(1, 4)", "copy": "x{}", "fill": "T.Broadcast(1, 4)"}
+        thread += [f"{at(streams - 1, i)} = {value[kind].format(i)}" for i in loads]
+    loops = [
+        ("turn", 'T.Cast("int32", blocks) * steps', "blockIdx.x"),
+        ("thread", str(BLOCK), "threadIdx.x"),
+    ]
+    body = ["size = T.int64()", 'A = T.match_buffer(data, (size,), "int32")']
+    source = define(kind, PARAMETERS, [*body, *_nest(loops, thread, bound)])
+    accesses = 2 if kind in ("update", "copy") else 1
+    return ProbeKernel(kind, source, 4 * accesses * block, "int32", streams * block)
+
+
+def _compute(name: str, dtype: str, nest: list[str], work: int, elements: int) -> ProbeKernel:
+    body = ["size = T.int32()", f'A = T.match_buffer(data, (size,), "{dtype}")', *nest]
+    return ProbeKernel(
+        name, define(name, "tasks: T.int32, steps: T.int32", body), work, dtype, elements
+    )
+
+
+def _nest(loops: list[tuple[str, str, str]], body: list[str], bound: bool) -> list[str]:
+    for name, extent, axis in reversed(loops):
+        over = f'T.thread_binding({extent}, thread="{axis}")' if bound else f"range({extent})"
+        body = [f"for {name} in {over}:", *indent(body)]
+    return body

@@ -1,0 +1,146 @@
+"""Runs and times a subject in a child process, where made-up inputs cannot kill the user's."""
+
+from __future__ import annotations
+
+import functools
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tvm
+import tvm_ffi
+
+from ..base.errors import RooflineError
+from ..capture.build import Build
+from ..capture.build_registry import remember
+from ..capture.kinds import is_generated
+from ..capture.run_once import run_once
+from ..counting.signature import bind_arguments, parameters
+from ..data.dtypes import is_float
+from ..data.findings import Findings
+from ..data.work import TensorSpec, Work
+from ..subjects.inputs import Invocation, MadeUp
+from ..subjects.relax_specs import ShapeSpec
+from ..timing.child_process import ChildLostError, Heartbeat, call_in_child
+from ..timing.hang_limit import hang_limit_s
+from ..tvm_glue.library_files import load_library, write_library
+from ..tvm_glue.runtime_modules import libraries_in, raw_function
+from ..tvm_glue.tensors import as_tensor
+from .reporting import findings_of, measure_run
+
+MADE_UP_NOTE = (
+    "Integer inputs were made up, so every index is the same and lookups stay in cache. "
+    "Pass real inputs if such kernels matter."
+)
+_ASK = "Pass real inputs: `profile(subject, *inputs)`, or run it yourself under `%%roofline`."
+
+
+def needs_child(build: Build, calls: Sequence[Invocation]) -> bool:
+    """Whether a value that we made up could become an index, a divisor or a loop's end."""
+    if _made_up_integers(calls):
+        return True
+    if not any(call.made_up for call in calls):
+        return False
+    return any(_steered_by_floats(build, name) for name in _kernels(build))
+
+
+@dataclass(frozen=True)
+class _ProfileRequest:
+    folder: Path
+    """Holds the compiled library."""
+    build: Build
+    calls: list[Invocation]
+    budget: float
+
+
+def findings_from_child(
+    compiled: Any, build: Build, calls: Sequence[Invocation], budget: float
+) -> Findings:
+    """A crash or a hang there becomes an error."""
+    limit_s = max((hang_limit_s(_work(build, name)) for name in _kernels(build)), default=0.0)
+    portable = [Invocation(call.entry, _portable(call.inputs)) for call in calls]
+    with tempfile.TemporaryDirectory(prefix="tvm-roofline-") as name:
+        try:
+            write_library(compiled, Path(name))
+        except Exception as error:
+            raise RooflineError(
+                f"Made-up integers are only run in a child process, and this library cannot be "
+                f"exported to one. {_ASK}"
+            ) from error
+        bare = Build(build.functions, build.lowered, build.target)  # with no analyses to pickle
+        try:
+            return call_in_child(
+                _serve, _ProfileRequest(Path(name), bare, portable, budget), limit_s
+            )
+        except ChildLostError as lost:
+            raise RooflineError(
+                f"The run {lost.failure} in a child process, on made-up inputs. {_ASK}"
+            ) from None
+        except RooflineError as error:
+            cause = str(error).rstrip(".")
+            raise RooflineError(f"{cause}. Its inputs were made up. {_ASK}") from None
+
+
+def _serve(request: _ProfileRequest, heartbeat: Heartbeat) -> Findings:
+    """The child's side: run once, repeat, and state the findings."""
+    compiled = load_library(request.folder)
+    for library in libraries_in(compiled):
+        remember(library, request.build)
+        raw_function(library, next(iter(request.build.lowered), ""))  # Generates machine code.
+    alive = functools.partial(heartbeat, "running")
+    alive()
+    keep = request.budget > 0
+    run = run_once(compiled, request.calls, tvm.cpu(), keep_arguments=keep, heartbeat=alive)
+    alive()
+    measured = measure_run(run, request.budget, alive)
+    inexact = (tally.counted and tally.counted.work.quality != "exact" for tally in run.rows)
+    if _made_up_integers(request.calls) and any(inexact):
+        run.note(MADE_UP_NOTE)
+    return findings_of(run, measured)
+
+
+def _work(build: Build, name: str) -> Work | None:
+    try:
+        return build.count(name, bind_arguments(build.lowered[name])).work
+    except RooflineError:
+        return None  # Its shapes are dynamic.
+
+
+def _made_up_integers(calls: Sequence[Invocation]) -> bool:
+    return any(
+        not isinstance(spec, ShapeSpec | int | float | tuple) and not is_float(spec.dtype)
+        for call in calls
+        for spec in call.made_up
+    )
+
+
+def _kernels(build: Build) -> list[str]:
+    return [name for name in build.functions if not is_generated(name)]
+
+
+def _steered_by_floats(build: Build, name: str) -> bool:
+    """Floats become integers too, by a cast or an argmax, and can keep a loop going."""
+    params = parameters(build.lowered[name])
+    if any(p.shape is not None and "int" in p.dtype for p in params):
+        return True
+    # Any size will do to find out how it depends on data.
+    placeholders = [
+        2
+        if p.shape is None
+        else TensorSpec(p.dtype, tuple(d if isinstance(d, int) else 2 for d in p.shape))
+        for p in params
+    ]
+    counted = build.count(name, placeholders)
+    # A packed call's function may exist only in this process.
+    return not counted.traits.opaque and counted.data_dependent
+
+
+def _portable(value: Any) -> Any:
+    if isinstance(value, tvm_ffi.Shape):
+        return MadeUp(ShapeSpec(tuple(value)), 0)
+    if isinstance(value, list | tuple):
+        return tuple(map(_portable, value))
+    tensor = as_tensor(value)
+    return value if tensor is None or not tensor.is_contiguous() else tensor.numpy()

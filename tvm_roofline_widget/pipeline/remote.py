@@ -1,0 +1,104 @@
+"""Times a subject, or a trace, on a device at the other end of an RPC session."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+import tvm
+
+from ..base.progress import waiting
+from ..capture.build import Build
+from ..capture.build_registry import SAVE_BUILDS, builds_of
+from ..capture.run import Run, Samples, Tally
+from ..machine.device import Device
+from ..predict.predict import predict
+from ..subjects.compiling import generate_code, lower_relax
+from ..subjects.inputs import Invocation, MadeUp, realise
+from ..subjects.subject import Subject
+from ..timing.intermediates import Intermediates
+from ..timing.measurements import Measurements
+from ..timing.on_device import KernelJob, time_jobs
+from ..timing.real_arguments import jobs_for
+from ..tvm_glue.saved_tir import kernels_of
+from ..tvm_glue.tensors import on_cpu, size_of, tensors_in
+from .reporting import Profile, Settings, profile_run
+
+ISOLATED_NOTE = (
+    "Each kernel was timed alone on the remote device, with its data in cache where that fits: "
+    "a small one can be slower inside its model. Allocation, copies and the VM were not timed."
+)
+
+
+def profile_remotely(
+    subject: Subject,
+    calls: Sequence[Invocation],
+    device: Device,
+    settings: Settings,
+    pipeline: Any,
+    tir_pipeline: str | None,
+) -> Profile:
+    """Find the calls by a static walk, which asks the device for any data that it needs."""
+    with waiting("Compiling"):
+        module = lower_relax(subject, device.target, pipeline)
+        library, build = _send(kernels_of(module), device, tir_pipeline)
+    here = [Invocation(c.entry, tuple(_here(device, x) for x in c.inputs)) for c in calls]
+    intermediates = Intermediates(_devices(device), library)
+    with waiting("Finding the calls"):
+        prediction = predict(module, build, here, intermediates.fetch)
+    run = prediction.run
+    jobs = [intermediates.job(call) for call in prediction.kernel_calls.values()]
+    return profile_run(run, _measure(run, jobs, settings.budget), device, settings)
+
+
+def profile_run_remotely(run: Run, build: Build, device: Device, settings: Settings) -> Profile:
+    """Keep the calls of a run on this machine, and none of its times."""
+    for tally in run.tallies.values():
+        tally.observed = Samples()
+    kernels = [tally for tally in run.rows if tally.build]
+    called = {tally.function for tally in kernels}
+    functions = {
+        name: func.with_attr("global_symbol", name) if name in called else func
+        for name, func in build.functions.items()
+    }
+    with waiting("Compiling"):
+        library, _ = _send(tvm.IRModule(functions), device, None)
+    deadline = perf_counter() + settings.budget
+    for tally in kernels:
+        tally.on_cpu = not device.is_gpu
+    jobs = jobs_for(run, [(tally, device, library) for tally in kernels])
+    return profile_run(run, _measure(run, jobs, deadline - perf_counter()), device, settings)
+
+
+def _measure(run: Run, jobs: Sequence[KernelJob], seconds: float) -> Measurements:
+    run.note(ISOLATED_NOTE)
+    externs = [tally.function for tally in run.rows if tally.kind == "extern"]
+    run.note_about(externs, "cannot be timed remotely, for lack of TIR.")
+    return Measurements(alone=time_jobs(run, jobs, seconds))
+
+
+def _send(kernels: Any, device: Device, tir_pipeline: str | None) -> tuple[Any, Build]:
+    """Cross-compile the kernels, and load them on the device."""
+    if not len(kernels.functions):
+        return None, Build({}, {}, device.target)
+    with SAVE_BUILDS.held():
+        compiled = generate_code(kernels, device.target, tir_pipeline)
+    return device.load(compiled), builds_of(compiled)[0]
+
+
+def _devices(device: Device) -> Callable[[Tally], Device]:
+    """A model for a GPU may leave some kernels to the GPU's host."""
+    host = functools.cache(lambda: Device.of(device.target.host, device.remote))
+    return lambda tally: host() if tally.on_cpu and device.is_gpu else device
+
+
+def _here(device: Device, value: Any) -> Any:
+    """An input on this CPU, even if the user has put it on the device."""
+    if isinstance(value, MadeUp):
+        return value
+    tensors = list(tensors_in(value))
+    if all(map(on_cpu, tensors)):
+        return realise(value, tvm.cpu())
+    return device.call(lambda: realise(value, tvm.cpu()), nbytes=sum(map(size_of, tensors)))

@@ -1,1 +1,0 @@
-"""Reports as files: JSON and CSV, written and read back."""

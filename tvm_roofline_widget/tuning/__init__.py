@@ -1,1 +1,0 @@
-"""Takes one kernel out of a report, and tries a new schedule for it."""

@@ -1,0 +1,1 @@
+"""All that rests on TVM's insides. A new TVM release starts here."""

@@ -1,0 +1,1 @@
+"""The VM instrument that times each call, and the log that it writes."""

@@ -1,0 +1,75 @@
+"""Takes TIR to the stage of a build at which it is counted, without generating code."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import tvm
+from tvm.ir import _ffi_instrument_api
+
+from ..base.errors import RooflineError, tvm_cause
+
+SAVED_BEFORE = "tirx.BindTarget"
+"""The pass that gets kernels as a person reads and schedules them."""
+COUNTED_BEFORE = "tirx.FlattenBuffer"
+"""The pass that gets them with no blocks, but still with their indices, loop kinds and guards."""
+
+# Pages that are not used cost nothing, and Windows allows no more than this.
+_STACK_BYTES = 255 << 20
+_lock = threading.Lock()
+_T = TypeVar("_T")
+
+
+def lower(func: Any, target: Any = None) -> Any:
+    """One PrimFunc, under TVM's default settings."""
+    bound = func if target is None else func.with_attr("target", target)
+    try:
+        return lower_module(tvm.IRModule({"main": bound}), tvm.transform.PassContext())["main"]
+    except Exception as error:
+        raise RooflineError(
+            f"TVM cannot lower this function ({tvm_cause(error)}). "
+            "Check that tvm.compile accepts it."
+        ) from error
+
+
+def lower_module(module: Any, settings: Any, asked: set[str] | None = None) -> Any:
+    """Under the settings of a PassContext, unseen by its instruments.
+
+    The names of the passes that the pipeline tries to run are added to `asked`.
+    """
+    names = set() if asked is None else asked
+
+    def should_run(_module: Any, info: Any) -> bool:
+        names.add(str(info.name))
+        return COUNTED_BEFORE not in names
+
+    def run_passes() -> Any:
+        stop = _ffi_instrument_api.PassInstrument("stop", None, None, should_run, None, None)
+        passes = list(settings.required_pass), list(settings.disabled_pass)
+        with tvm.transform.PassContext(settings.opt_level, *passes, [stop], dict(settings.config)):
+            return tvm.tirx.get_tir_pipeline("default")[0](module)
+
+    return on_deep_stack(run_passes)
+
+
+def missing_passes() -> tuple[str, ...]:
+    """Those of our two stages that this TVM's builds do not have."""
+    names = {str(tvm.tirx.transform.BindTarget(tvm.target.Target("llvm")).info.name)}
+    lower_module(tvm.IRModule(), tvm.transform.PassContext(), names)
+    return tuple(name for name in (SAVED_BEFORE, COUNTED_BEFORE) if name not in names)
+
+
+def on_deep_stack(function: Callable[[], _T]) -> _T:
+    """Call a function on a thread with a large stack, and wait for it.
+
+    TVM's passes recurse: a sum of 5,000 terms overflows the usual 8 MB and kills the process.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        with _lock:
+            usual = threading.stack_size(_STACK_BYTES)
+            try:
+                call = pool.submit(function)
+            finally:
+                threading.stack_size(usual)
+        return call.result()

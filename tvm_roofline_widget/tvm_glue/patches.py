@@ -1,0 +1,83 @@
+"""Temporary replacements of TVM's attributes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tvm_ffi
+
+from ..base.errors import RooflineError
+
+
+class Patches:
+    """A set of wrappers that stays on while anyone holds it.
+
+    Each is `(owner, attribute, wrap)`, where `wrap(original)` gives the replacement. A
+    replacement that outlives the last holder, because somebody kept it, calls the original.
+    """
+
+    def __init__(self, *wrappers: tuple[Any, str, Callable[[Any], Any]]) -> None:
+        self._wrappers = wrappers
+        self._holders = 0
+        self._undo = contextlib.ExitStack()
+        self._lock = threading.Lock()
+
+    @property
+    def on(self) -> bool:
+        return self._holders > 0
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._apply()
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._undo.close()
+
+    def _apply(self) -> None:
+        """All of them, or none."""
+        with contextlib.ExitStack() as undo:
+            for owner, name, wrap in self._wrappers:
+                if not hasattr(owner, name):
+                    raise RooflineError(
+                        f"This TVM has no {owner.__name__}.{name}, which we wrap to see its builds "
+                        "and runs. Install apache-tvm 0.26 or 0.27 from PyPI."
+                    )
+                original = getattr(owner, name)
+                replacement = functools.wraps(original)(wrap(original))
+                undo.callback(_restore, owner, name, vars(owner).get(name), replacement)
+                setattr(owner, name, replacement)
+            self._undo = undo.pop_all()
+
+
+def _restore(owner: Any, name: str, own: Any, replacement: Any) -> None:
+    if vars(owner).get(name) is not replacement:
+        return  # Somebody has wrapped ours since; theirs must stay.
+    if own is None:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, own)
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """Let Ctrl-C in a callback come out of TVM as itself, and not as an empty RuntimeError."""
+    types, names = tvm_ffi.core.ERROR_NAME_TO_TYPE, tvm_ffi.core.ERROR_TYPE_TO_NAME
+    if KeyboardInterrupt in names:
+        yield
+        return
+    tvm_ffi.register_error("KeyboardInterrupt", KeyboardInterrupt)
+    try:
+        yield
+    finally:
+        del types[names.pop(KeyboardInterrupt)]

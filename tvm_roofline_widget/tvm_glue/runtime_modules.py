@@ -1,0 +1,44 @@
+"""TVM's runtime modules: their kinds, their imports, and their functions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import relax
+
+VM_KIND = "relax.VirtualMachine"
+EXECUTABLE_KIND = "relax.VMExecutable"
+LIBRARY_KINDS = ("llvm", "library")
+
+
+def import_tree(module: Any) -> Iterator[Any]:
+    """A runtime module and all that it imports."""
+    yield module
+    for imported in module.imports:
+        yield from import_tree(imported)
+
+
+def libraries_in(module: Any) -> list[Any]:
+    """The parts of a module that hold runnable kernels."""
+    return [part for part in import_tree(module) if part.kind in LIBRARY_KINDS]
+
+
+def raw_function(module: Any, name: str) -> Any:
+    """A function of a runtime module, past any wrapper of ours; None if there is none."""
+    return tvm_ffi._ffi_api.ModuleGetFunction(module, name, False)
+
+
+def set_instrument(vm_module: Any, instrument: Any) -> None:
+    raw_function(vm_module, "set_instrument")(instrument)
+
+
+def scratch_vm(calls: int = 0, passed: int = 0) -> Any:
+    """The module of a VM whose `main` calls an empty builtin, or makes tuples of its inputs."""
+    builder = relax.ExecBuilder()
+    name = "vm.builtin.make_tuple" if passed else "vm.builtin.null_value"
+    with builder.function("main", num_inputs=max(passed, 1)):
+        for _ in range(calls):
+            builder.emit_call(name, args=list(map(builder.r, range(passed))))
+        builder.emit_ret(builder.r(0))
+    return relax.VirtualMachine(builder.get(), tvm.cpu()).module

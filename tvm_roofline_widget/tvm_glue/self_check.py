@@ -1,0 +1,164 @@
+"""Tests, once, each thing that we assume of TVM's insides, on objects of our own.
+
+The tests are in an order in which none reads memory that an earlier one has not vouched for.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import tvm
+import tvm_ffi
+
+from ..base.errors import RooflineError
+from ..data.work import TensorSpec
+from . import abi, lowering
+from .hook import native, records
+from .hook.log import Log
+from .hook.records import Segment
+from .runtime_modules import raw_function, scratch_vm, set_instrument
+
+_T = TypeVar("_T")
+_LARGEST_VM_BYTES = 1024
+_REMEDY = "Install apache-tvm 0.26 or 0.27 from PyPI, then restart Python."
+
+
+@dataclass(frozen=True)
+class SelfCheck:
+    """What holds of this TVM."""
+
+    missing_passes: tuple[str, ...]
+    """If any, nothing is counted."""
+    type_ids: bool
+    """If not, no VM is watched."""
+    instrument_offset: int | None
+    """Of the VM's field for its instrument. Without it, no VM is watched."""
+    header_size: bool
+    """If not, the native hook is not loaded."""
+    hook_address: int | None
+    """Of the native hook. Without it, the Python hook is used."""
+    reference_counts: bool
+    """If not, saved TIR is never freed."""
+
+
+@functools.cache
+def self_check() -> SelfCheck:
+    type_ids = _attempt(_type_ids_hold, False)
+    header_size = type_ids and _attempt(_header_size_holds, False)
+    return SelfCheck(
+        _attempt(lowering.missing_passes, (lowering.SAVED_BEFORE, lowering.COUNTED_BEFORE)),
+        type_ids,
+        _attempt(_instrument_offset, None),
+        header_size,
+        _attempt(_checked_hook, None) if header_size else None,
+        _attempt(_reference_counts_hold, False),
+    )
+
+
+def _attempt(test: Callable[[], _T], failed: _T) -> _T:
+    try:
+        return test()
+    except Exception:  # Another TVM may lack any of the functions that a test calls.
+        return failed
+
+
+def require_counting() -> None:
+    """Refuse a TVM whose TIR we would count at the wrong stage of a build."""
+    if missing := self_check().missing_passes:
+        raise RooflineError(
+            f"This TVM has no pass named {' or '.join(missing)} where we expect it, so its "
+            f"kernels cannot be counted. {_REMEDY}"
+        )
+
+
+def require_watching() -> None:
+    """Refuse, besides, a TVM whose VM we cannot hook safely."""
+    require_counting()
+    found = self_check()
+    if not found.type_ids or found.instrument_offset is None:
+        cause = (
+            "the VM's instrument field is not found" if found.type_ids else "its type ids differ"
+        )
+        raise RooflineError(
+            f"Runs of this TVM cannot be watched: {cause}. `estimate` and `count` still work. "
+            f"{_REMEDY}"
+        )
+
+
+def _run_known_call(instrument: Any) -> Any:
+    """Pass an int16[2, 3], 7, True and 0.5 to a builtin. Returns the VM and the tensor."""
+    module, tensor = scratch_vm(calls=1, passed=4), tvm.runtime.empty((2, 3), "int16")
+    set_instrument(module, instrument)
+    raw_function(module, "main")(tensor, 7, True, 0.5)
+    return module, tensor
+
+
+def _type_ids_hold() -> bool:
+    """Whether an instrument gets (callee, name, before, result, arguments...) as we expect."""
+    seen: list[tuple[int, int]] = []
+
+    def record(_self: int, arguments: Any, count: int, _result: Any) -> int:
+        seen[:] = [(value.type, value.value) for value in arguments[:count]]
+        return 0
+
+    _, tensor = _run_known_call(abi.c_function(record)[0])
+    head = [abi.FUNCTION, abi.RAW_STRING, abi.BOOL]
+    tail = [(abi.TENSOR, abi.handle(tensor)), (abi.INT, 7), (abi.BOOL, 1), (abi.FLOAT, 0x3FE << 52)]
+    return [kind for kind, _ in seen[:3]] == head and seen[4:] == tail
+
+
+def _header_size_holds() -> bool:
+    selves: list[int] = []
+
+    def record(own: int, *_: Any) -> int:
+        selves.append(own)
+        return 0
+
+    function, callback = abi.c_function(record)
+    function()
+    entry_point = ctypes.cast(callback, ctypes.c_void_p).value
+    bare = tvm_ffi.Function.__from_extern_c__(entry_point)
+    tensor, state = tvm.runtime.empty((1,), "int8"), records.State()
+    expected = {
+        abi.handle(tensor) + abi.HEADER_BYTES: tensor.data_ptr(),
+        abi.handle(bare) + abi.HEADER_BYTES: entry_point,
+        id(state) + abi.PYTHON_DATA_OFFSET: ctypes.addressof(state),
+    }
+    return selves == [id(callback)] and all(abi.word_at(a).value == v for a, v in expected.items())
+
+
+def _checked_hook() -> int | None:
+    """The address of the native hook, if it logs a known call as it should."""
+    hook_address = native.load_hook()
+    segments: list[Segment] = []
+    log = Log(segments.append, hook_address)
+    _module, tensor = _run_known_call(log.hook)
+    log.finish_run()
+    (segment,) = segments
+    (call,) = records.decode(segment.words)
+    logged = (call.name, call.arguments, call.on_cpu, segment.addresses.tolist())
+    arguments = (TensorSpec("int16", (2, 3)), 7, 1, 0.5)
+    expected = ("vm.builtin.make_tuple", arguments, True, [tensor.data_ptr()])
+    return hook_address if logged == expected else None
+
+
+def _instrument_offset() -> int | None:
+    """Set a known instrument on a VM, and look for its address there."""
+    module, marker = scratch_vm(), tvm_ffi.convert(lambda *_: None)
+    set_instrument(module, marker)
+    for offset in range(0, _LARGEST_VM_BYTES, ctypes.sizeof(ctypes.c_void_p)):
+        field = abi.word_at(abi.handle(module) + offset)
+        if field.value == abi.handle(marker):
+            set_instrument(module, None)
+            return None if field.value else offset
+    return None
+
+
+def _reference_counts_hold() -> bool:
+    box = tvm_ffi.Array([0])
+    count = abi.strong_count(box)
+    alone = count.value
+    _holder = tvm_ffi.Array([box, box])
+    return (alone, count.value) == (1, 3)

@@ -1,0 +1,106 @@
+"""Describes and copies the arguments of a call."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import tvm
+import tvm_ffi
+
+from ..data.work import Argument, TensorSpec
+
+CPU = 1  # kDLCPU
+_SEQUENCES = (list, tuple, tvm_ffi.Array)
+
+
+@functools.cache
+def dtype_name(code: int) -> str:
+    """The name of a DLDataType, given as its four bytes."""
+    return str(tvm_ffi.dtype.from_dlpack_data_type((code & 0xFF, code >> 8 & 0xFF, code >> 16)))
+
+
+def dtype_code(dtype: Any) -> int:
+    return int(dtype.type_code | dtype.bits << 8 | dtype.lanes << 16)
+
+
+def as_tensor(value: Any) -> Any:
+    """A TVM view of any DLPack tensor; None for other values."""
+    if isinstance(value, tvm_ffi.Tensor):
+        return value
+    if not hasattr(value, "__dlpack__"):
+        return None
+    try:
+        return tvm_ffi.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, ValueError):
+        return None  # The call itself will say what is wrong with it.
+
+
+def address_of(tensor: Any) -> int:
+    return int(tensor.data_ptr() or 0)
+
+
+def spec_bytes(spec: TensorSpec) -> int:
+    return (math.prod(spec.shape) * _element_bits(spec.dtype) + 7) // 8
+
+
+def size_of(tensor: Any) -> int:
+    return spec_bytes(TensorSpec(str(tensor.dtype), tensor.shape))
+
+
+@functools.cache
+def _element_bits(dtype: str) -> int:
+    parsed = tvm_ffi.dtype(dtype)
+    return int(parsed.bits * parsed.lanes)
+
+
+def on_cpu(tensor: Any) -> bool:
+    return bool(tensor.__dlpack_device__()[0] == CPU)
+
+
+def describe(value: Any) -> Argument:
+    if (tensor := as_tensor(value)) is not None:
+        return TensorSpec(str(tensor.dtype), tuple(tensor.shape))
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    return float(value) if isinstance(value, numbers.Real) else None
+
+
+def signature(value: Any) -> Hashable:
+    """What tells one run of an entry from another: shapes and integers, at any depth."""
+    if isinstance(value, _SEQUENCES):
+        return tuple(map(signature, value))
+    described = describe(value)
+    return None if isinstance(described, float) else described
+
+
+def tensors_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, _SEQUENCES):
+        for item in value:
+            yield from tensors_in(item)
+    elif (tensor := as_tensor(value)) is not None:
+        yield tensor
+
+
+def identity(tensor: Any) -> Hashable:
+    return address_of(tensor), tuple(tensor.shape), str(tensor.dtype)
+
+
+def copy_of(tensor: Any) -> Any:
+    return tensor.copyto(tvm.runtime.empty(tensor.shape, tensor.dtype, tensor.device))
+
+
+def with_copies(arguments: Sequence[Any], chosen: Sequence[Any]) -> tuple[Any, ...]:
+    """`arguments`, with a copy for each chosen tensor. One that is passed twice is copied once."""
+    copies = {key: copy_of(tensor) for key, tensor in {identity(t): t for t in chosen}.items()}
+
+    def swap(value: Any) -> Any:
+        if isinstance(value, _SEQUENCES) and not isinstance(value, tvm_ffi.Shape):
+            return tuple(map(swap, value))
+        tensor = as_tensor(value)
+        return value if tensor is None else copies.get(identity(tensor), tensor)
+
+    return tuple(map(swap, arguments))
