@@ -36,22 +36,6 @@ class Comparison(Viewable):
 
     def to_dataframe(self) -> pd.DataFrame:
         """One line for each group, longest time first. Its rows' names are joined by ` + `."""
-        import pandas as pd
+        from ..report.table import changes_to_dataframe
 
-        from ..report.table import column
-
-        changes = self._data.changes
-        return pd.DataFrame(
-            {
-                "before": column([_joined(change.before) for change in changes], str),
-                "after": column([_joined(change.after) for change in changes], str),
-                "before_us": column([change.before_us for change in changes], float),
-                "after_us": column([change.after_us for change in changes], float),
-                "speedup": column([change.speedup for change in changes], float),
-                "significant": column([change.significant for change in changes], bool),
-            }
-        )
-
-
-def _joined(names: tuple[str, ...]) -> str | None:
-    return " + ".join(names) if names else None
+        return changes_to_dataframe(self._data.changes)

@@ -38,13 +38,9 @@ from .report import Report
 MachineLike = Machine | StrPath | None
 
 
-def _settings(machine: MachineLike, budget: float, label: str | None) -> Settings:
+def _settings(machine: MachineLike, budget: float, label: str | None, *pipelines: Any) -> Settings:
     roofs = None if machine is None else roofs_of(machine)
-    return Settings(roofs, check_budget(budget), None if label is None else str(label))
-
-
-def _report(profile: Profile) -> Report:
-    return Report(profile.data, profile.sources)
+    return Settings(roofs, check_budget(budget), None if label is None else str(label), *pipelines)
 
 
 def profile(
@@ -75,11 +71,10 @@ def profile(
         budget: Seconds of repeats after the first run; 0 for none.
         label: A title for the report.
     """
-    settings = _settings(machine, budget, label)
+    settings = _settings(machine, budget, label, pipeline, tir_pipeline)
     chosen = as_subject(subject, entry)
     calls = invocations(chosen, inputs, shapes)
-    device = Device.of(target, remote)
-    return _report(profile_subject(chosen, calls, device, settings, pipeline, tir_pipeline))
+    return Report(*profile_subject(chosen, calls, Device.of(target, remote), settings))
 
 
 def estimate(
@@ -104,11 +99,11 @@ def estimate(
         label: A title for the report.
     """
     roofs = roofs_of(machine)
-    settings = _settings(machine_of(roofs), 0, label)
+    settings = _settings(machine_of(roofs), 0, label, pipeline)
     chosen = as_subject(subject, entry)
     calls = invocations(chosen, (), shapes)
     target = resolve_target(roofs.target if target is None else target)
-    return _report(estimate_subject(chosen, calls, target, pipeline, settings))
+    return Report(*estimate_subject(chosen, calls, target, settings))
 
 
 def roofline_analysis(
@@ -117,7 +112,7 @@ def roofline_analysis(
     """Profile `mod` on `dev`, with the tensors in `params` by name and the other inputs seeded."""
     chosen = as_subject(mod)
     calls = invocations(chosen, named=params)
-    return _report(profile_subject(chosen, calls, Device.at(target, dev, remote), Settings()))
+    return Report(*profile_subject(chosen, calls, Device.at(target, dev, remote), Settings()))
 
 
 class Recording:
@@ -144,7 +139,7 @@ def record(
     recording = Recording()
 
     def deliver(outcome: Profile | NothingRanError) -> None:
-        recording._outcome = _report(outcome) if isinstance(outcome, Profile) else outcome
+        recording._outcome = Report(*outcome) if isinstance(outcome, Profile) else outcome
 
     with record_block(_settings(machine, budget, label), deliver):
         yield recording
@@ -171,7 +166,7 @@ def roofline_from_existing(
     """Join a trace from `profile_vm` with the `functions` of a `SaveLoweredTIR`."""
     if not isinstance(trace, Trace):
         raise RooflineError(f"The trace is a {type(trace).__name__}. Get one from `profile_vm`.")
-    return _report(profile_trace(trace, functions, Device.at(target, dev, remote)))
+    return Report(*profile_trace(trace, functions, Device.at(target, dev, remote)))
 
 
 def measure_machine(target: Any = None, remote: Any = None, refresh: bool = False) -> Machine:

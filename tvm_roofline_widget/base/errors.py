@@ -1,5 +1,8 @@
 """Our exception types, and TVM's errors in short."""
 
+import contextlib
+from collections.abc import Iterator
+
 _CAUSE_CHARACTERS = 500
 
 
@@ -26,3 +29,12 @@ def tvm_cause(error: BaseException) -> str:
     text = " ".join(str(error).split()).rstrip(".") or type(error).__name__
     half = _CAUSE_CHARACTERS // 2
     return text if len(text) <= _CAUSE_CHARACTERS else f"{text[:half]} … {text[-half:]}"
+
+
+@contextlib.contextmanager
+def tvm_errors(failure: str) -> Iterator[None]:
+    """Raise any error of the block as a RooflineError: `failure`, then its cause."""
+    try:
+        yield
+    except Exception as error:
+        raise RooflineError(f"{failure}: {tvm_cause(error)}") from error

@@ -75,8 +75,8 @@ def byte_size(nbytes: int) -> str:
 
 
 def listed(items: Iterable[object], most: int = 3) -> str:
-    """The first few distinct items, and how many more there are."""
-    names = list(dict.fromkeys(map(str, items)))
+    """The first few items, and how many more there are."""
+    names = list(map(str, items))
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 

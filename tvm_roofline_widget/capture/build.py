@@ -9,14 +9,14 @@ from typing import Any
 
 import tvm
 
-from ..base.errors import RooflineError
+from ..base.errors import RooflineError, tvm_errors
 from ..counting.analysis import KernelAnalysis
 from ..counting.loop_nest import nest_of
 from ..counting.operators import operator_signatures
 from ..data.findings import TirFacts
 from ..data.work import Argument, Counted
 from ..machine.targets import cuda_arch, vector_bits
-from ..subjects.compiling import compile_errors
+from ..subjects.compiling import CANNOT_COMPILE
 from ..tvm_glue.lowering import lower, lower_module, on_deep_stack
 from ..tvm_glue.saved_tir import counted_forms, kernels_of, prim_funcs, without_targets
 
@@ -48,7 +48,7 @@ class Build:
         """What compiling a module's PrimFuncs would save, under the current PassContext."""
         host = target.host or (target if target.kind.name == "llvm" else tvm.target.Target("llvm"))
         target = target.with_host(host)
-        with compile_errors():
+        with tvm_errors(CANNOT_COMPILE):
             bound = on_deep_stack(lambda: tvm.tirx.transform.BindTarget(target)(kernels_of(module)))
             lowered = prim_funcs(lower_module(bound, tvm.transform.PassContext.current()))
         functions = without_targets(bound)

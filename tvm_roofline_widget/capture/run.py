@@ -136,7 +136,7 @@ class Run:
 
     def note_about(self, names: Sequence[str], text: str) -> None:
         if names:
-            self.note(f"{listed(names)} {text}")
+            self.note(f"{listed(dict.fromkeys(names))} {text}")
 
     @property
     def rows(self) -> list[Tally]:

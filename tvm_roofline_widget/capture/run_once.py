@@ -9,7 +9,7 @@ from typing import Any
 
 from tvm import relax
 
-from ..base.errors import RooflineError, tvm_cause
+from ..base.errors import tvm_errors
 from ..subjects.inputs import Invocation, realise
 from ..tvm_glue.patches import interruptible
 from ..tvm_glue.runtime_modules import EXECUTABLE_KIND, raw_function
@@ -32,10 +32,8 @@ def run_once(
         recorder.on_tick = heartbeat
         route = recorder.route(module)
         for call in calls:
-            try:
+            with tvm_errors(f"Running {call.entry!r} failed"):
                 arguments = realise(call.inputs, tvm_device)
                 function = raw_function(module, call.entry)
                 route(module, call.entry, arguments, functools.partial(function, *arguments), None)
-            except Exception as error:
-                raise RooflineError(f"Running {call.entry!r} failed: {tvm_cause(error)}") from error
     return recorder.run

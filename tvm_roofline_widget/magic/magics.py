@@ -76,7 +76,7 @@ def _roofline(shell: Any, options: Options, text: str, first_line: int, namespac
     if isinstance(outcome, NothingRanError):
         _say(f"{outcome}{_what_stays(shell, options)}")
     else:
-        _deliver(shell, options, Report(outcome.data, outcome.sources))
+        _deliver(shell, options, Report(*outcome))
     return value
 
 

@@ -8,7 +8,6 @@ import keyword
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
@@ -50,22 +49,13 @@ PARSER = _parser()
 _SWITCHES = ("--no-replay", "--quiet")
 
 
-@dataclass(frozen=True)
-class Options:
-    variable: str | None
-    settings: Settings
-    baseline: Report | None
-    csv: str | None
-    html: str | None
-    quiet: bool
+Options = argparse.Namespace
+"""The flags by name, with `baseline` a Report or None, and `settings` for the pipeline."""
 
 
 def cell_options(line: str, namespace: Mapping[str, Any]) -> Options:
     lexer = _lexer(io.StringIO(line))
-    words = []
-    while (word := _next_word(lexer)) is not None:
-        words.append(word)
-    return _options(words, namespace)
+    return _options(list(iter(lambda: _next_word(lexer), None)), namespace)
 
 
 def line_options(line: str, namespace: Mapping[str, Any]) -> tuple[Options, str]:
@@ -107,14 +97,10 @@ def _options(words: list[str], namespace: Mapping[str, Any]) -> Options:
         machine = None if given.machine is None else roofs_of(given.machine)
     except RooflineError as error:
         raise UsageError(str(error)) from None
-    return Options(
-        name,
-        Settings(machine, 0.0 if given.no_replay else budget, given.label),
-        None if given.baseline is None else _baseline(given.baseline, namespace),
-        given.csv,
-        given.html,
-        given.quiet,
-    )
+    given.settings = Settings(machine, 0.0 if given.no_replay else budget, given.label)
+    if given.baseline is not None:
+        given.baseline = _baseline(given.baseline, namespace)
+    return given
 
 
 def _baseline(name: str, namespace: Mapping[str, Any]) -> Report:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..base.errors import RooflineError, tvm_cause
+from ..base.errors import tvm_errors
 from ..base.progress import waiting
 from ..capture.build import Build
 from ..capture.build_registry import SAVE_BUILDS, builds_of, forget_abandoned
@@ -28,34 +28,24 @@ from .reporting import Profile, Settings, make_profile, measure_run, profile_run
 
 @unwatched()
 def profile_subject(
-    subject: Subject,
-    calls: Sequence[Invocation],
-    device: Device,
-    settings: Settings,
-    pipeline: Any = None,
-    tir_pipeline: str | None = None,
+    subject: Subject, calls: Sequence[Invocation], device: Device, settings: Settings
 ) -> Profile:
     require_watching()
     route = _profile_here if device.remote is None else profile_remotely
     try:
-        return route(subject, calls, device, settings, pipeline, tir_pipeline)
+        return route(subject, calls, device, settings)
     finally:
         forget_abandoned()
 
 
 def _profile_here(
-    subject: Subject,
-    calls: Sequence[Invocation],
-    device: Device,
-    settings: Settings,
-    pipeline: Any,
-    tir_pipeline: str | None,
+    subject: Subject, calls: Sequence[Invocation], device: Device, settings: Settings
 ) -> Profile:
     """Compile, run once, repeat. Made-up inputs that could crash are run in a child process."""
     with waiting("Compiling"):
-        module = lower_relax(subject, device.target, pipeline)
+        module = lower_relax(subject, device.target, settings.pipeline)
         with SAVE_BUILDS.held():
-            compiled = generate_code(module, device.target, tir_pipeline)
+            compiled = generate_code(module, device.target, settings.tir_pipeline)
     builds = builds_of(compiled)
     build = builds[0] if builds else Build({}, {}, device.target)
     if not device.is_gpu and needs_child(build, calls):
@@ -70,13 +60,13 @@ def _profile_here(
 
 @unwatched()
 def estimate_subject(
-    subject: Subject, calls: Sequence[Invocation], target: Any, pipeline: Any, settings: Settings
+    subject: Subject, calls: Sequence[Invocation], target: Any, settings: Settings
 ) -> Profile:
     """Lower, walk the graph, count. Nothing is run, and no code is generated."""
     require_counting()
     with waiting("Lowering"):
         module = without_large_folds(
-            lambda: lower_relax(subject, target, pipeline), folded_output_bytes
+            lambda: lower_relax(subject, target, settings.pipeline), folded_output_bytes
         )
         run = predict(module, Build.without_code(module, target), calls).run
         return profile_run(run, Measurements(), None, settings)
@@ -84,10 +74,8 @@ def estimate_subject(
 
 def trace_vm(vm_module: Any, entry: str, arguments: Sequence[Any]) -> Trace:
     require_watching()
-    try:
+    with tvm_errors(f"Running {entry!r} failed"):
         return Trace(vm_module, entry, arguments)
-    except Exception as error:
-        raise RooflineError(f"Running {entry!r} failed: {tvm_cause(error)}") from error
 
 
 @unwatched()

@@ -33,17 +33,12 @@ ISOLATED_NOTE = (
 
 
 def profile_remotely(
-    subject: Subject,
-    calls: Sequence[Invocation],
-    device: Device,
-    settings: Settings,
-    pipeline: Any,
-    tir_pipeline: str | None,
+    subject: Subject, calls: Sequence[Invocation], device: Device, settings: Settings
 ) -> Profile:
     """Find the calls by a static walk, which asks the device for any data that it needs."""
     with waiting("Compiling"):
-        module = lower_relax(subject, device.target, pipeline)
-        library, build = _send(kernels_of(module), device, tir_pipeline)
+        module = lower_relax(subject, device.target, settings.pipeline)
+        library, build = _send(kernels_of(module), device, settings.tir_pipeline)
     here = [Invocation(c.entry, tuple(_here(device, x) for x in c.inputs)) for c in calls]
     intermediates = Intermediates(_devices(device), library)
     with waiting("Finding the calls"):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from time import perf_counter
+from typing import Any, NamedTuple
 
 import tvm
 
@@ -47,10 +48,11 @@ class Settings:
     machine: Roofs | None = None
     budget: float = DEFAULT_BUDGET_S
     label: str | None = None
+    pipeline: Any = None
+    tir_pipeline: str | None = None
 
 
-@dataclass(frozen=True)
-class Profile:
+class Profile(NamedTuple):
     """What a `Report` wraps."""
 
     data: ReportData

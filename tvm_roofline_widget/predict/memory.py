@@ -12,6 +12,7 @@ import tvm_ffi
 from tvm import relax
 
 from ..subjects.relax_specs import dims_of
+from ..tvm_glue.abi import handle
 from ..tvm_glue.tensors import CPU
 from .scalars import evaluate
 from .values import Allocation, Contents, Extents, Given, Operand, Pool, Shape, Tensor, known
@@ -47,7 +48,7 @@ class Memory:
     def constant(self, value: Any) -> Any:
         """Stands for one of TVM's run-time values."""
         if isinstance(value, tvm_ffi.Tensor):
-            key = int(value.__chandle__())
+            key = handle(value)
             if key not in self._constants:
                 self._constants[key] = self.tensor(
                     str(value.dtype), tuple(value.shape), Given(value)

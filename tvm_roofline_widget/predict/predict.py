@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import tvm
-import tvm_ffi
 
 from ..base.errors import RooflineError
 from ..capture.build import Build
@@ -16,7 +15,7 @@ from ..data.work import TensorSpec
 from ..subjects.inputs import Invocation, MadeUp, realise
 from ..subjects.relax_specs import ScalarSpec, ShapeSpec
 from ..tvm_glue.folding import LARGE_BYTES
-from ..tvm_glue.tensors import size_of, spec_bytes
+from ..tvm_glue.tensors import size_of, spec_bytes, view_as
 from .memory import Fetch, Memory
 from .prediction import Prediction
 from .values import Given, Operand, Shape
@@ -60,17 +59,11 @@ def folded_output_bytes(func: Any) -> list[int]:
     return [size for position, size in enumerate(sizes) if traits.may_write(position)]
 
 
-def view_of(tensor: Any, operand: Operand) -> Any:
-    """The part of a source's tensor that an operand is."""
-    spec = operand.spec
-    return tensor._create_view(tvm_ffi.Shape(spec.shape), spec.dtype, operand.offset)
-
-
 def _constant_data(operand: Operand) -> Any:
     value = operand.source.value if isinstance(operand.source, Given) else None
     if not isinstance(value, tvm.runtime.Tensor) or size_of(value) >= LARGE_BYTES:
         return None
-    return view_of(value, operand)
+    return view_as(value, operand.spec, operand.offset)
 
 
 def _input(memory: Memory, value: Any, *, seeded: bool) -> Any:

@@ -67,7 +67,7 @@ class Prediction:
             for tally in shown:
                 if tally.kind == "kernel":
                     tally.counted = _uncertain_count(tally, cause)
-            names = [tally.function for tally in shown]
+            names = dict.fromkeys(tally.function for tally in shown)
             if names:
                 self.run.note(
                     f"For {listed(names)}, {cause}. Only a run can tell: `profile` the module on "

@@ -22,39 +22,23 @@ def _divide(a: Any, b: Any) -> Any:
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
+_SAME_IN_PYTHON = "add sub mul floordiv eq ne lt le gt ge"
 _OPERATORS: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
+    **{name: getattr(operator, name) for name in _SAME_IN_PYTHON.split()},
+    **{name: getattr(operator, f"{name}_") for name in ("and", "or", "not")},
+    **{f"bitwise_{name}": getattr(operator, f"__{name}__") for name in ("and", "or", "xor")},
+    **{name: getattr(math, name) for name in ("log2", "pow", "sqrt")},
     "div": _divide,
     "mod": lambda a, b: a - b * _divide(a, b),
-    "floordiv": operator.floordiv,
     "floormod": operator.mod,
     "min": min,
     "max": max,
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "lt": operator.lt,
-    "le": operator.le,
-    "gt": operator.gt,
-    "ge": operator.ge,
-    "and": operator.and_,
-    "or": operator.or_,
-    "not": operator.not_,
-}
-_INTRINSICS: dict[str, Callable[..., Any]] = {
     "shift_left": operator.lshift,
     "shift_right": operator.rshift,
-    "bitwise_and": operator.and_,
-    "bitwise_or": operator.or_,
-    "bitwise_xor": operator.xor,
     "bitwise_not": operator.invert,
     "ceil": lambda x: float(math.ceil(x)),
     "floor": lambda x: float(math.floor(x)),
     "fabs": abs,
-    "log2": math.log2,
-    "pow": math.pow,
-    "sqrt": math.sqrt,
 }
 
 
@@ -92,8 +76,8 @@ def _value(node: Node, variables: Mapping[Node, Any], heap: Heap) -> Scalar:
         convert = float if is_float(node.dtype) else bool if node.dtype == "bool" else int
         return _apply(convert, *operands)
     if node.op == "select" or (node.op, node.tag) == ("call", "if_then_else"):
-        return _choose(*operands)
-    function = _INTRINSICS.get(node.tag) if node.op == "call" else _OPERATORS.get(node.op)
+        return None if operands[0] is None else operands[1 if operands[0] else 2]
+    function = _OPERATORS.get(node.tag if node.op == "call" else node.op)
     return _apply(function, *operands) if function else None
 
 
@@ -102,7 +86,3 @@ def _apply(function: Callable[..., Scalar], *operands: Scalar) -> Scalar:
         return None if None in operands else function(*operands)
     except (ArithmeticError, ValueError):
         return None
-
-
-def _choose(condition: Scalar, if_true: Scalar, if_false: Scalar) -> Scalar:
-    return None if condition is None else if_true if condition else if_false

@@ -55,8 +55,8 @@ def tensor_core_warnings(findings: Findings, machine: Roofs) -> Iterator[str]:
         )
     for dtype, names in functions.items():
         yield (
-            f"The TIR of {listed(names)} has no tensor-core intrinsic, so the {dtype} "
-            f"tensor roof does not apply. {remedy}"
+            f"The TIR of {listed(dict.fromkeys(names))} has no tensor-core intrinsic, so the "
+            f"{dtype} tensor roof does not apply. {remedy}"
         )
 
 

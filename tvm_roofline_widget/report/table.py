@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from ..data.rows import COLUMNS, Row
+from ..data.rows import COLUMNS, Change, Row
 
 _INT64_MAX = 2**63 - 1
 
 
 def to_dataframe(rows: Sequence[Row]) -> pd.DataFrame:
     """One line for each row, in nullable types: unknown is NA, and counts stay exact."""
-    return pd.DataFrame(
-        {
-            name: column([getattr(row, name) for row in rows], kind.type)
-            for name, kind in COLUMNS.items()
-        }
-    )
+    return _frame([vars(row) for row in rows], {name: c.type for name, c in COLUMNS.items()})
 
 
-def column(values: Sequence[Any], kind: type) -> pd.Series[Any]:
+def changes_to_dataframe(changes: Sequence[Change]) -> pd.DataFrame:
+    sides = dict.fromkeys(("before", "after"), str)
+    lines = [vars(c) | {side: " + ".join(vars(c)[side]) or None for side in sides} for c in changes]
+    times = dict.fromkeys(("before_us", "after_us", "speedup"), float)
+    return _frame(lines, {**sides, **times, "significant": bool})
+
+
+def _frame(lines: Sequence[Mapping[str, Any]], types: Mapping[str, type]) -> pd.DataFrame:
+    return pd.DataFrame({n: _column([line[n] for line in lines], t) for n, t in types.items()})
+
+
+def _column(values: Sequence[Any], kind: type) -> pd.Series[Any]:
     """`values` of the Python type `kind`, or None, in the nullable pandas type that holds them."""
     if kind is int and any(value is not None and value > _INT64_MAX for value in values):
         # An upper bound can pass 2**63, and only Python's own integers keep that exact.

@@ -4,72 +4,83 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..data.findings import Finding
+from ..data.findings import Finding, Times
 from ..data.roofs import ComputeRoof, MemoryRoof, Roofs
-from ..data.rows import Detail, Row
-from ..data.work import Argument
+from ..data.rows import COLUMNS, Detail, Row
+from ..data.work import Traits
 from .levels import memory_roof
 
 
 def make_row(name: str, finding: Finding, machine: Roofs | None) -> Row:
     """All but `time_pct` and `advice`, which depend on the other rows."""
-    counted = finding.counted
-    row = Row(
-        name,
-        finding.function,
-        _shapes(finding.arguments),
-        finding.calls,
-        finding.kind,
-        detail=Detail(
-            finding.tir.script, counted.work.reason if counted else None, finding.tir.operators
-        ),
+    counted, calls = finding.counted, finding.calls
+    shapes = ", ".join("_" if argument is None else str(argument) for argument in finding.arguments)
+    detail = Detail(
+        finding.tir.script, counted.work.reason if counted else None, finding.tir.operators
     )
-    if times := finding.times:
-        row = replace(
-            row,
-            time_us=times.median_us,
-            time_iqr_us=times.iqr_us,
-            samples=times.samples,
-            total_time_us=finding.calls * times.median_us,
-            timing=times.method,
-        )
+    row = Row(name, finding.function, shapes, calls, finding.kind, detail=detail)
+    if finding.times:
+        row = with_times(row, finding.times)
     if counted is None:
         return row
     work = counted.work
-    row = replace(
-        row,
-        flops=work.flops,
-        special_ops=work.special_ops,
-        int_ops=work.int_ops,
-        bytes=work.bytes,
-        scratch_bytes=work.scratch_bytes,
-        accessed_bytes=work.accessed_bytes,
-        count_quality=work.quality,
-        dtype=counted.traits.dtype,
-    )
+    counts = {column: value for column, value in vars(work).items() if column in COLUMNS}
+    row = replace(row, **counts, count_quality=work.quality, dtype=counted.traits.dtype)
     if work.flops is None or work.int_ops is None or work.bytes is None:
         return row
     operations = work.flops + work.int_ops
-    row = replace(row, intensity=operations / work.bytes if work.bytes else None)
-    if row.time_us:
-        row = replace(
-            row,
-            gflop_per_s=operations / row.time_us / 1e3,
-            gbyte_per_s=work.bytes / row.time_us / 1e3,
-        )
+    row = with_rates(row, operations, work.bytes)
     if machine is None:
         return row
-    compute, memory = _compute_roof(finding, machine), memory_roof(finding, machine)
-    return _judged(row, operations, work.bytes, compute, memory)
+    compute, memory = _compute_roof(counted.traits, machine), memory_roof(finding, machine)
+    row, roof_us = with_roofs(row, operations, work.bytes, compute, memory)
+    if (
+        (operations and not compute)
+        or (work.bytes and not memory)
+        or not (operations or work.bytes)
+    ):
+        return row
+    by_compute = roof_us.get("compute", 0) > roof_us.get("memory", 0)
+    row = replace(row, bound="compute" if by_compute else "memory")
+    return with_roof_time(row, max(roof_us.values()))
 
 
-def _shapes(arguments: tuple[Argument, ...]) -> str:
-    return ", ".join("_" if argument is None else str(argument) for argument in arguments)
+def with_times(row: Row, times: Times) -> Row:
+    row = replace(row, time_us=times.median_us, time_iqr_us=times.iqr_us, samples=times.samples)
+    return replace(row, total_time_us=row.calls * times.median_us, timing=times.method)
 
 
-def _compute_roof(finding: Finding, machine: Roofs) -> ComputeRoof | None:
-    assert finding.counted is not None
-    traits = finding.counted.traits
+def with_rates(row: Row, operations: int, size: int) -> Row:
+    row, us = replace(row, intensity=operations / size if size else None), row.time_us
+    return (
+        replace(row, gflop_per_s=operations / us / 1e3, gbyte_per_s=size / us / 1e3) if us else row
+    )
+
+
+def with_roofs(
+    row: Row, operations: int, size: int, compute: ComputeRoof | None, memory: MemoryRoof | None
+) -> tuple[Row, dict[str, float]]:
+    """The row with its roofs named, and the time at each of those that it has."""
+    roof_us = {}
+    if compute:
+        row = replace(row, compute_roof=compute.name, peak_gflop_per_s=compute.gflop_per_s)
+        roof_us["compute"] = operations / compute.gflop_per_s / 1e3
+    if memory:
+        row = replace(row, memory_roof=memory.name, peak_gbyte_per_s=memory.gbyte_per_s)
+        roof_us["memory"] = size / memory.gbyte_per_s / 1e3
+    return row, roof_us
+
+
+def with_roof_time(row: Row, roof_us: float) -> Row:
+    row = replace(row, roof_time_us=roof_us)
+    if row.time_us is None:
+        return row
+    efficiency = 100 * roof_us / row.time_us if row.time_us else None
+    recoverable_us = max(0.0, row.calls * (row.time_us - roof_us))
+    return replace(row, efficiency_pct=efficiency, recoverable_us=recoverable_us)
+
+
+def _compute_roof(traits: Traits, machine: Roofs) -> ComputeRoof | None:
     if traits.dtype is None:
         return None
     if traits.tensor_unit:
@@ -78,27 +89,3 @@ def _compute_roof(finding: Finding, machine: Roofs) -> ComputeRoof | None:
         if roof or machine.kind == "gpu":
             return roof
     return machine.compute_roof(traits.dtype)
-
-
-def _judged(
-    row: Row, operations: int, size: int, compute: ComputeRoof | None, memory: MemoryRoof | None
-) -> Row:
-    if compute:
-        row = replace(row, compute_roof=compute.name, peak_gflop_per_s=compute.gflop_per_s)
-    if memory:
-        row = replace(row, memory_roof=memory.name, peak_gbyte_per_s=memory.gbyte_per_s)
-    if (operations and not compute) or (size and not memory) or not (operations or size):
-        return row
-    compute_us = operations / compute.gflop_per_s / 1e3 if compute else 0.0
-    memory_us = size / memory.gbyte_per_s / 1e3 if memory else 0.0
-    roof_us = max(compute_us, memory_us)
-    row = replace(
-        row, bound="compute" if compute_us > memory_us else "memory", roof_time_us=roof_us
-    )
-    if not row.time_us:
-        return row
-    return replace(
-        row,
-        efficiency_pct=100 * roof_us / row.time_us,
-        recoverable_us=max(0.0, row.calls * (row.time_us - roof_us)),
-    )

@@ -9,7 +9,7 @@ import tvm
 import tvm_ffi
 from tvm.s_tir import Schedule
 
-from ..base.errors import RooflineError, tvm_cause
+from ..base.errors import RooflineError, tvm_errors
 from ..capture.build import KernelSource
 from ..counting.signature import Header, parameters
 from ..data.work import TensorSpec
@@ -46,25 +46,16 @@ def new_module(source: KernelSource, schedule: Any) -> Any:
 
 
 def compile_version(module: Any, target: Any, which: str) -> Any:
-    try:
+    with tvm_errors(f"TVM cannot compile the {which} version"):
         return tvm.compile(module, target).jit()
-    except Exception as error:
-        raise RooflineError(
-            f"TVM cannot compile the {which} version: {tvm_cause(error)}"
-        ) from error
 
 
 def assembly_of(source: KernelSource) -> str:
-    with unwatched():
-        try:
-            library = tvm.tirx.build(old_module(source), source.target)
-            if library.imports:
-                return "\n".join(str(part.inspect_source()) for part in library.imports)
-            return str(library.inspect_source("asm" if library.kind == "llvm" else ""))
-        except Exception as error:
-            raise RooflineError(
-                f"TVM cannot compile {source.function!r} on its own: {tvm_cause(error)}"
-            ) from error
+    with unwatched(), tvm_errors(f"TVM cannot compile {source.function!r} on its own"):
+        library = tvm.tirx.build(old_module(source), source.target)
+        if library.imports:
+            return "\n".join(str(part.inspect_source()) for part in library.imports)
+        return str(library.inspect_source("asm" if library.kind == "llvm" else ""))
 
 
 def _module(name: str, entry: Any, siblings: Mapping[str, Any]) -> Any:

@@ -3,23 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import tvm
 from tvm import relax
 
-from ..base.errors import RooflineError, tvm_cause
+from ..base.errors import RooflineError, tvm_errors
 from ..tvm_glue.quick_script import quick_tvmscript
 from .subject import Subject
 
-
-@contextlib.contextmanager
-def compile_errors() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise RooflineError(f"TVM cannot compile the module: {tvm_cause(error)}") from error
+CANNOT_COMPILE = "TVM cannot compile the module"
 
 
 def lower_relax(subject: Subject, target: Any, pipeline: Any) -> Any:
@@ -29,7 +22,7 @@ def lower_relax(subject: Subject, target: Any, pipeline: Any) -> Any:
         if pipeline is not None:
             raise RooflineError("pipeline= is for Relax modules. For TIR, use tir_pipeline=.")
         return module
-    with compile_errors(), quick_tvmscript(), target:
+    with tvm_errors(CANNOT_COMPILE), quick_tvmscript(), target:
         if pipeline is not None:
             module = (relax.get_pipeline(pipeline) if isinstance(pipeline, str) else pipeline)(
                 module
@@ -41,7 +34,7 @@ def lower_relax(subject: Subject, target: Any, pipeline: Any) -> Any:
 
 def generate_code(lowered: Any, target: Any, tir_pipeline: str | None) -> Any:
     """The runtime module: a VM executable, or a library of kernels."""
-    with compile_errors():
+    with tvm_errors(CANNOT_COMPILE):
         return tvm.compile(
             lowered, target, relax_pipeline=None, tir_pipeline=tir_pipeline or "default"
         ).jit()

@@ -12,10 +12,11 @@ import tvm
 import tvm_ffi
 
 from ..base.errors import RooflineError
+from ..base.words import listed
 from ..counting.signature import bind_arguments, parameters
 from ..data.dtypes import is_float
 from ..data.work import TensorSpec
-from ..tvm_glue.tensors import as_tensor
+from ..tvm_glue.tensors import as_tensor, view_as
 from .relax_specs import ScalarSpec, Shapes, ShapeSpec, Spec, relax_specs
 from .subject import Subject
 
@@ -69,7 +70,7 @@ def _names(subject: Subject, entry: str) -> list[str]:
 def _given(subject: Subject, entry: str, inputs: Sequence[Any]) -> Invocation:
     names = _names(subject, entry)
     if len(inputs) != len(names):
-        shown = ", ".join(names[:12]) + (", …" if len(names) > 12 else "")
+        shown = listed(names, 12)
         outputs = "" if subject.is_relax else ", outputs included"
         raise RooflineError(
             f"{entry!r} takes {len(names)} arguments ({shown}{outputs}), but got {len(inputs)}. "
@@ -149,7 +150,7 @@ def seeded_tensor(spec: TensorSpec, random: np.random.Generator, device: Any) ->
         size = math.ceil(math.prod(spec.shape) * dtype.bits * dtype.lanes / 8)
         scalar = str(dtype.with_lanes(1)) if dtype.bits >= 8 else "uint8"
         flat = TensorSpec(scalar, (size * 8 // max(dtype.bits, 8),))
-        return seeded_tensor(flat, random, device)._create_view(spec.shape, spec.dtype)
+        return view_as(seeded_tensor(flat, random, device), spec)
     values: Any
     if is_float(spec.dtype):
         values = random.random(spec.shape, np.float32)

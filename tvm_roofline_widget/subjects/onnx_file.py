@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from ..base.errors import RooflineError, tvm_cause
+from ..base.errors import RooflineError, tvm_cause, tvm_errors
 from ..base.writing import StrPath
-from .relax_specs import Shapes
+from .relax_specs import Shapes, bind_dimensions
 
 
 def read_onnx(file: StrPath, shapes: Shapes) -> Any:
@@ -32,14 +32,11 @@ def read_onnx(file: StrPath, shapes: Shapes) -> Any:
     if not model.graph.output:
         raise RooflineError(f"{name!r} is not a whole ONNX model: it has no graph with outputs.")
     fixed = _input_shapes(model.graph, shapes)
-    try:
-        # The importer prints and warns about things that its exception also says.
-        with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-            warnings.simplefilter("ignore")
-            module = from_onnx(model, shape_dict=fixed)
-            return relax.transform.DecomposeOpsForInference()(module)
-    except Exception as error:
-        raise RooflineError(f"TVM cannot import {name!r}: {tvm_cause(error)}") from error
+    # The importer prints and warns about things that its exception also says.
+    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        with tvm_errors(f"TVM cannot import {name!r}"):
+            return relax.transform.DecomposeOpsForInference()(from_onnx(model, shape_dict=fixed))
 
 
 def _input_shapes(graph: Any, shapes: Shapes) -> dict[str, list[int]]:
@@ -50,7 +47,8 @@ def _input_shapes(graph: Any, shapes: Shapes) -> dict[str, list[int]]:
     named: dict[str, int] = {}
     for name, shape in shapes.items():
         if name in inputs:
-            _bind(name, inputs[name], shape, named)
+            declared = [dim.dim_param or max(dim.dim_value, 0) or None for dim in inputs[name]]
+            bind_dimensions(name, declared or [None] * len(shape), shape, named)
         elif name not in dimensions:
             known = ", ".join([*inputs, *dimensions])
             raise RooflineError(f"The model has no input or dimension {name!r}. It has {known}.")
@@ -60,20 +58,6 @@ def _input_shapes(graph: Any, shapes: Shapes) -> dict[str, list[int]]:
         name: list(shapes[name]) if name in shapes else _filled(name, dims, named)
         for name, dims in inputs.items()
     }
-
-
-def _bind(name: str, dims: Sequence[Any], shape: Sequence[int], named: dict[str, int]) -> None:
-    if not dims:
-        return
-    if len(dims) != len(shape):
-        raise RooflineError(f"{name!r} has {len(dims)} dimensions, but {len(shape)} were given.")
-    for axis, (dim, extent) in enumerate(zip(dims, shape, strict=True)):
-        wanted = named.setdefault(dim.dim_param, extent) if dim.dim_param else dim.dim_value
-        if wanted > 0 and wanted != extent:
-            why = f"as {dim.dim_param} in another shape" if dim.dim_param else "in the model"
-            raise RooflineError(
-                f"Dimension {axis} of {name!r} is given as {extent}, but is {wanted} {why}."
-            )
 
 
 def _filled(name: str, dims: Sequence[Any], named: dict[str, int]) -> list[int]:

@@ -11,6 +11,7 @@ import tvm
 from tvm import relax
 
 from ..base.errors import RooflineError
+from ..base.words import listed
 from ..data.work import TensorSpec
 
 
@@ -42,8 +43,9 @@ def relax_specs(func: Any, shapes: Shapes, given: Collection[str] = ()) -> dict[
     fixed = {name: _checked(name, shape, names) for name, shape in shapes.items()}
     symbols: dict[Any, int] = {}
     for param in func.params:
-        if param.name in fixed:
-            _bind(param.name, dims_of(param.ty), fixed[param.name], symbols)
+        if param.name in fixed and (dims := dims_of(param.ty)) is not None:
+            declared = [dim if isinstance(dim, tvm.ir.Var) else _constant(dim) for dim in dims]
+            bind_dimensions(param.name, declared, fixed[param.name], symbols)
     bound = func.bind_symbolic_vars(symbols) if symbols else func
     return {
         position: _spec(name, param.ty, fixed.get(name))
@@ -54,7 +56,7 @@ def relax_specs(func: Any, shapes: Shapes, given: Collection[str] = ()) -> dict[
 
 def _checked(name: str, shape: Sequence[int], names: list[str]) -> tuple[int, ...]:
     if name not in names:
-        shown = ", ".join(map(repr, names[:12])) + (", …" if len(names) > 12 else "")
+        shown = listed(map(repr, names), 12)
         raise RooflineError(f"There is no input {name!r}. The inputs are {shown or 'none'}.")
     try:
         extents = tuple(map(operator.index, shape))
@@ -76,17 +78,17 @@ def _constant(dim: Any) -> int | None:
     return int(dim.value) if isinstance(dim, tvm.tirx.IntImm) else None
 
 
-def _bind(
-    name: str, dims: Sequence[Any] | None, shape: tuple[int, ...], symbols: dict[Any, int]
+def bind_dimensions(
+    name: str, dims: Sequence[Any], shape: Sequence[int], symbols: dict[Any, int]
 ) -> None:
-    if dims is None:
-        return
+    """Add to `symbols` what an input's shape fixes. A dimension is a size, a symbol or None."""
     if len(dims) != len(shape):
         raise RooflineError(f"{name!r} has {len(dims)} dimensions, so its shape cannot be {shape}.")
     for axis, (dim, extent) in enumerate(zip(dims, shape, strict=True)):
-        wanted = symbols.setdefault(dim, extent) if isinstance(dim, tvm.ir.Var) else _constant(dim)
+        fixed = dim is None or isinstance(dim, int)
+        wanted = dim if fixed else symbols.setdefault(dim, extent)
         if wanted not in (None, extent):
-            why = "in the module" if _constant(dim) is not None else f"as {dim} in another shape"
+            why = "in the module" if fixed else f"as {dim} in another shape"
             raise RooflineError(
                 f"Dimension {axis} of {name!r} is given as {extent}, but is {wanted} {why}."
             )

@@ -10,9 +10,9 @@ import tvm
 from ..base.errors import RooflineError
 from ..capture.run import Tally
 from ..machine.device import Device
-from ..predict.predict import view_of
 from ..predict.values import Given, KernelCall, Operand, Written
 from ..subjects.inputs import MadeUp, realise
+from ..tvm_glue.tensors import view_as
 from .device_arguments import (
     ArgumentSource,
     HostTensor,
@@ -67,7 +67,9 @@ class Intermediates:
         elif isinstance(source, Written):
             self._run_up_to(source.call)
             whole = self._outputs[source.call].get(source.position)
-        return whole and HostTensor(view_of(whole.tensor, operand), whole.made_up)
+        return whole and HostTensor(
+            view_as(whole.tensor, operand.spec, operand.offset), whole.made_up
+        )
 
     def _run_up_to(self, last: KernelCall) -> None:
         waiting = [last]  # Not recursion: a model can be thousands of kernels deep.

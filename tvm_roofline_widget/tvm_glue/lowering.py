@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import tvm
 from tvm.ir import _ffi_instrument_api
 
-from ..base.errors import RooflineError, tvm_cause
+from ..base.errors import tvm_errors
 
 SAVED_BEFORE = "tirx.BindTarget"
 """The pass that gets kernels as a person reads and schedules them."""
@@ -24,13 +24,8 @@ _T = TypeVar("_T")
 def lower(func: Any, target: Any = None) -> Any:
     """One PrimFunc, under TVM's default settings."""
     bound = func if target is None else func.with_attr("target", target)
-    try:
+    with tvm_errors("TVM cannot lower this function, so tvm.compile would refuse it too"):
         return lower_module(tvm.IRModule({"main": bound}), tvm.transform.PassContext())["main"]
-    except Exception as error:
-        raise RooflineError(
-            f"TVM cannot lower this function ({tvm_cause(error)}). "
-            "Check that tvm.compile accepts it."
-        ) from error
 
 
 def lower_module(module: Any, settings: Any, asked: set[str] | None = None) -> Any:

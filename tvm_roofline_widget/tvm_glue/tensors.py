@@ -104,3 +104,7 @@ def with_copies(arguments: Sequence[Any], chosen: Sequence[Any]) -> tuple[Any, .
         return value if tensor is None else copies.get(identity(tensor), tensor)
 
     return tuple(map(swap, arguments))
+
+
+def view_as(tensor: Any, spec: TensorSpec, offset: int = 0) -> Any:
+    return tensor._create_view(tvm_ffi.Shape(spec.shape), spec.dtype, offset)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+from importlib import resources
 
 from ..base.words import printable
 from ..base.writing import StrPath, write_text
@@ -11,29 +12,11 @@ from .headline import headline
 from .payload import asset, to_json
 from .text import to_text
 
-_PAGE = """<!doctype html>
-<html lang="en" class="tvm-roofline-page">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title>
-<link rel="icon" href="data:,">
-<style>{style}</style>
-</head>
-<body>
-<main><pre>{text}</pre></main>
-<script type="application/json" id="payload">{payload}</script>
-<script type="module">{script}
-roofline.page(document.querySelector("main"), document.getElementById("payload").textContent);
-</script>
-</body>
-</html>
-"""
-
 
 def write_page(data: ReportData | ComparisonData, file: StrPath) -> None:
     """Replace `file` by the page. Where scripts are blocked, it shows the text table."""
-    page = _PAGE.format(
+    template = (resources.files(__package__) / "page.html").read_text(encoding="utf-8")
+    page = template.format(
         title=html.escape(printable(headline(data).title)),
         style=asset("widget.css"),
         text=html.escape(to_text(data)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,16 +13,12 @@ from .terms import Atom, Term, Var
 Array = Any
 
 
-def _truncated_quotient(a: Array, b: Array) -> Array:
-    return (a - np.fmod(a, b)) // b
-
-
+_SAME_IN_NUMPY = "add divide floor ceil trunc sqrt log2 bitwise_and bitwise_or bitwise_xor"
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "divide": np.divide,
-    "div": _truncated_quotient,
+    **{name: getattr(np, name) for name in _SAME_IN_NUMPY.split()},
+    **{name: getattr(operator, name) for name in ("sub", "mul")},
+    **{f"compare_{name}": getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
+    "div": lambda a, b: (a - np.fmod(a, b)) // b,
     "mod": np.fmod,
     "floordiv": np.floor_divide,
     "floormod": np.mod,
@@ -31,26 +28,12 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "nonnegative": lambda a: a >= 0,
     "and": lambda *conditions: sum(conditions) == len(conditions),
     "or": lambda *conditions: sum(conditions) > 0,
-    "compare_lt": np.less,
-    "compare_le": np.less_equal,
-    "compare_gt": np.greater,
-    "compare_ge": np.greater_equal,
-    "compare_eq": np.equal,
-    "compare_ne": np.not_equal,
     "cast": lambda a: a,
-    "bitwise_and": np.bitwise_and,
-    "bitwise_or": np.bitwise_or,
-    "bitwise_xor": np.bitwise_xor,
     "shift_left": np.left_shift,
     "shift_right": np.right_shift,
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "trunc": np.trunc,
     "round": np.rint,
     "nearbyint": np.rint,
     "fabs": np.abs,
-    "sqrt": np.sqrt,
-    "log2": np.log2,
 }
 _TYPES = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 _TYPES |= {"float16", "float32", "float64"}

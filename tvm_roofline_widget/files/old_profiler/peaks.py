@@ -78,7 +78,7 @@ class Peaks:
 
     def __init__(self, calls: Sequence[OldCall], settings: Mapping[str, str | float]) -> None:
         self.warnings: list[str] = []
-        self._compute: list[ComputeRoof] = []
+        self.compute: list[ComputeRoof] = []
         self._untyped: ComputeRoof | None = None
         bandwidths = []
         for title, value in settings.items():
@@ -97,6 +97,8 @@ class Peaks:
             if call.bound == "memory" and (peak := _peak(call.byte_rate, call))
         ]
         self._bandwidth = statistics.median(bandwidths) if bandwidths else None
+        # Its probe only read, from DRAM or from a GPU's global memory.
+        self.memory = MemoryRoof("DRAM", "read", self._bandwidth) if self._bandwidth else None
 
         bound = [c for c in calls if c.bound == "compute" and _peak(c.flop_rate, c) and c.flops]
         self._percent_lacks_time = bool(bound) and self._lacks_time(bound)
@@ -111,7 +113,7 @@ class Peaks:
         """Whether the percentages are FLOPs, not FLOP/s, over the peak."""
         by_rate = [_peak(call.flop_rate, call) or 0.0 for call in calls]
         by_count = [_peak(call.flops, call) or 0.0 for call in calls]
-        for stated in self._compute:
+        for stated in self.compute:
             if any(_same(peak, stated.gflop_per_s) for peak in by_rate):
                 return False
             if any(_same(peak, stated.gflop_per_s) for peak in by_count):
@@ -134,33 +136,23 @@ class Peaks:
         peak = _peak(call.flops if self._percent_lacks_time else call.flop_rate, call)
         if peak is None:
             return None
-        known = next((roof for roof in self._compute if _same(roof.gflop_per_s, peak)), None)
+        known = next((roof for roof in self.compute if _same(roof.gflop_per_s, peak)), None)
         # A few roofs are all that a real report has, however many calls.
-        if known or len(self._compute) >= 16:
+        if known or len(self.compute) >= 16:
             return known
         return self._add(call.dtype or "unknown", peak, tensor=False)
 
     def _add(self, dtype: str, peak: float, tensor: bool) -> ComputeRoof:
         name = f"{dtype} tensor" if tensor else dtype
-        earlier = sum((roof.dtype, roof.tensor) == (dtype, tensor) for roof in self._compute)
+        earlier = sum((roof.dtype, roof.tensor) == (dtype, tensor) for roof in self.compute)
         name += f" #{earlier + 1}" if earlier else ""
-        self._compute.append(ComputeRoof(name, dtype, peak, tensor))
-        return self._compute[-1]
+        self.compute.append(ComputeRoof(name, dtype, peak, tensor))
+        return self.compute[-1]
 
     def compute_roof(self, call: OldCall) -> ComputeRoof | None:
         """The roof that bound `call`, or else the one roof that there is for its type."""
-        typed = [roof for roof in self._compute if roof.dtype == call.dtype]
+        typed = [roof for roof in self.compute if roof.dtype == call.dtype]
         return self._own.get(call) or self._untyped or (typed[0] if len(typed) == 1 else None)
-
-    def memory_roof(self, call: OldCall) -> MemoryRoof | None:
-        return None if call.loaded_bytes is None else next(iter(self.memory_roofs()), None)
-
-    def compute_roofs(self) -> tuple[ComputeRoof, ...]:
-        return tuple(self._compute)
-
-    def memory_roofs(self) -> tuple[MemoryRoof, ...]:
-        """Its probe only read, from DRAM or from a GPU's global memory."""
-        return (MemoryRoof("DRAM", "read", self._bandwidth),) if self._bandwidth else ()
 
 
 def _peak(rate: float | None, call: OldCall) -> float | None:

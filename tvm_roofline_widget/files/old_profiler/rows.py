@@ -9,9 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from ...base.words import listed
+from ...data.findings import Times
 from ...data.roofs import UNNAMED_MACHINE, Roofs
 from ...data.rows import Detail, Kind, ReportData, Row
 from ...report.assemble import row_names, with_shares
+from ...report.verdicts import with_rates, with_roof_time, with_roofs, with_times
 from .peaks import OldCall, Peaks
 
 LABEL = "Counted by the rules of TVM's removed profiler"
@@ -63,8 +65,8 @@ def to_report(
         machine=Roofs(
             UNNAMED_MACHINE,
             int(threads or 0) if known_threads else None,
-            peaks.compute_roofs(),
-            peaks.memory_roofs(),
+            tuple(peaks.compute),
+            (peaks.memory,) if peaks.memory else (),
             kind="gpu" if on_gpu else "cpu",
         ),
         label=LABEL,
@@ -93,55 +95,17 @@ def _kind(name: str) -> Kind:
 def _row(name: str, group: Sequence[OldCall], peaks: Peaks) -> Row:
     first = group[0]
     times = [call.duration_us / (call.count or 1) for call in group]
-    time = statistics.median(times)
     quartiles = statistics.quantiles(times, method="inclusive") if len(times) > 1 else None
-    calls = sum(call.count or 1 for call in group)
-    row = Row(
-        name=name,
-        function=first.name,
-        shapes=first.shapes or "" if len({call.shapes for call in group}) == 1 else "",
-        calls=calls,
-        kind=_kind(first.name),
-        time_us=time,
-        time_iqr_us=max(0.0, quartiles[2] - quartiles[0]) if quartiles else None,
-        samples=len(times),
-        total_time_us=calls * time,
-        timing="observed",
-    )
+    spread = max(0.0, quartiles[2] - quartiles[0]) if quartiles else None
+    shapes = first.shapes or "" if len({call.shapes for call in group}) == 1 else ""
+    row = Row(name, first.name, shapes, sum(call.count or 1 for call in group), _kind(first.name))
+    row = with_times(row, Times("observed", statistics.median(times), spread, len(times)))
     if first.flops is None or first.loaded_bytes is None:
         return row
     # Where the profiler merged calls, it summed their counts as it did their times.
     flops, traffic = first.flops // (first.count or 1), first.loaded_bytes // (first.count or 1)
-    row = replace(
-        row,
-        flops=flops,
-        bytes=traffic if first.on_gpu else None,
-        accessed_bytes=None if first.on_gpu else traffic,
-        dtype=first.dtype if flops else None,
-        intensity=flops / traffic if traffic else None,
-        gflop_per_s=flops / time / 1e3 if time else None,
-        gbyte_per_s=traffic / time / 1e3 if time else None,
-        bound=first.bound,
-        detail=Detail(count_reason=_REASON),
-    )
-    return _judged(row, first, peaks, flops, traffic)
-
-
-def _judged(row: Row, call: OldCall, peaks: Peaks, flops: int, traffic: int) -> Row:
-    compute, memory = peaks.compute_roof(call), peaks.memory_roof(call)
-    roof_times: dict[str | None, float] = {}
-    if compute:
-        row = replace(row, compute_roof=compute.name, peak_gflop_per_s=compute.gflop_per_s)
-        roof_times["compute"] = flops / compute.gflop_per_s / 1e3
-    if memory:
-        row = replace(row, memory_roof=memory.name, peak_gbyte_per_s=memory.gbyte_per_s)
-        roof_times["memory"] = traffic / memory.gbyte_per_s / 1e3
-    roof_time = roof_times.get(row.bound)
-    if roof_time is None or row.time_us is None:
-        return row
-    return replace(
-        row,
-        roof_time_us=roof_time,
-        efficiency_pct=100 * roof_time / row.time_us if row.time_us else None,
-        recoverable_us=row.calls * max(0.0, row.time_us - roof_time),
-    )
+    row = replace(row, bytes=traffic) if first.on_gpu else replace(row, accessed_bytes=traffic)
+    row = replace(row, flops=flops, dtype=first.dtype if flops else None, bound=first.bound)
+    row = with_rates(replace(row, detail=Detail(count_reason=_REASON)), flops, traffic)
+    row, roof_us = with_roofs(row, flops, traffic, peaks.compute_roof(first), peaks.memory)
+    return with_roof_time(row, roof_us[row.bound]) if row.bound and row.bound in roof_us else row
