@@ -13,7 +13,7 @@ from tvm_roofline_widget.data.findings import Finding, Times
 from tvm_roofline_widget.data.roofs import Roofs
 from tvm_roofline_widget.data.work import Counted, Traits, Use, Work
 from tvm_roofline_widget.machine.targets import host_target
-from tvm_roofline_widget.report.levels import memory_roof
+from tvm_roofline_widget.report.verdicts import memory_roof
 
 SIZES = [int(8192 * 2 ** (step / 2)) for step in range(33)]
 """Working sets from 8 KiB to 512 MiB."""

@@ -15,8 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.browser import chromium
 from tests.view.samples import large
 from tvm_roofline_widget.data.rows import ReportData
-from tvm_roofline_widget.view.page import write_page
-from tvm_roofline_widget.view.payload import asset
+from tvm_roofline_widget.view.payload import asset, write_page
 
 ROWS = 5000
 LOADS = 3

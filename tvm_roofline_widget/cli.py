@@ -1,7 +1,5 @@
 """`tvm-roofline`, the command line."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import io
@@ -13,10 +11,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from .api.comparison import Comparison
+from .api.comparison import Comparison, full_text
 from .api.machine import machine_of, roofs_of
 from .api.report import Report, compare, load
-from .api.viewable import full_text
 from .base.errors import RooflineError
 from .tvm_glue.versions import require_tvm
 

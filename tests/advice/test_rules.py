@@ -17,7 +17,7 @@ import tvm_roofline_widget as rl
 from tests.advice import cases
 from tests.advice.fixed import advice, cpu, profile
 from tvm_roofline_widget.machine.targets import vector_bits
-from tvm_roofline_widget.report.advice import loops, run_wide, work
+from tvm_roofline_widget.report.advice import advise, loops, work
 
 
 @pytest.mark.parametrize("name", cases.ROW)
@@ -43,7 +43,7 @@ def test_a_run_wide_rule_fires_once_and_stops(name):
 
 
 def test_every_step_that_is_named_exists():
-    text = "".join(inspect.getsource(module) for module in (loops, run_wide, work))
+    text = "".join(inspect.getsource(module) for module in (loops, advise, work))
     names = set(re.findall(r"[`\"]((?:sch|topi|relax|tvm)(?:\.\w+)+)", text))
     assert len(names) > 15
     for name in names:

@@ -4,7 +4,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.browser import chromium
 from tests.browser.lab import serve
 from tests.browser.view import View
-from tvm_roofline_widget.view.page import write_page
+from tvm_roofline_widget.view.payload import write_page
 
 expect.set_options(timeout=20_000)
 

@@ -11,7 +11,7 @@ from tests.counting.oracle import Oracle, assert_agrees
 from tvm_roofline_widget import count
 from tvm_roofline_widget.counting.sets import domain, points, reindex
 from tvm_roofline_widget.counting.sets.algebra import nonnegative
-from tvm_roofline_widget.counting.sets.polytope import count_polytope
+from tvm_roofline_widget.counting.sets.points import count_polytope
 from tvm_roofline_widget.counting.sets.terms import Var, combine
 
 

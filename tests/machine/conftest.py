@@ -1,6 +1,6 @@
 import pytest
 
-from tvm_roofline_widget.machine import hierarchy, measure
+from tvm_roofline_widget.machine import measure, topology
 from tvm_roofline_widget.machine.probes import runner, sampling
 from tvm_roofline_widget.machine.probes.tvmscript import compile_probes
 
@@ -22,6 +22,6 @@ def quick(monkeypatch, tmp_path):
     monkeypatch.setattr(measure, "COMPUTE_S", 0.01)
     monkeypatch.setattr(sampling, "SAMPLE_S", 1e-4)
     monkeypatch.setattr(sampling, "ATTEMPTS", 1)
-    monkeypatch.setattr(hierarchy, "dram_size", lambda last_cache, memory: 32 << 20)
+    monkeypatch.setattr(topology, "dram_size", lambda last_cache, memory: 32 << 20)
     monkeypatch.setattr(runner, "compile_probes", _build_once)
     return tmp_path / "cache"

@@ -8,8 +8,8 @@ import tvm
 from tvm.target import Target
 
 from tvm_roofline_widget.machine.compute_roofs import cpu_plans
-from tvm_roofline_widget.machine.probes import compute_kernels, memory_kernels
-from tvm_roofline_widget.machine.probes.compute_kernels import Unit
+from tvm_roofline_widget.machine.probes import cpu_kernels
+from tvm_roofline_widget.machine.probes.cpu_kernels import Unit
 from tvm_roofline_widget.machine.probes.tvmscript import compile_probes
 from tvm_roofline_widget.machine.targets import host_target, vector_bits
 
@@ -27,7 +27,7 @@ def run(kernel, data, *extra):
     ("dtype", "bits"), [("float32", BITS), ("float64", BITS), ("float32", None)]
 )
 def test_multiply_adds_match_their_count(dtype, bits):
-    kernel = compute_kernels.arithmetic("fma", dtype, Unit(bits, 12))
+    kernel = cpu_kernels.arithmetic("fma", dtype, Unit(bits, 12))
     expected = np.linspace(-0.9, -0.1, TASKS * kernel.elements).astype(dtype)
     result = run(kernel, expected)
     for _ in range(STEPS * kernel.work // kernel.elements // 2):
@@ -36,7 +36,7 @@ def test_multiply_adds_match_their_count(dtype, bits):
 
 
 def test_integer_adds_match_their_count():
-    kernel = compute_kernels.arithmetic("add", "int8", Unit(BITS, 12))
+    kernel = cpu_kernels.arithmetic("add", "int8", Unit(BITS, 12))
     data = np.random.default_rng(0).integers(-128, 128, TASKS * kernel.elements, "int8")
     result = run(kernel, data)
     chains = data.reshape(TASKS, 12, -1)
@@ -45,7 +45,7 @@ def test_integer_adds_match_their_count():
     np.testing.assert_array_equal(result, data)
 
 
-@pytest.mark.parametrize("kernel", memory_kernels.readers(BITS), ids=lambda kernel: kernel.name)
+@pytest.mark.parametrize("kernel", cpu_kernels.readers(BITS), ids=lambda kernel: kernel.name)
 def test_a_reader_reads_each_counted_byte_once_a_step(kernel):
     data = np.random.default_rng(0).integers(0, 1000, (TASKS, PITCH), "int32")
     sums = run(kernel, data.ravel(), BLOCKS, PITCH).reshape(TASKS, PITCH)[:, : BITS // 32].sum(1)
@@ -54,7 +54,7 @@ def test_a_reader_reads_each_counted_byte_once_a_step(kernel):
 
 @pytest.mark.parametrize(("reads", "writes"), [(1, 1), (2, 2), (4, 4), (2, 1), (3, 2)])
 def test_an_update_touches_each_counted_byte_once_a_step(reads, writes):
-    kernel = memory_kernels.update(reads, writes, BITS)
+    kernel = cpu_kernels.update(reads, writes, BITS)
     length = BLOCKS * kernel.work // 4 // (reads + writes)
     data = np.random.default_rng(0).integers(0, 1000, (TASKS, PITCH), "int32")
     result = run(kernel, data.ravel(), BLOCKS, PITCH)
@@ -66,16 +66,16 @@ def test_an_update_touches_each_counted_byte_once_a_step(reads, writes):
 
 def test_the_library_calls_move_the_counted_bytes():
     data = np.arange(1, 1 + TASKS * PITCH, dtype="int32")
-    fill, copy = memory_kernels.memset(), memory_kernels.memcpy()
+    fill, copy = cpu_kernels.memset(), cpu_kernels.memcpy()
     assert 4 * (run(fill, data, BLOCKS, PITCH) == 0).sum() == TASKS * BLOCKS * fill.work
     assert 2 * 4 * (run(copy, data, BLOCKS, PITCH) != data).sum() == TASKS * BLOCKS * copy.work
 
 
 def test_no_probe_keeps_its_values_on_the_heap():
     kernels = [
-        *memory_kernels.readers(512),
-        *memory_kernels.writers(512),
-        compute_kernels.arithmetic("fma", "float32", Unit(512, 24)),
+        *cpu_kernels.readers(512),
+        *cpu_kernels.writers(512),
+        cpu_kernels.arithmetic("fma", "float32", Unit(512, 24)),
     ]
     assert "AllocWorkspace" not in compile_probes(kernels, target_for("znver4")).inspect_source(
         "ll"

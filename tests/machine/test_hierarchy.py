@@ -1,6 +1,6 @@
 import pytest
 
-from tvm_roofline_widget.machine import hierarchy, topology
+from tvm_roofline_widget.machine import topology
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -56,8 +56,8 @@ def test_a_system_that_does_not_tell_gives_nothing():
     ],
 )
 def test_each_probe_is_in_its_level_and_out_of_the_one_before(caches):
-    capacities = hierarchy.effective(caches)
-    sizes = hierarchy.probe_sizes(capacities, memory=64 << 30)
+    capacities = topology.effective(caches)
+    sizes = topology.probe_sizes(capacities, memory=64 << 30)
     inner = 0
     for level, capacity in capacities.items():
         assert inner < sizes[level] < capacity
@@ -66,7 +66,7 @@ def test_each_probe_is_in_its_level_and_out_of_the_one_before(caches):
 
 
 def test_a_small_board_keeps_most_of_its_memory():
-    assert hierarchy.dram_size(MIB, memory=512 * MIB) == 128 * MIB
+    assert topology.dram_size(MIB, memory=512 * MIB) == 128 * MIB
 
 
 @pytest.mark.parametrize(
@@ -79,9 +79,9 @@ def test_a_small_board_keeps_most_of_its_memory():
 )
 def test_a_noisy_sweep_finds_the_caches(levels):
     rates = {}
-    for number, size in enumerate(hierarchy.sweep_sizes(1, 512 * MIB)):
+    for number, size in enumerate(topology.sweep_sizes(1, 512 * MIB)):
         rate = next((rate for capacity, rate in levels.items() if size <= capacity), 5)
         rates[size] = rate * (0.5 if number % 7 == 3 else 1 - number % 3 / 50)
-    found = hierarchy.capacities_from_sweep(rates)
+    found = topology.capacities_from_sweep(rates)
     assert list(found) == ["L1", "L2", "L3"][: len(levels)]
     assert list(found.values()) == pytest.approx(list(levels), rel=0.3)

@@ -14,7 +14,7 @@ from tvm_roofline_widget.machine.compute_roofs import compute_roofs, cpu_plans
 from tvm_roofline_widget.machine.device import Device
 from tvm_roofline_widget.machine.measure import measure_roofs
 from tvm_roofline_widget.machine.probes import runner
-from tvm_roofline_widget.machine.probes.memory_kernels import memset
+from tvm_roofline_widget.machine.probes.cpu_kernels import memset
 from tvm_roofline_widget.machine.probes.sampling import Reading
 from tvm_roofline_widget.machine.probes.tvmscript import compile_probes
 

@@ -14,7 +14,7 @@ from tvm_roofline_widget.machine import measure
 from tvm_roofline_widget.machine import rpc as connection
 from tvm_roofline_widget.machine.device import Device
 from tvm_roofline_widget.machine.measure import measure_roofs
-from tvm_roofline_widget.machine.probes.compute_kernels import Unit, arithmetic
+from tvm_roofline_widget.machine.probes.cpu_kernels import Unit, arithmetic
 from tvm_roofline_widget.machine.probes.tvmscript import compile_probes
 from tvm_roofline_widget.machine.targets import vector_bits
 

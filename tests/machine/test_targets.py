@@ -2,7 +2,7 @@ import pytest
 from tvm.target import Target
 
 from tvm_roofline_widget import RooflineError
-from tvm_roofline_widget.machine import features
+from tvm_roofline_widget.machine import targets
 from tvm_roofline_widget.machine.presets import PRESETS
 from tvm_roofline_widget.machine.targets import (
     check_runnable,
@@ -105,6 +105,6 @@ def test_other_vendors_and_system_instructions_do_not_matter():
 
 def test_a_cpus_flags_overrule_its_name():
     flags = ["avx", "avx2", "fma", "f16c"]
-    has, lacks = features.from_cpuinfo(flags), features.denied_by_cpuinfo(flags)
+    has, lacks = targets.from_cpuinfo(flags), targets.denied_by_cpuinfo(flags)
     for named in (x86(mcpu="skylake-avx512"), x86()):
-        assert vector_bits(features.adjusted(named, has, lacks)) == 256
+        assert vector_bits(targets.adjusted(named, has, lacks)) == 256

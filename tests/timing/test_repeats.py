@@ -26,7 +26,7 @@ from tests.models import (
     rows,
     vm_of,
 )
-from tvm_roofline_widget.capture import argument_copies, kinds
+from tvm_roofline_widget.capture import argument_copies, run
 from tvm_roofline_widget.tvm_glue.watched_vm import current_instrument
 
 W = ones(32, 16)
@@ -156,7 +156,7 @@ def naps(monkeypatch):
         return x
 
     tvm.register_global_func("test.sleep", sleep, override=True)
-    monkeypatch.setattr(kinds, "_PURE_EXTERNS", {"test.sleep"})
+    monkeypatch.setattr(run, "_PURE_EXTERNS", {"test.sleep"})
     return taken
 
 

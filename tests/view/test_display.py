@@ -58,7 +58,7 @@ print(*bundle, "matmul" in bundle["text/plain"], {"matplotlib", "anywidget"} & s
 
 def test_drawing_never_imports_tvm(request):
     code = """
-from tvm_roofline_widget.view import display, page
+from tvm_roofline_widget.view import display, payload
 display.mimebundle(samples.comparison())
 print("tvm" in sys.modules)
 """

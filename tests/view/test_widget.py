@@ -10,7 +10,7 @@ from tests.view import samples
 from tvm_roofline_widget import RooflineError, RooflineWidget
 from tvm_roofline_widget.data.roofs import Roofs
 from tvm_roofline_widget.data.rows import COLUMNS
-from tvm_roofline_widget.view.page import write_page
+from tvm_roofline_widget.view.payload import write_page
 
 
 def sent(data):

@@ -1,7 +1,5 @@
 """The public functions that need TVM. Each checks its arguments, and calls `pipeline`."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,7 +8,7 @@ import tvm
 
 from ..base.errors import NothingRanError, RooflineError
 from ..base.writing import StrPath
-from ..capture.trace import Trace
+from ..capture.own_runs import Trace
 from ..counting.analysis import count_by_names
 from ..data.work import Work
 from ..machine.device import Device

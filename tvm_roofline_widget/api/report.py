@@ -15,10 +15,9 @@ from ..files.csv_write import write_csv
 from ..files.load import load_report
 from ..files.report_json import write_json
 from ..report.compare.changes import compare_data
-from .comparison import Comparison
+from .comparison import Comparison, Viewable
 from .kernel import Kernel, find_kernel
 from .machine import Machine, machine_of
-from .viewable import Viewable
 
 if TYPE_CHECKING:
     import pandas as pd

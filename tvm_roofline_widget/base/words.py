@@ -1,7 +1,5 @@
 """Numbers, lists and users' names as short, safe text."""
 
-from __future__ import annotations
-
 import difflib
 import math
 import unicodedata

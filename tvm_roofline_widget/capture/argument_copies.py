@@ -1,11 +1,9 @@
 """Copies the arguments that repeats will need, within a cap."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
-from ..data.dtypes import is_float
+from ..data.work import is_float
 from ..tvm_glue.tensors import on_cpu, size_of, tensors_in, with_copies
 
 MAX_SETS = 64

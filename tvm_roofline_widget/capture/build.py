@@ -1,4 +1,4 @@
-"""The saved TIR of one compiled library."""
+"""The saved TIR of each compiled library, kept for as long as the library lives."""
 
 from __future__ import annotations
 
@@ -11,14 +11,23 @@ import tvm
 
 from ..base.errors import RooflineError, tvm_errors
 from ..counting.analysis import KernelAnalysis
-from ..counting.loop_nest import nest_of
-from ..counting.operators import operator_signatures
+from ..counting.signature import operator_signatures
+from ..counting.traits import nest_of
 from ..data.findings import TirFacts
 from ..data.work import Argument, Counted
 from ..machine.targets import cuda_arch, vector_bits
-from ..subjects.compiling import CANNOT_COMPILE
+from ..subjects.subject import CANNOT_COMPILE
+from ..tvm_glue.abi import handle
 from ..tvm_glue.lowering import lower, lower_module, on_deep_stack
-from ..tvm_glue.saved_tir import counted_forms, kernels_of, prim_funcs, without_targets
+from ..tvm_glue.runtime_modules import LIBRARY_KINDS, import_tree
+from ..tvm_glue.saved_tir import (
+    build_patches,
+    counted_forms,
+    kernels_of,
+    prim_funcs,
+    without_targets,
+)
+from ..tvm_glue.watched_vm import WeakHandle
 
 
 class Build:
@@ -116,3 +125,47 @@ class KernelSource:
     """All the functions of its library, some of which it may call."""
     remote: bool = False
     """It ran on a device at the other end of an RPC session."""
+
+
+_known: dict[int, tuple[WeakHandle, Build]] = {}
+
+
+def remember(library: Any, build: Build) -> None:
+    forget_abandoned()
+    _known[handle(library)] = (WeakHandle(library), build)
+
+
+def forget_abandoned() -> None:
+    for address, (library, _) in list(_known.items()):
+        if library.abandoned:
+            _known.pop(address, None)
+
+
+def forget_all() -> None:
+    _known.clear()
+
+
+def library_of(build: Build) -> Any:
+    """A runnable library that was made from `build`; None if there is none any more."""
+    libraries = (library.get() for library, known in list(_known.values()) if known is build)
+    return next((library for library in libraries if library.kind in LIBRARY_KINDS), None)
+
+
+def builds_of(module: Any) -> list[Build]:
+    """The builds behind a library, an executable or a VM."""
+    found = (_known.get(handle(part)) for part in import_tree(module))
+    return [entry[1] for entry in found if entry]
+
+
+def _remember_reloaded(original: Any, runnable: Any) -> None:
+    for build in [] if builds_of(runnable) else builds_of(original)[:1]:
+        for part in import_tree(runnable):
+            if part.kind == "library":
+                remember(part, build)
+
+
+SAVE_BUILDS = build_patches(
+    lambda library, functions, target: remember(library, Build.of(functions, target)),
+    _remember_reloaded,
+)
+"""While it is held, every build is remembered."""

@@ -1,7 +1,5 @@
 """Adds the user's calls of VMs and kernels to a Run."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from time import perf_counter
@@ -12,11 +10,9 @@ from ..tvm_glue.call_patches import Route, RunCounter
 from ..tvm_glue.runtime_modules import VM_KIND, libraries_in
 from ..tvm_glue.tensors import address_of, as_tensor, describe, on_cpu, signature
 from .argument_copies import OVER_CAP, ArgumentCopies
-from .build import Build
-from .build_registry import builds_of
-from .log_reader import RunTotals
+from .build import Build, builds_of
 from .run import Entry, Run, Tally, logged_call
-from .vm_watch import VmWatch
+from .vm_watch import RunTotals, VmWatch
 
 _MAX_ENTRIES = 1024
 

@@ -1,7 +1,5 @@
 """What a recording holds: the calls, their times as observed, and the means to repeat them."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +9,6 @@ from ..base.words import listed
 from ..data.rows import Kind
 from ..data.work import Argument, Counted, TensorSpec, Traits
 from .build import Build
-from .kinds import is_generated, kind_without_tir
 
 HISTORY_CALLS = 8192
 _MOST_SAMPLES = 1024
@@ -191,3 +188,42 @@ def _decisive(build: Build | None, name: str, arguments: tuple[Argument, ...]) -
 def logged_call(tally: Tally, positions: Iterable[int]) -> LoggedCall:
     """A call whose addresses are those of its tensors at `positions`, in order."""
     return tally, tuple((position, index) for index, position in enumerate(positions))
+
+
+def _builtins(names: str) -> frozenset[str]:
+    return frozenset(f"vm.builtin.{name}" for name in names.split())
+
+
+ALLOC_TENSOR = "vm.builtin.alloc_tensor"
+TO_DEVICE = "vm.builtin.to_device"
+CUDA_GRAPH = "vm.builtin.cuda_graph."
+
+_ALLOC = _builtins("alloc_storage alloc_tensor alloc_shape_heap")
+_COPY = _builtins("to_device ensure_zero_offset")
+# Despite its name, `copy` moves a reference between registers and touches no data.
+_BOOKKEEPING = _builtins(
+    "check_func_info check_prim_value_info check_shape_info check_string_info check_tensor_info "
+    "check_tuple_info copy invoke_closure make_closure make_prim_value make_shape make_tuple "
+    "match_prim_value match_shape null_value read_if_cond reshape shape_of tensor_to_shape "
+    "tuple_getitem"
+) | {"runtime.TVMTensorCreateView"}
+_PURE_EXTERNS = frozenset(
+    f"relax.run.{name}" for name in ("assert_op", "nonzero", "shape_to_tensor", "unique")
+)
+
+
+def is_generated(name: str) -> bool:
+    """A PrimFunc that Relax adds to do arithmetic on shapes and scalars."""
+    return name.startswith(("shape_func", "compute_symbolic_expr", "__vmtir__"))
+
+
+def kind_without_tir(name: str) -> Kind:
+    if name in _ALLOC:
+        return "alloc"
+    if name in _COPY:
+        return "copy"
+    return "vm" if name in _BOOKKEEPING or is_generated(name) else "extern"
+
+
+def is_pure_extern(name: str) -> bool:
+    return name in _PURE_EXTERNS

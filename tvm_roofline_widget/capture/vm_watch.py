@@ -1,12 +1,15 @@
-"""Our hook on one VM, beside the user's own instrument."""
+"""Our hook on one VM, and how its log becomes calls and times for each row."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+import numpy.typing as npt
+
+from ..data.rows import computes
 from ..tvm_glue.abi import handle
-from ..tvm_glue.hook.records import Segment
+from ..tvm_glue.hook.records import Segment, decode
 from ..tvm_glue.runtime_modules import set_instrument
 from ..tvm_glue.watched_vm import (
     WeakHandle,
@@ -16,13 +19,104 @@ from ..tvm_glue.watched_vm import (
     new_log,
 )
 from .build import Build
-from .log_reader import LogReader, RunTotals
-from .run import Run
+from .run import ALLOC_TENSOR, History, LoggedCall, Run, Tally
+
+_CACHED_BYTES = 1 << 22
 
 PYTHON_HOOK_NOTE = (
     "The native hook cannot load on this platform, so a Python hook timed the VM's calls. "
     "It disturbs kernels that take less than about 20 µs."
 )
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """A segment's words, decoded."""
+
+    tallies: tuple[Tally, ...]
+    calls: tuple[int, ...]
+    """For each of `tallies`."""
+    tally_of_call: npt.NDArray[np.intp]
+    steps: tuple[LoggedCall, ...]
+    allocations: tuple[int, ...]
+    """Indices of the addresses of newly allocated tensors."""
+
+
+@dataclass
+class RunTotals:
+    """What one run of a VM did."""
+
+    calls: dict[Tally, int] = field(default_factory=dict)
+    total_ns: dict[Tally, float] = field(default_factory=dict)
+    history: History | None = None
+    """If given, the calls are added to it."""
+    outside: set[tuple[Tally, int]] | None = None
+    """If given, the kernel arguments that the run did not allocate are added to it."""
+    _allocated: set[int] = field(default_factory=set)
+
+    def mean_us(self, tally: Tally, empty_ns: float) -> float:
+        return (self.total_ns[tally] / self.calls[tally] - empty_ns) / 1e3
+
+
+class LogReader:
+    """Reads the segments of one VM."""
+
+    def __init__(self, run: Run, builds: Sequence[Build], owner: Hashable) -> None:
+        self._run = run
+        self._builds = builds
+        self._owner = owner
+        self._plans: dict[bytes, _Plan] = {}
+        self._cached_bytes = 0
+
+    def read(self, segment: Segment, totals: RunTotals, *also: History) -> None:
+        plan = self._plans.get(segment.words) or self._decode(segment.words)
+        sums = np.bincount(plan.tally_of_call, segment.times_ns).tolist()
+        for tally, calls, total in zip(plan.tallies, plan.calls, sums, strict=True):
+            totals.calls[tally] = totals.calls.get(tally, 0) + calls
+            totals.total_ns[tally] = totals.total_ns.get(tally, 0.0) + total
+        for history in (totals.history, *also):
+            if history is not None:
+                history.add(plan.steps, segment.addresses)
+        if totals.outside is not None:
+            addresses = segment.addresses.tolist()
+            totals._allocated.update(addresses[index] for index in plan.allocations)
+            totals.outside.update(
+                (tally, position)
+                for tally, slots in plan.steps
+                for position, index in slots
+                if addresses[index] not in totals._allocated
+            )
+
+    def _decode(self, words: bytes) -> _Plan:
+        numbers: dict[Tally, int] = {}
+        tally_of_call, steps, allocations = [], [], []
+        for call in decode(words):
+            tally = self._run.tally(
+                self._builds,
+                self._owner,
+                call.name,
+                call.arguments,
+                on_cpu=call.on_cpu,
+                kind="vm" if call.is_relax_function else None,
+            )
+            tally_of_call.append(numbers.setdefault(tally, len(numbers)))
+            if computes(tally.kind):
+                steps.append((tally, tuple(slot for slot in call.slots if slot[0] >= 0)))
+            elif call.name == ALLOC_TENSOR:
+                allocations += [index for position, index in call.slots if position < 0]
+        plan = _Plan(
+            tuple(numbers),
+            tuple(np.bincount(tally_of_call).tolist()),
+            np.array(tally_of_call, np.intp),
+            tuple(steps),
+            tuple(allocations),
+        )
+        if self._cached_bytes > _CACHED_BYTES:
+            self._plans.clear()
+            self._cached_bytes = 0
+        self._plans[words] = plan
+        self._cached_bytes += len(words) + 1024
+        return plan
 
 
 class VmWatch:

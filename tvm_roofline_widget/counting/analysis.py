@@ -1,7 +1,5 @@
 """Analyses a lowered kernel once, and counts it at any shapes."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

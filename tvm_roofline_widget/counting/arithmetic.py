@@ -1,11 +1,8 @@
 """What TIR's operators compute, and what the counting rules charge for them."""
 
-from __future__ import annotations
-
-from ..data.dtypes import bits_of, is_float, is_integer
+from ..data.work import bits_of, is_float, is_integer
 from ..tvm_glue.tir_nodes import Node
-from .sets.algebra import apply, equal, join, negate, nonnegative, truth
-from .sets.numeric import can_evaluate
+from .sets.algebra import apply, can_evaluate, equal, join, negate, nonnegative, truth
 from .sets.terms import ONE, Term, unknown_value, wrap
 
 MATH_FUNCTIONS = frozenset(

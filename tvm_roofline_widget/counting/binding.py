@@ -1,15 +1,12 @@
 """Finds the values of a function's symbols from the shapes and scalars of a call."""
 
-from __future__ import annotations
-
 import bisect
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..base.errors import RooflineError
-from ..data.dtypes import is_float
-from ..data.work import Argument, TensorSpec
+from ..data.work import Argument, TensorSpec, is_float
 from ..tvm_glue.tir_nodes import Function, Node
 from .arithmetic import constant
 from .sets.algebra import simplify

@@ -1,7 +1,5 @@
 """How often each scope of a program runs, once its symbols have values."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections import Counter, defaultdict

@@ -1,15 +1,12 @@
 """Walks expressions: what each is worth, and which operations and loads it takes."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from ..data.dtypes import bits_of, is_float
+from ..data.work import bits_of, is_float
 from ..tvm_glue.tir_nodes import Layout, Node, Step, run
 from .arithmetic import COSTS, MATH_FUNCTIONS, constant, result_of
-from .program import PendingOps, Storage, Value, View, compact_strides
-from .program_builder import ProgramBuilder
+from .program import PendingOps, ProgramBuilder, Storage, Value, View, compact_strides
 from .sets.algebra import multiply, truth
 from .sets.terms import ZERO, Term, Var, unknown_value
 

@@ -1,7 +1,5 @@
 """The distinct bits of one argument that a call reads and writes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,11 +9,10 @@ from .execution import Execution, Place
 from .program import Access, View
 from .sets.algebra import divide, join, negate, nonnegative
 from .sets.domain import Domain
-from .sets.order import Touch
 from .sets.points import Amount, count_points
 from .sets.regions import count_distinct
 from .sets.terms import ZERO, Term, Var, bounds
-from .sets.traffic import measure
+from .sets.traffic import Touch, measure
 
 AxisLengths = Sequence[int | None]
 

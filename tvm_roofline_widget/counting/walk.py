@@ -1,7 +1,5 @@
 """Walks a kernel once, with its shapes symbolic, and records what it executes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from ..tvm_glue.tir_nodes import Function, Layout, Node, Step, run

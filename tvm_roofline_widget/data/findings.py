@@ -1,7 +1,5 @@
 """What was found out about a run, before it is held to any roof."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from .rows import Kind, Timing

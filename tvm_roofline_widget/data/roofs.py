@@ -1,7 +1,5 @@
 """The limits of one device."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

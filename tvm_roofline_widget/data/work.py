@@ -1,7 +1,7 @@
-"""What counting takes and gives."""
+"""What counting takes and gives, and what the name of a data type says about it."""
 
-from __future__ import annotations
-
+import functools
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -101,3 +101,20 @@ class Counted:
     def data_dependent(self) -> bool:
         """Whether values, and not only shapes, may decide its addresses, branches or divisions."""
         return self.work.quality != "exact" or self.work.int_ops != 0
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def is_integer(dtype: str) -> bool:
+    return dtype.startswith(("int", "uint"))
+
+
+@functools.cache
+def bits_of(dtype: str) -> int:
+    """The bits that one lane takes in memory."""
+    width = re.search(r"\d+", dtype)
+    if width:
+        return int(width.group())
+    return 8 if dtype == "bool" else 64

@@ -1,7 +1,5 @@
 """Writes the table as CSV."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

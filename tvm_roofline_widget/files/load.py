@@ -1,7 +1,5 @@
 """Opens a report from any file that holds one."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import replace
@@ -11,7 +9,7 @@ from ..base.writing import StrPath
 from ..data.rows import ReportData
 from .csv_read import is_header, read_csv
 from .machine_file import MACHINE_FORMAT
-from .old_profiler.read import is_old_header, mend_old_json, read_old_csv, read_old_json
+from .old_report import is_old_header, mend_old_json, read_old_csv, read_old_json
 from .report_json import read_report
 from .schema import DAMAGED, JSON_FORMAT, MAX_BYTES, Unreadable, parse_json
 from .sheet import MAX_TITLE_LINES, find_sheet

@@ -1,7 +1,5 @@
 """Reads the numbers of a table, with the decimal mark that the table as a whole shows."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Mapping

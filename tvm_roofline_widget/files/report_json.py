@@ -1,7 +1,5 @@
 """A whole report as JSON, written and read back."""
 
-from __future__ import annotations
-
 import json
 import numbers
 from typing import Annotated, Any

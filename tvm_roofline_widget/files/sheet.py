@@ -1,7 +1,5 @@
 """Finds a table in delimited text, however a spreadsheet laid it out."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

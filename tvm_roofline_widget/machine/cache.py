@@ -1,7 +1,5 @@
 """Keeps each device's readings on disk, for every process of the user to share."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Which probes measure the compute roofs and ceilings of each type, on a CPU and on a GPU."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,9 +8,9 @@ from typing import Any
 from tvm.target import Target
 
 from ..data.roofs import ComputeRoof
-from . import features
+from . import targets
 from .probes import gpu_kernels
-from .probes.compute_kernels import Unit, arithmetic, dot_products
+from .probes.cpu_kernels import Unit, arithmetic, dot_products
 from .probes.runner import Probe
 from .probes.sampling import Reading
 from .probes.tvmscript import ProbeKernel
@@ -78,14 +76,14 @@ def cpu_plans(dtype: str, native: Any, target: Any, threads: int) -> list[RoofPl
     if other_types:
         found.append(RoofPlan("without dot products", probes(own)))
     # From level 2 on, LLVM would pack the scalar chains into vectors.
-    unvectorised = Target({**features.instruction_set(native), "opt-level": 1})
+    unvectorised = Target({**targets.instruction_set(native), "opt-level": 1})
     word = "int32" if dtype in ("int8", "int16") else dtype  # no narrower registers exist
     scalar = arithmetic("fma" if dtype in FLOATS else "add", word, _unit(native, None))
     found.append(RoofPlan("scalar", probes([scalar], unvectorised)))
     if target is not None and _reach(target) != _reach(native):
         bits = vector_bits(target)
         name = f"{bits}-bit target" if bits else "target"
-        plain = Target(features.instruction_set(target))
+        plain = Target(targets.instruction_set(target))
         found.append(
             RoofPlan(name, probes(_kernels(dtype, plain) + _other_types(dtype, plain), plain))
         )
@@ -93,7 +91,7 @@ def cpu_plans(dtype: str, native: Any, target: Any, threads: int) -> list[RoofPl
 
 
 def cpu_notes(dtypes: list[str], native: Any) -> list[str]:
-    has = features.features_of(native)
+    has = targets.features_of(native)
     found = []
     if vector_bits(native) is None:
         found.append(
@@ -110,9 +108,9 @@ def cpu_notes(dtypes: list[str], native: Any) -> list[str]:
 
 def _kernels(dtype: str, target: Any) -> list[ProbeKernel]:
     unit = _unit(target, vector_bits(target))
-    x86 = features.architecture(features.triple(target)) == "x86_64"
+    x86 = targets.architecture(targets.triple(target)) == "x86_64"
     if dtype in FLOATS:
-        mixes = ["unfused" if x86 and "fma" not in features.features_of(target) else "fma"]
+        mixes = ["unfused" if x86 and "fma" not in targets.features_of(target) else "fma"]
     elif not x86:
         mixes = ["add", "mla"]  # only x86 has no integer multiply-add
     else:
@@ -125,18 +123,18 @@ def _other_types(dtype: str, target: Any) -> list[ProbeKernel]:
     if dtype in _HALVES:
         # Where they are emulated, the compiler may keep whole expressions in float32.
         return _kernels("float32", target)
-    dots = dot_products(features.features_of(target), _unit(target, vector_bits(target)))
+    dots = dot_products(targets.features_of(target), _unit(target, vector_bits(target)))
     return [kernel for inputs, kernel in dots.items() if dtype in (inputs, "int32")]
 
 
 def _unit(target: Any, bits: int | None) -> Unit:
-    return Unit.of(bits, features.architecture(features.triple(target)))
+    return Unit.of(bits, targets.architecture(targets.triple(target)))
 
 
 def _reach(target: Any) -> str:
     """All that decides how fast a target's code can compute."""
     deciding = {"avx2", "fma", "avx512bw", "avx512vnni", "avxvnni", "dotprod", "i8mm"}
-    return " ".join([str(vector_bits(target)), *sorted(features.features_of(target) & deciding)])
+    return " ".join([str(vector_bits(target)), *sorted(targets.features_of(target) & deciding)])
 
 
 def _key(kernel: ProbeKernel, target: Any, tasks: int) -> str:

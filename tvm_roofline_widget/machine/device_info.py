@@ -1,7 +1,5 @@
 """Finds out what device is at hand, here or across an RPC session."""
 
-from __future__ import annotations
-
 import functools
 import os
 import platform
@@ -13,7 +11,7 @@ import tvm
 from tvm.target import Target
 
 from ..base.errors import RooflineError
-from . import features
+from . import targets
 from .probes.tvmscript import ProbeKernel, compile_probes, define
 from .rpc import ConnectionLostError, RpcConnection
 from .targets import check_runnable_on, host_target
@@ -70,8 +68,8 @@ def remote_cpu(connection: RpcConnection, target: Any) -> DeviceInfo:
     base = target if named is None else named
     read = remote_reader(connection, base)
     cpu = describe_cpu(read)
-    native = features.adjusted(
-        base, features.from_cpuinfo(cpu.flags), features.denied_by_cpuinfo(cpu.flags)
+    native = targets.adjusted(
+        base, targets.from_cpuinfo(cpu.flags), targets.denied_by_cpuinfo(cpu.flags)
     )
     plates = [read(path).strip() for path in _NAMEPLATES]
     name = f"{_cpu_name(cpu, native, '')} on {plates[0] or 'a remote device'}"
@@ -107,11 +105,11 @@ def check_remote(target: Any, info: DeviceInfo) -> None:
 
 def remote_reader(connection: RpcConnection, target: Any) -> FileReader:
     """Reads the device's description of its CPU through a kernel, as its runtime has no call."""
-    if "linux" not in features.triple(target):
+    if "linux" not in targets.triple(target):
         return lambda path: ""
-    if features.architecture(features.triple(target)) in ("x86_64", "aarch64"):
+    if targets.architecture(targets.triple(target)) in ("x86_64", "aarch64"):
         # We have yet to learn whether the CPU has the features that the target claims.
-        target = Target({"kind": "llvm", "mtriple": features.triple(target)})
+        target = Target({"kind": "llvm", "mtriple": targets.triple(target)})
     loaded = connection.load(compile_probes([ProbeKernel("read_file", _READ_FILE)], target))
 
     def request(path: str) -> str:
@@ -147,5 +145,5 @@ def _named_by_llvm(connection: RpcConnection) -> Any:
 def _cpu_name(cpu: Cpu, native: Any, fallback: str) -> str:
     core = str(native.attrs.get("mcpu", "generic"))
     model = " ".join((cpu.model or fallback).split())
-    model = model or features.architecture(features.triple(native))
+    model = model or targets.architecture(targets.triple(native))
     return model if core == "generic" else f"{model} ({core})"

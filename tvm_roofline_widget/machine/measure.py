@@ -1,7 +1,5 @@
 """Measures a device's roofs, or takes them from the cache."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..base.errors import RooflineError, tvm_cause
 from ..data.roofs import LEVELS, AccessKind, Level, MemoryRoof
-from . import hierarchy, topology
-from .probes import gpu_kernels, memory_kernels
+from . import topology
+from .probes import cpu_kernels, gpu_kernels
 from .probes.runner import Probe, ProbeRunner
 from .probes.sampling import Reading, Sampler, measure
 from .probes.tvmscript import ProbeKernel
@@ -81,16 +81,16 @@ def _plan_cpu(runner: ProbeRunner, threads: int) -> MemoryPlan:
     read, bits = device.reader(), vector_bits(device.info.native)
     memory = device.attribute("total_global_memory")
     patterns: dict[AccessKind, list[ProbeKernel]] = {
-        "read": memory_kernels.readers(bits),
-        "read+write": memory_kernels.writers(bits),
+        "read": cpu_kernels.readers(bits),
+        "read+write": cpu_kernels.writers(bits),
     }
     runner.load([*patterns["read"], *patterns["read+write"]], device.info.native)
-    capacities = hierarchy.effective(topology.cache_capacities(read, device.info.cpus, threads))
+    capacities = topology.effective(topology.cache_capacities(read, device.info.cpus, threads))
     swept = not capacities
     if swept:
         capacities = _sweep(runner, threads, patterns["read"][0], memory)
-    sizes = hierarchy.probe_sizes(capacities, memory)
-    arena = _Arena(runner, threads, max(sizes.values()), memory_kernels.memset())
+    sizes = topology.probe_sizes(capacities, memory)
+    arena = _Arena(runner, threads, max(sizes.values()), cpu_kernels.memset())
     facts = {"swept": swept, "cores": topology.count_cores(read, device.info.cpus) or 0}
     return _plan(arena, patterns, capacities, sizes, facts)
 
@@ -106,7 +106,7 @@ def _plan_gpu(runner: ProbeRunner) -> MemoryPlan:
     capacities: dict[Level, int] = {"L2": l2} if l2 else {}
     # Large GPUs keep a copy of a line in each half of their L2.
     sizes: dict[Level, int] = {level: size * 3 // 8 for level, size in capacities.items()}
-    sizes["DRAM"] = hierarchy.dram_size(4 * (l2 or 0), device.attribute("total_global_memory"))
+    sizes["DRAM"] = topology.dram_size(4 * (l2 or 0), device.attribute("total_global_memory"))
     arena = _Arena(runner, 1, sizes["DRAM"], gpu_kernels.stream("fill"))
     return _plan(arena, patterns, capacities, sizes, {})
 
@@ -133,11 +133,11 @@ def _plan(
 def _sweep(
     runner: ProbeRunner, threads: int, kernel: ProbeKernel, memory: int | None
 ) -> dict[Level, int]:
-    largest = hierarchy.dram_size(64 << 20, memory)
-    arena = _Arena(runner, threads, largest, memory_kernels.memset())
-    sizes = hierarchy.sweep_sizes(threads, largest)
+    largest = topology.dram_size(64 << 20, memory)
+    arena = _Arena(runner, threads, largest, cpu_kernels.memset())
+    sizes = topology.sweep_sizes(threads, largest)
     readings = measure([arena.sampler(str(size), kernel, size) for size in sizes], _SWEEP_S)
-    return hierarchy.capacities_from_sweep({int(key): r.value for key, r in readings.items()})
+    return topology.capacities_from_sweep({int(key): r.value for key, r in readings.items()})
 
 
 class _Arena:

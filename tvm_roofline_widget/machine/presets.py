@@ -1,7 +1,5 @@
 """Accelerators by their data sheets, and the lookup of a preset or a machine file."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """Calls across a TVM RPC session, none of which can hang."""
 
-from __future__ import annotations
-
 import re
 import sys
 import tempfile

@@ -1,7 +1,5 @@
 """Runs a cell's body as IPython itself would."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +11,7 @@ _PLUMBING = {
     str(_PACKAGE / name)
     for name in (
         *("magic/magics.py", "magic/cell.py", "pipeline/record.py"),
-        *("tvm_glue/call_patches.py", "tvm_glue/build_patches.py", "capture/recorder.py"),
+        *("tvm_glue/call_patches.py", "tvm_glue/saved_tir.py", "capture/recorder.py"),
     )
 }
 

@@ -1,7 +1,5 @@
 """`%%roofline` and `%roofline`."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import sys
@@ -15,7 +13,7 @@ from ..api.comparison import Comparison
 from ..api.report import Report, compare
 from ..base.errors import NothingRanError, RooflineError
 from ..base.progress import silenced
-from ..capture.build_registry import forget_abandoned
+from ..capture.build import forget_abandoned
 from ..pipeline.record import record_cell, save_builds
 from ..view.display import load_drawing
 from .cell import Cell, show_as_users_own

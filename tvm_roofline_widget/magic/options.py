@@ -1,7 +1,5 @@
 """Reads the line after `%%roofline` or `%roofline`."""
 
-from __future__ import annotations
-
 import argparse
 import io
 import keyword

@@ -1,7 +1,5 @@
 """Finds the compiled functions that a cell uses but did not fetch, whose calls we cannot see."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from types import FunctionType
 from typing import Any

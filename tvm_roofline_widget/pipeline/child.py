@@ -1,7 +1,5 @@
 """Runs and times a subject in a child process, where made-up inputs cannot kill the user's."""
 
-from __future__ import annotations
-
 import functools
 import tempfile
 from collections.abc import Sequence
@@ -13,20 +11,17 @@ import tvm
 import tvm_ffi
 
 from ..base.errors import RooflineError
-from ..capture.build import Build
-from ..capture.build_registry import remember
-from ..capture.kinds import is_generated
-from ..capture.run_once import run_once
+from ..capture.build import Build, remember
+from ..capture.own_runs import run_once
+from ..capture.run import is_generated
 from ..counting.signature import bind_arguments, parameters
-from ..data.dtypes import is_float
 from ..data.findings import Findings
-from ..data.work import TensorSpec, Work
+from ..data.work import TensorSpec, Work, is_float
 from ..subjects.inputs import Invocation, MadeUp
 from ..subjects.relax_specs import ShapeSpec
 from ..timing.child_process import ChildLostError, Heartbeat, call_in_child
 from ..timing.hang_limit import hang_limit_s
-from ..tvm_glue.library_files import load_library, write_library
-from ..tvm_glue.runtime_modules import libraries_in, raw_function
+from ..tvm_glue.runtime_modules import libraries_in, load_library, raw_function, write_library
 from ..tvm_glue.tensors import as_tensor
 from .reporting import findings_of, measure_run
 

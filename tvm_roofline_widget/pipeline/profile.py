@@ -5,21 +5,18 @@ from typing import Any
 
 from ..base.errors import tvm_errors
 from ..base.progress import waiting
-from ..capture.build import Build
-from ..capture.build_registry import SAVE_BUILDS, builds_of, forget_abandoned
-from ..capture.run_once import run_once
-from ..capture.trace import Trace, run_of
+from ..capture.build import SAVE_BUILDS, Build, builds_of, forget_abandoned
+from ..capture.own_runs import Trace, run_of, run_once
 from ..data.roofs import Roofs
 from ..machine.compute_roofs import COMMON_DTYPES
 from ..machine.device import Device
 from ..machine.measure import measure_roofs
 from ..predict.predict import folded_output_bytes, predict
-from ..subjects.compiling import generate_code, lower_relax
 from ..subjects.inputs import Invocation
-from ..subjects.subject import Subject
+from ..subjects.subject import Subject, generate_code, lower_relax
 from ..timing.measurements import Measurements
 from ..tvm_glue.call_patches import unwatched
-from ..tvm_glue.folding import without_large_folds
+from ..tvm_glue.relax_patches import without_large_folds
 from ..tvm_glue.self_check import require_counting, require_watching
 from .child import findings_from_child, needs_child
 from .remote import profile_remotely, profile_run_remotely

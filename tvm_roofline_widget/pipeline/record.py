@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..base.errors import NothingRanError
-from ..capture.build_registry import SAVE_BUILDS, forget_abandoned, forget_all
+from ..capture.build import SAVE_BUILDS, forget_abandoned, forget_all
 from ..capture.recorder import Recorder
 from ..machine.device import Device
 from ..subjects.inputs import invocations

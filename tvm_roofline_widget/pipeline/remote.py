@@ -1,7 +1,5 @@
 """Times a subject, or a trace, on a device at the other end of an RPC session."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from time import perf_counter
@@ -10,18 +8,15 @@ from typing import Any
 import tvm
 
 from ..base.progress import waiting
-from ..capture.build import Build
-from ..capture.build_registry import SAVE_BUILDS, builds_of
+from ..capture.build import SAVE_BUILDS, Build, builds_of
 from ..capture.run import Run, Samples, Tally
 from ..machine.device import Device
 from ..predict.predict import predict
-from ..subjects.compiling import generate_code, lower_relax
 from ..subjects.inputs import Invocation, MadeUp, realise
-from ..subjects.subject import Subject
-from ..timing.intermediates import Intermediates
+from ..subjects.subject import Subject, generate_code, lower_relax
 from ..timing.measurements import Measurements
 from ..timing.on_device import KernelJob, time_jobs
-from ..timing.real_arguments import jobs_for
+from ..timing.real_arguments import Intermediates, jobs_for
 from ..tvm_glue.saved_tir import kernels_of
 from ..tvm_glue.tensors import on_cpu, size_of, tensors_in
 from .reporting import Profile, Settings, profile_run

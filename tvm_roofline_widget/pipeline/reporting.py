@@ -15,8 +15,7 @@ import tvm
 from ..base.errors import NothingRanError, RooflineError
 from ..base.gc_pause import gc_paused
 from ..capture.build import Build, KernelSource
-from ..capture.kinds import CUDA_GRAPH, TO_DEVICE
-from ..capture.run import HISTORY_CALLS, Run, Tally
+from ..capture.run import CUDA_GRAPH, HISTORY_CALLS, TO_DEVICE, Run, Tally
 from ..data.findings import Finding, Findings, Host, TirFacts
 from ..data.roofs import Roofs
 from ..data.rows import ReportData
@@ -26,10 +25,9 @@ from ..machine.measure import measure_roofs
 from ..machine.targets import vector_bits
 from ..report.assemble import assemble, row_names
 from ..timing.gpu import time_gpu_rows
-from ..timing.measurements import Measurements
+from ..timing.measurements import Measurements, summarise
 from ..timing.repeats import repeat_entries
 from ..timing.reuse import producers_of
-from ..timing.samples import summarise
 from ..tvm_glue.tensors import spec_bytes
 from ..tvm_glue.versions import installed_version
 

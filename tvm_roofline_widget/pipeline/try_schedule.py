@@ -1,7 +1,5 @@
 """From a kernel of a report and a new version of it to a comparison of the two."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -23,8 +21,7 @@ from ..schedules.side_by_side import ScheduleJob, ScheduleTimes, compare_schedul
 from ..schedules.versions import new_module, old_module
 from ..timing.child_process import ChildLostError, Heartbeat, call_in_child
 from ..timing.hang_limit import hang_limit_s
-from ..timing.measurements import Measurements
-from ..timing.samples import summarise
+from ..timing.measurements import Measurements, summarise
 from ..tvm_glue.call_patches import unwatched
 from ..tvm_glue.saved_tir import prim_funcs
 from .reporting import Settings, check_budget, profile_run

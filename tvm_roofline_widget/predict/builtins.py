@@ -1,7 +1,5 @@
 """What the VM's built-in functions do to the values of a static walk."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Makes the values of a static walk: from TVM's own, from declared types, and as the VM would."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Turns a lowered module and its inputs into the calls that a run would make."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +12,7 @@ from ..counting.signature import bind_arguments
 from ..data.work import TensorSpec
 from ..subjects.inputs import Invocation, MadeUp, realise
 from ..subjects.relax_specs import ScalarSpec, ShapeSpec
-from ..tvm_glue.folding import LARGE_BYTES
+from ..tvm_glue.relax_patches import LARGE_BYTES
 from ..tvm_glue.tensors import size_of, spec_bytes, view_as
 from .memory import Fetch, Memory
 from .prediction import Prediction

@@ -1,15 +1,12 @@
 """Records the calls of a static walk, and which of them are uncertain."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..base.words import listed
 from ..capture.build import Build
-from ..capture.kinds import is_pure_extern
-from ..capture.run import Run, Tally, logged_call
+from ..capture.run import Run, Tally, is_pure_extern, logged_call
 from ..data.rows import Kind, computes
 from ..data.work import Counted, Quality, Traits, unknown_work
 from .values import KernelCall, Tensor, Written, as_argument

@@ -1,13 +1,11 @@
 """Works out the arithmetic that Relax does on shapes and scalars."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..data.dtypes import is_float
+from ..data.work import is_float
 from ..tvm_glue.tir_nodes import Node
 from ..tvm_glue.tir_reader import TirReader
 

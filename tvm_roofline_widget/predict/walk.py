@@ -1,7 +1,5 @@
 """Steps through lowered Relax functions as the VM would, without running a kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +8,7 @@ import tvm
 from tvm import relax
 
 from ..base.errors import RooflineError
-from ..capture.kinds import CUDA_GRAPH, TO_DEVICE, is_generated
+from ..capture.run import CUDA_GRAPH, TO_DEVICE, is_generated
 from .builtins import Builtins, MismatchError
 from .memory import Memory, learn_symbols
 from .prediction import RECURSION, Prediction

@@ -1,7 +1,5 @@
 """Joins findings and roofs into the contents of a report."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Warnings that a row is above its roof, lacks one, or is not held to the one you might expect."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Decides whether two versions of a kernel give the same result."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base.errors import RooflineError
-from ..data.dtypes import is_float
-from ..data.work import Counted, TensorSpec
+from ..data.work import Counted, TensorSpec, is_float
 from ..tvm_glue.tensors import spec_bytes
 from .check_inputs import ArgumentPlan, ArgumentValues, KernelParameter
 

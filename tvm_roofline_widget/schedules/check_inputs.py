@@ -18,8 +18,7 @@ from numpy.typing import NDArray
 
 from ..base.errors import RooflineError
 from ..counting.signature import Parameter
-from ..data.dtypes import is_float
-from ..data.work import Argument, Counted, TensorSpec
+from ..data.work import Argument, Counted, TensorSpec, is_float
 from ..tvm_glue.tensors import as_tensor
 
 ArgumentValues = list[Any]

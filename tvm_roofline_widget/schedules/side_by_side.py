@@ -1,7 +1,5 @@
 """Compiles, checks and times two versions of a kernel, in whichever process it is called."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 from typing import Any

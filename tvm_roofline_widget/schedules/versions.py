@@ -1,7 +1,5 @@
 """The old and the new version of a kernel, as modules that can be compiled."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The inputs of a subject: the user's own, or seeded ones."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,8 +12,7 @@ import tvm_ffi
 from ..base.errors import RooflineError
 from ..base.words import listed
 from ..counting.signature import bind_arguments, parameters
-from ..data.dtypes import is_float
-from ..data.work import TensorSpec
+from ..data.work import TensorSpec, is_float
 from ..tvm_glue.tensors import as_tensor, view_as
 from .relax_specs import ScalarSpec, Shapes, ShapeSpec, Spec, relax_specs
 from .subject import Subject

@@ -1,7 +1,5 @@
 """Reads an ONNX file as a Relax module."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import os

@@ -1,7 +1,5 @@
 """Works out concrete types for the parameters of a Relax function."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

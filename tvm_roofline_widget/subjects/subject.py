@@ -1,7 +1,6 @@
-"""The things that can be profiled, and which of their functions to run."""
+"""What can be profiled, which of its functions to run, and how it is compiled."""
 
-from __future__ import annotations
-
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,10 @@ import tvm
 from tvm import relax
 from tvm.s_tir import Schedule
 
-from ..base.errors import RooflineError
+from ..base.errors import RooflineError, tvm_errors
+from ..tvm_glue.relax_patches import quick_tvmscript
+
+CANNOT_COMPILE = "TVM cannot compile the module"
 
 
 @dataclass(frozen=True)
@@ -82,3 +84,45 @@ def _with_exports(module: Any, entry: str | None) -> Any:
 
 def _listed(names: list[str]) -> str:
     return ", ".join(map(repr, names))
+
+
+def lower_relax(subject: Subject, target: Any, pipeline: Any) -> Any:
+    """The module as the VM's code generator gets it."""
+    module = subject.module
+    if not subject.is_relax:
+        if pipeline is not None:
+            raise RooflineError("pipeline= is for Relax modules. For TIR, use tir_pipeline=.")
+        return module
+    with tvm_errors(CANNOT_COMPILE), quick_tvmscript(), target:
+        if pipeline is not None:
+            module = (relax.get_pipeline(pipeline) if isinstance(pipeline, str) else pipeline)(
+                module
+            )
+            if _is_lowered(module):
+                return module
+        return _default_pipeline(target)(module)
+
+
+def generate_code(lowered: Any, target: Any, tir_pipeline: str | None) -> Any:
+    """The runtime module: a VM executable, or a library of kernels."""
+    with tvm_errors(CANNOT_COMPILE):
+        return tvm.compile(
+            lowered, target, relax_pipeline=None, tir_pipeline=tir_pipeline or "default"
+        ).jit()
+
+
+def _is_lowered(module: Any) -> bool:
+    """A pipeline such as "zero" only optimises, and leaves lowering to the default one."""
+    return all(
+        not func.is_pure or func.attrs.get("relax.force_pure")
+        for func in module.functions.values()
+        if isinstance(func, relax.Function)
+    )
+
+
+def _default_pipeline(target: Any) -> Any:
+    """What `tvm.compile` chooses: only a GPU gets the pipeline of its target."""
+    if "gpu" in target.keys:
+        with contextlib.suppress(ValueError):
+            return relax.get_default_pipeline(target)
+    return relax.get_pipeline("default")

@@ -3,8 +3,6 @@
 Not multiprocessing: a fork hangs in TVM's thread pool, and its spawn runs the user's script again.
 """
 
-from __future__ import annotations
-
 import os
 import pickle
 import signal

@@ -1,7 +1,5 @@
 """The arguments that a kernel is timed on, away from its model."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +9,7 @@ import tvm
 
 from ..capture.run import Tally
 from ..counting.signature import parameters
-from ..data.dtypes import is_float
-from ..data.work import TensorSpec
+from ..data.work import TensorSpec, is_float
 from ..machine.device import Device
 from ..subjects.inputs import seeded_tensor
 from ..tvm_glue.tensors import size_of

@@ -1,7 +1,5 @@
 """Times what a hook saw run on a local GPU, where it could time only the launches."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Collection
 from time import perf_counter
@@ -11,18 +9,17 @@ import numpy as np
 import tvm
 
 from ..base.errors import tvm_cause
-from ..capture.build_registry import library_of
-from ..capture.kinds import TO_DEVICE
-from ..capture.run import Run, Samples, Tally
+from ..capture.build import library_of
+from ..capture.run import TO_DEVICE, Run, Samples, Tally
 from ..data.findings import Times
 from ..data.work import TensorSpec
 from ..machine.device import Device
 from ..subjects.inputs import seeded_tensor
 from ..tvm_glue.tensors import on_cpu, tensors_in
 from .isolated import time_one_call_us
+from .measurements import blend, summarise
 from .on_device import time_jobs
 from .real_arguments import jobs_for
-from .samples import blend, summarise
 
 ISOLATED_NOTE = (
     "Each kernel on the GPU was timed alone, by the GPU's own timer, with its data in cache where "

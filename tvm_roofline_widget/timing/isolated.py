@@ -1,21 +1,19 @@
 """Times a kernel on its own, outside any model."""
 
-from __future__ import annotations
-
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
 import tvm
 
 from ..capture.run import Entry
+from ..data.work import Traits
 from ..machine.device import Device
 from ..tvm_glue.runtime_modules import raw_function
 from ..tvm_glue.tensors import address_of, copy_of
-from .safety import updated_positions
-from .samples import Repeats
+from .measurements import Repeats
 
 _ENOUGH_SAMPLES = 400
 _SAMPLE_S = 0.001
@@ -117,3 +115,9 @@ def time_by_turns(
             samples[name] += timer()
         turns += 1
     return samples
+
+
+def updated_positions(traits: Traits, buffers: Mapping[int, Hashable]) -> list[int]:
+    """Which of a call's tensors it both reads and writes, given the buffer at each position."""
+    read = {buffer for position, buffer in buffers.items() if traits.may_read(position)}
+    return [at for at, buffer in buffers.items() if traits.may_write(at) and buffer in read]

@@ -1,7 +1,5 @@
 """Times the rows of a run one by one, on a device where no hook can: a GPU, or a remote one."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,9 +15,8 @@ from ..machine.device import Device
 from ..machine.rpc import ConnectionLostError
 from .device_arguments import ArgumentSource, HostTensor, guesses_integers, place
 from .hang_limit import hang_limit_s
-from .isolated import time_alone
-from .safety import updated_positions
-from .samples import summarise
+from .isolated import time_alone, updated_positions
+from .measurements import summarise
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,29 @@
-"""Runs a model once more, to copy the indices and other data that its kernels' times depend on."""
-
-from __future__ import annotations
+"""Gets the model's own data for kernels that are timed alone: from one more run under a hook,
+or by running the kernels that make it."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tvm
 
+from ..base.errors import RooflineError
 from ..capture.run import Entry, Run, Tally
 from ..machine.device import Device
+from ..predict.values import Given, KernelCall, Operand, Written
+from ..subjects.inputs import MadeUp, realise
 from ..tvm_glue.runtime_modules import raw_function
-from ..tvm_glue.tensors import as_tensor, describe
+from ..tvm_glue.tensors import as_tensor, describe, view_as
 from ..tvm_glue.watched_vm import instrumented
-from .device_arguments import ArgumentSource, HostTensor, needs_real_data
-from .on_device import KernelJob
+from .device_arguments import (
+    ArgumentSource,
+    HostTensor,
+    download,
+    guesses_integers,
+    needs_real_data,
+    place,
+)
+from .on_device import KernelJob, error_naming_kernel
 from .safety import why_not_repeatable
 
 
@@ -71,3 +80,81 @@ def _on_this_cpu(value: Any) -> Any:
     copy = tvm.runtime.empty(tensor.shape, tensor.dtype, tvm.cpu())
     tvm.get_global_func("runtime.TVMTensorCopyFromTo")(tensor, copy)
     return copy
+
+
+class Intermediates:
+    """Runs a kernel call at most once, and only if a branch, a shape or an index depends on it."""
+
+    def __init__(self, device_of: Callable[[Tally], Device], library: Any) -> None:
+        self._device_of, self._library = device_of, library
+        self._outputs: dict[KernelCall, dict[int, HostTensor]] = {}
+
+    def fetch(self, operand: Operand) -> Any:
+        """The operand's data on this CPU; None if it comes from a function that has no TIR."""
+        data = self._data(operand)
+        return data and data.tensor
+
+    def job(self, call: KernelCall) -> KernelJob:
+        """Times a call on the model's own data, where that is at hand or makes a difference."""
+        tally = call.tally
+
+        def wanted(position: int, operand: Operand) -> bool:
+            at_hand = isinstance(operand.source, Given) and tally.traits.may_read(position)
+            return at_hand or needs_real_data(tally, position)
+
+        return KernelJob(
+            tally, self._device_of(tally), self._library, lambda: self._values(call, wanted)
+        )
+
+    def _values(
+        self, call: KernelCall, wanted: Callable[[int, Operand], bool]
+    ) -> list[ArgumentSource]:
+        found: dict[Operand, HostTensor | None] = {}
+        for position, operand in enumerate(call.operands):
+            if isinstance(operand, Operand) and wanted(position, operand):
+                found[operand] = found.get(operand) or self._data(operand)
+        return [
+            found.get(operand) or operand.spec if isinstance(operand, Operand) else operand
+            for operand in call.operands
+        ]
+
+    def _data(self, operand: Operand) -> HostTensor | None:
+        source, whole = operand.source, None
+        if isinstance(source, Given):
+            whole = HostTensor(realise(source.value, tvm.cpu()), isinstance(source.value, MadeUp))
+        elif isinstance(source, Written):
+            self._run_up_to(source.call)
+            whole = self._outputs[source.call].get(source.position)
+        return whole and HostTensor(
+            view_as(whole.tensor, operand.spec, operand.offset), whole.made_up
+        )
+
+    def _run_up_to(self, last: KernelCall) -> None:
+        waiting = [last]  # Not recursion: a model can be thousands of kernels deep.
+        while waiting:
+            call = waiting[-1]
+            sources = (x.source for x in call.operands if isinstance(x, Operand))
+            needed = [source.call for source in sources if isinstance(source, Written)]
+            if missing := [earlier for earlier in needed if earlier not in self._outputs]:
+                waiting += missing
+            elif waiting.pop() not in self._outputs:
+                self._outputs[call] = self._run(call)
+
+    def _run(self, call: KernelCall) -> dict[int, HostTensor]:
+        tally, device = call.tally, self._device_of(call.tally)
+        values = self._values(call, lambda *_: True)
+        tensors = [at for at, value in enumerate(call.operands) if isinstance(value, Operand)]
+        if None in values or any(
+            tally.traits.may_read(at) and not isinstance(values[at], HostTensor) for at in tensors
+        ):
+            return {}
+        made_up = any(isinstance(value, HostTensor) and value.made_up for value in values)
+        job = self.job(call)
+        try:
+            arguments = place(device, tally, values)
+            device.call(lambda: self._library[tally.function](*arguments), job.hang_limit_s)
+            written = (at for at in tensors if tally.traits.may_write(at))
+            return {at: HostTensor(download(device, arguments[at]), made_up) for at in written}
+        except (RooflineError, RuntimeError, MemoryError) as error:
+            guessed = guesses_integers(tally, values)
+            raise error_naming_kernel(error, job, made_up=guessed) from error

@@ -1,18 +1,16 @@
 """Repeats the user's runs within a budget, and times a model's calls inside those repeats."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from time import perf_counter
 
 from ..base.progress import progress
-from ..capture.log_reader import LogReader, RunTotals
 from ..capture.run import Entry, History, Run
+from ..capture.vm_watch import LogReader, RunTotals
 from ..tvm_glue.runtime_modules import raw_function, set_instrument
 from ..tvm_glue.watched_vm import empty_reading_ns, instrumented, new_log
 from .isolated import repeat_kernel
+from .measurements import Repeats
 from .safety import why_not_repeatable
-from .samples import Repeats
 
 _ENOUGH_REPEATS = 1000
 

@@ -1,7 +1,5 @@
 """Finds how long ago each kernel's data was last used, from the order of calls and buffers."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass

@@ -1,12 +1,6 @@
 """Decides which runs may be repeated."""
 
-from __future__ import annotations
-
-from collections.abc import Hashable, Mapping
-
-from ..capture.kinds import is_pure_extern
-from ..capture.run import Entry
-from ..data.work import Traits
+from ..capture.run import Entry, is_pure_extern
 
 
 def why_not_repeatable(entry: Entry) -> str | None:
@@ -22,9 +16,3 @@ def why_not_repeatable(entry: Entry) -> str | None:
         if tally.kind == "kernel" and tally.traits.may_write(position):
             return f"{tally.function} writes in place to one of its inputs"
     return None
-
-
-def updated_positions(traits: Traits, buffers: Mapping[int, Hashable]) -> list[int]:
-    """Which of a call's tensors it both reads and writes, given the buffer at each position."""
-    read = {buffer for position, buffer in buffers.items() if traits.may_read(position)}
-    return [at for at, buffer in buffers.items() if traits.may_write(at) and buffer in read]

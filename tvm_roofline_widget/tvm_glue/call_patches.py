@@ -1,7 +1,5 @@
 """Wraps the ways to call a VM or a library, so that unchanged TVM code reports its calls."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import threading

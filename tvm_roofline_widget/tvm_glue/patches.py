@@ -1,7 +1,5 @@
 """Temporary replacements of TVM's attributes."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import threading

@@ -1,6 +1,7 @@
-"""TVM's runtime modules: their kinds, their imports, and their functions."""
+"""TVM's runtime modules: their kinds, imports and functions, and their files."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import tvm
@@ -10,6 +11,8 @@ from tvm import relax
 VM_KIND = "relax.VirtualMachine"
 EXECUTABLE_KIND = "relax.VMExecutable"
 LIBRARY_KINDS = ("llvm", "library")
+
+_KERNELS, _EXECUTABLE, _LIBRARY = "kernels.ll", "model.vmexec", "library.so"
 
 
 def import_tree(module: Any) -> Iterator[Any]:
@@ -42,3 +45,24 @@ def scratch_vm(calls: int = 0, passed: int = 0) -> Any:
             builder.emit_call(name, args=list(map(builder.r, range(passed))))
         builder.emit_ret(builder.r(0))
     return relax.VirtualMachine(builder.get(), tvm.cpu()).module
+
+
+def write_library(compiled: Any, folder: Path) -> None:
+    """As LLVM IR and bytecode if that is all it holds, and else as a shared library."""
+    parts = list(import_tree(compiled))
+    if [part.kind for part in parts] in (["llvm"], [EXECUTABLE_KIND], [EXECUTABLE_KIND, "llvm"]):
+        for part in parts:
+            part.write_to_file(str(folder / (_KERNELS if part.kind == "llvm" else _EXECUTABLE)))
+    else:
+        compiled.export_library(str(folder / _LIBRARY))
+
+
+def load_library(folder: Path) -> Any:
+    files = (folder / name for name in (_LIBRARY, _KERNELS))
+    kernels = next((tvm.runtime.load_module(str(file)) for file in files if file.exists()), None)
+    if not (folder / _EXECUTABLE).exists():
+        return kernels
+    executable = tvm.get_global_func("relax.ExecutableLoadFromFile")(str(folder / _EXECUTABLE))
+    if kernels is not None:
+        executable.import_module(kernels)
+    return executable

@@ -15,7 +15,7 @@ import tvm_ffi
 from ..base.errors import RooflineError
 from ..data.work import TensorSpec
 from . import abi, lowering
-from .hook import native, records
+from .hook import instruments, records
 from .hook.log import Log
 from .hook.records import Segment
 from .runtime_modules import raw_function, scratch_vm, set_instrument
@@ -131,7 +131,7 @@ def _header_size_holds() -> bool:
 
 def _checked_hook() -> int | None:
     """The address of the native hook, if it logs a known call as it should."""
-    hook_address = native.load_hook()
+    hook_address = instruments.load_hook()
     segments: list[Segment] = []
     log = Log(segments.append, hook_address)
     _module, tensor = _run_known_call(log.hook)

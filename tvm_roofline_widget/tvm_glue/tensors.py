@@ -1,7 +1,5 @@
 """Describes and copies the arguments of a call."""
 
-from __future__ import annotations
-
 import functools
 import math
 import numbers

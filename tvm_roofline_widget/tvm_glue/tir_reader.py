@@ -1,7 +1,5 @@
 """Copies TVM's TIR nodes into ours. All differences between 0.26 and 0.27 in them are here."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any

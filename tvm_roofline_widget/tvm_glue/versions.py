@@ -1,7 +1,5 @@
 """Refuses a TVM that we would misread, or that would crash the process."""
 
-from __future__ import annotations
-
 import importlib
 from importlib import metadata
 

@@ -1,7 +1,5 @@
 """The roofline as a matplotlib picture."""
 
-from __future__ import annotations
-
 import io
 import math
 import textwrap
@@ -20,8 +18,7 @@ from ..data.rows import ComparisonData, ReportData, computes
 from .figure_dots import Dot, dots, draw_arrows, draw_dots, draw_legend, draw_program
 from .figure_labels import Labels
 from .headline import headline
-from .marks import program, reports
-from .roofs import Roof, roofs
+from .marks import Roof, program, reports, roofs
 
 SIZE_INCHES = (7.6, 5.0)
 _PNG_DPI = 130

@@ -1,7 +1,5 @@
 """The dots, arrows and legend of the matplotlib picture."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What every view says first: the totals, and where to start."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -1,13 +1,14 @@
-"""All that the front end draws, as JSON. js/src/payload.ts is the other side."""
+"""What the front end draws, as JSON and as a page. js/src/payload.ts is the other side."""
 
-from __future__ import annotations
-
+import html
 import json
 import re
 from dataclasses import asdict, fields
 from importlib import resources
 from typing import Any
 
+from ..base.words import printable
+from ..base.writing import StrPath, write_text
 from ..data.rows import (
     COLUMNS,
     ComparisonData,
@@ -19,8 +20,8 @@ from ..data.rows import (
 )
 from ..files.csv_write import csv_text
 from .headline import headline, tone, verdict
-from .marks import Mark, arrows, mark, program, reports
-from .roofs import roofs
+from .marks import Mark, arrows, mark, program, reports, roofs
+from .text import to_text
 
 _MARK_FIELDS = tuple(field.name for field in fields(Mark))
 _FIELDS = (*COLUMNS, "key", "old", "weight", "share", "heavier_pct", "script", "count_reason")
@@ -96,3 +97,17 @@ def _comparison(data: ComparisonData, index: dict[tuple[bool, str], int]) -> dic
         for old, new, change in arrows(data)
     ]
     return {"changes": changes, "arrows": links}
+
+
+def write_page(data: ReportData | ComparisonData, file: StrPath) -> None:
+    """Replace `file` by the page. Where scripts are blocked, it shows the text table."""
+    template = (resources.files(__package__) / "page.html").read_text(encoding="utf-8")
+    page = template.format(
+        title=html.escape(printable(headline(data).title)),
+        style=asset("widget.css"),
+        text=html.escape(to_text(data)),
+        # With no "<" left, nothing in a name can end the script element or open a comment.
+        payload=to_json(data).replace("<", "\\u003c"),
+        script=asset("widget.js"),
+    )
+    write_text(file, page)

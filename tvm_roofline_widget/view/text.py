@@ -1,7 +1,5 @@
 """A report or a comparison as a table for a terminal."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Sequence
 

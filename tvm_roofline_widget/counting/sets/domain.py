@@ -9,8 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from .algebra import join, negate, nonnegative, operands, simplify
-from .numeric import Array, evaluate
+from .algebra import Array, evaluate, join, negate, nonnegative, operands, simplify
 from .terms import FALSE, TRUE, Atom, Term, Var, bounds
 
 K = TypeVar("K", bound=Hashable)

@@ -4,8 +4,6 @@ A set is kept as a product of independent factors, each a sorted list of runs of
 dense tile of any size is one run in each dimension.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Undoes a schedule's splits and fuses, so that guards and divisions fall away."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence

@@ -3,12 +3,9 @@
 With `bound` false, their thread loops are plain ones, and a CPU can run them.
 """
 
-from __future__ import annotations
-
 from typing import Literal
 
-from .compute_kernels import MIXES, ROUNDS, Mix, chain_body
-from .memory_kernels import PARAMETERS
+from .cpu_kernels import MIXES, PARAMETERS, ROUNDS, Mix, chain_body
 from .tvmscript import ProbeKernel, define, element, indent
 
 BLOCK = 256

@@ -1,7 +1,5 @@
 """Loads probe kernels on a device, and makes samplers of them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ Other work only ever slows a probe, so the best of many short samples is the est
 take turns, which spreads each one's samples over the whole time: a burst cannot spoil them all.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

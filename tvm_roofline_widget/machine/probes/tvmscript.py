@@ -1,7 +1,5 @@
 """Compiles the TVMScript that our probes are written in."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any

@@ -1,14 +1,14 @@
-"""Applies the rules of advice to a run. docs/advice.md lists them."""
-
-from __future__ import annotations
+"""Chooses each row's advice, and the causes common to a run. docs/advice.md lists them."""
 
 from collections.abc import Sequence
 
 from ...data.findings import Finding, Findings, Host
 from ...data.roofs import Roofs
 from ...data.rows import Row
-from . import loops, run_wide, work
+from . import loops, work
 from .case import NEAR_ROOF_PCT, Case
+
+_WORTH_SCHEDULING_US = 10
 
 
 def advise(
@@ -19,18 +19,18 @@ def advise(
     pairs = list(zip(findings.rows, rows, strict=True))
     cases = [Case.of(finding, row, machine, host) for finding, row in pairs]
     on_cpu = [case for case in cases if case and case.finding.on_cpu]
-    unscheduled = run_wide.unscheduled(findings, on_cpu)
+    no_schedule = unscheduled(findings, on_cpu)
     sentences: list[str | None] = []
     for (finding, row), case in zip(pairs, cases, strict=True):
         fusing = work.worth_fusing(finding, row, _producers(finding, rows), machine.kind == "cpu")
         if case:
-            sentences.append(_likeliest(case, fusing, unscheduled_is_said=bool(unscheduled)))
+            sentences.append(_likeliest(case, fusing, unscheduled_is_said=bool(no_schedule)))
         else:
             sentences.append(fusing if row.timing == "none" else None)
     causes = (
-        unscheduled,
-        run_wide.narrow_target(on_cpu, host),
-        run_wide.idle_cores(on_cpu, host, machine),
+        no_schedule,
+        narrow_target(on_cpu, host),
+        idle_cores(on_cpu, host, machine),
     )
     return sentences, [cause for cause in causes if cause]
 
@@ -69,3 +69,52 @@ def _trusted_host(findings: Findings, machine: Roofs) -> Host | None:
     """Roofs that were measured on another CPU may mean that the run took place there."""
     host = findings.host
     return None if host and machine.source == "measured" and machine.name != host.name else host
+
+
+def unscheduled(findings: Findings, cases: Sequence[Case]) -> str | None:
+    """A lone kernel is told so in its own row."""
+    if len(findings.rows) == 1 or any(case.traits.scheduled for case in cases):
+        return None
+    slow = [
+        case
+        for case in cases
+        if case.efficiency_pct < NEAR_ROOF_PCT / 2
+        and case.time_us >= _WORTH_SCHEDULING_US
+        and (case.nest.accumulators or case.threads > 1)
+    ]
+    if not slow or 2 * _total_us(slow) < _total_us(cases):
+        return None
+    return (
+        "Every kernel is unscheduled: no loop is parallel, vectorised or unrolled. Schedule the "
+        "slowest by hand, from `report.kernel(name)`, or tune them with MetaSchedule. If you "
+        "applied a tuning database, it matched nothing: fuse the module as it was when tuned."
+    )
+
+
+def narrow_target(cases: Sequence[Case], host: Host | None) -> str | None:
+    if host is None or not host.vector_bits:
+        return None
+    widths = {case.finding.tir.vector_bits or host.vector_bits for case in cases}
+    narrowest = min(widths, default=host.vector_bits)
+    if narrowest >= host.vector_bits:
+        return None
+    return (
+        f"The target is generic: it uses {narrowest}-bit vectors, and the CPU has "
+        f'{host.vector_bits}-bit ones. Compile with `tvm.target.Target.from_device("cpu")`, or '
+        "name the CPU in the target's `mcpu`."
+    )
+
+
+def idle_cores(cases: Sequence[Case], host: Host | None, machine: Roofs) -> str | None:
+    if not cases or host is None or not host.threads or host.name != machine.name:
+        return None
+    if not machine.cores or host.threads >= machine.cores:
+        return None
+    return (
+        f"TVM uses {host.threads} of the {machine.cores} cores. For parallel loops to use all, "
+        f"set TVM_NUM_THREADS={machine.cores} before TVM is imported."
+    )
+
+
+def _total_us(cases: Sequence[Case]) -> float:
+    return sum(case.row.calls * case.time_us for case in cases)

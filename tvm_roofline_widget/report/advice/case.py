@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from ...data.dtypes import bits_of
 from ...data.findings import Finding, Host, LoopNest
 from ...data.roofs import Roofs
 from ...data.rows import Row
-from ...data.work import Traits
+from ...data.work import Traits, bits_of
 
 NEAR_ROOF_PCT = 75
 

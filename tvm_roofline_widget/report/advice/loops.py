@@ -1,7 +1,5 @@
 """Rules about the loops of a CPU kernel. Each gives a sentence, or None if it does not apply."""
 
-from __future__ import annotations
-
 from ...base.words import duration, number, plural
 from .case import Case
 

@@ -1,7 +1,5 @@
 """Rules about what a kernel does, whatever the order of its loops."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ...base.words import byte_size, duration, number, percent

@@ -1,7 +1,5 @@
 """Works out what changed between two reports."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

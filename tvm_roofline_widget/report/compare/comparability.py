@@ -1,7 +1,5 @@
 """Why two reports may not be comparable."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence

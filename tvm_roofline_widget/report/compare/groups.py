@@ -1,15 +1,12 @@
 """Puts every row of two reports into exactly one group."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ...data.rows import ReportData, Row, computes
-from .candidates import finer_first
 from .kernel_rows import KernelRow
-from .links import Links, link
+from .links import Links, finer_first, link
 
 _TOLERANCE = 0.1
 """The share of a group's time that may belong to another, before the two are merged."""

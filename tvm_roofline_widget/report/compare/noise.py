@@ -1,7 +1,5 @@
 """Whether two times differ by more than two measurements of the same thing would."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

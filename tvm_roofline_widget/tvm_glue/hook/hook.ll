@@ -1,5 +1,5 @@
 ; The VM instrument. It is LLVM IR, so TVM's own JIT compiles it and users need no C compiler.
-; records.py describes the state and the records that it writes; fallback.py is the same in Python.
+; records.py describes the state and the records that it writes; instruments.py is the same in Python.
 ;
 ; The VM calls it as hook(callee, name, before, result, arguments...), with each value a
 ; 16-byte TVMFFIAny. Nothing but reading the clock lies between the two readings of a call.

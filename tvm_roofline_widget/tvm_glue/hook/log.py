@@ -1,7 +1,5 @@
 """A VM instrument together with the buffers that it logs to."""
 
-from __future__ import annotations
-
 import mmap
 import weakref
 from collections.abc import Callable
@@ -12,8 +10,7 @@ import numpy.typing as npt
 import tvm_ffi
 
 from ..abi import handle
-from .fallback import python_hook
-from .native import native_hook
+from .instruments import native_hook, python_hook
 from .records import MAX_RECORD_WORDS, Segment, State
 
 _WORD_LIMIT = 1 << 18

@@ -14,8 +14,6 @@ The first value is the call's result, the rest are its arguments. A value is one
 Runs that make the same calls have the same words, so these are decoded only once.
 """
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import struct

@@ -1,19 +1,45 @@
-"""One run of a VM, logged before its TIR is known."""
-
-from __future__ import annotations
+"""Runs that we start ourselves: of a compiled subject, and of a VM whose TIR comes later."""
 
 import contextlib
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
+from tvm import relax
+
+from ..base.errors import tvm_errors
+from ..subjects.inputs import Invocation, realise
 from ..tvm_glue.hook.records import Segment
-from ..tvm_glue.runtime_modules import raw_function
+from ..tvm_glue.patches import interruptible
+from ..tvm_glue.runtime_modules import EXECUTABLE_KIND, raw_function
 from ..tvm_glue.watched_vm import instrumented, new_log
 from .argument_copies import ArgumentCopies
 from .build import Build
 from .recorder import SKIPPED, Recorder
 from .run import Run
+
+
+def run_once(
+    compiled: Any,
+    calls: Sequence[Invocation],
+    tvm_device: Any,
+    *,
+    keep_arguments: bool,
+    heartbeat: Callable[[], object] = lambda: None,
+) -> Run:
+    """Record one run of each invocation of a VM executable, or of a library of kernels."""
+    is_model = compiled.kind == EXECUTABLE_KIND
+    module = relax.VirtualMachine(compiled, tvm_device).module if is_model else compiled
+    with interruptible(), contextlib.closing(Recorder(keep_arguments=keep_arguments)) as recorder:
+        recorder.on_tick = heartbeat
+        route = recorder.route(module)
+        for call in calls:
+            with tvm_errors(f"Running {call.entry!r} failed"):
+                arguments = realise(call.inputs, tvm_device)
+                function = raw_function(module, call.entry)
+                route(module, call.entry, arguments, functools.partial(function, *arguments), None)
+    return recorder.run
 
 
 class Trace:

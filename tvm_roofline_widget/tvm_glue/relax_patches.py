@@ -1,9 +1,11 @@
-"""Lets TVM fold large constants without computing them, since an estimate needs only shapes."""
+"""Patches that spare time and memory while TVM lowers a Relax module."""
 
-from __future__ import annotations
-
+import contextlib
+import inspect
+import sys
 import threading
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tvm
@@ -16,6 +18,12 @@ LARGE_BYTES = 1 << 20
 _BUILD = "tirx.build"
 _FOLDED = "tir_function"  # what FoldConstant calls each function that it builds and runs
 _one_at_a_time = threading.RLock()
+
+_WITHOUT_A_FILE = (
+    "<ast>",
+    "<frozen importlib._bootstrap>",
+    "<frozen importlib._bootstrap_external>",
+)
 
 
 def without_large_folds(lower: Callable[[], Any], output_bytes: Callable[[Any], list[int]]) -> Any:
@@ -50,3 +58,26 @@ def without_large_folds(lower: Callable[[], Any], output_bytes: Callable[[Any], 
         finally:
             tvm.register_global_func(_BUILD, real, override=True)
     return lower() if contents_matter else lowered
+
+
+@contextlib.contextmanager
+def quick_tvmscript() -> Iterator[None]:
+    """Tell `inspect` in advance which frames belong to no module.
+
+    dlight imports hundreds of intrinsics, and `T.prim_func` calls `inspect.stack()` for each. For
+    every frame with no file, that goes through all loaded modules, finds none, and forgets.
+    """
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    ours = [
+        frame.f_code.co_filename
+        for frame in frames
+        if frame.f_code.co_filename != frame.f_globals.get("__file__")
+    ]
+    known = getattr(inspect, "modulesbyfile", {})
+    added = {name: "" for name in (*_WITHOUT_A_FILE, *ours) if name not in known}
+    known.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            known.pop(name, None)

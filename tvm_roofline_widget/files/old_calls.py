@@ -1,7 +1,5 @@
 """The calls of TVM's removed profiler, and the roofs that it held each to."""
 
-from __future__ import annotations
-
 import math
 import re
 import statistics
@@ -10,9 +8,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from ...data.roofs import ComputeRoof, MemoryRoof
-from ...data.rows import finite
-from ..schema import Count, Number, Text
+from ..data.roofs import ComputeRoof, MemoryRoof
+from ..data.rows import finite
+from .schema import Count, Number, Text
 
 _COMPUTE_KEY = re.compile(r"Estimated Peak (?:FMA )?FLOP/s(?: \((.+)\))?")
 _DTYPE = re.compile(r"\b(?:b?float|u?int)\d+")

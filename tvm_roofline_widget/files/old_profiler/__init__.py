@@ -1,1 +1,0 @@
-"""Reads the JSON and CSV of the profiler that TVM had until 0.23."""
