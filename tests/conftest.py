@@ -11,6 +11,16 @@ os.environ.setdefault("MPLBACKEND", "agg")
 _skipped = []
 
 
+@pytest.fixture
+def clock(monkeypatch):
+    from tests.clock import FakeClock
+    from tvm_roofline_widget.tvm_glue.watched_vm import empty_reading_ns
+
+    empty_reading_ns.cache_clear()
+    yield FakeClock(monkeypatch)
+    empty_reading_ns.cache_clear()
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--no-skips", action="store_true", help="fail if a test that needs no GPU is skipped"

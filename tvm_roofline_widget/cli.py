@@ -7,7 +7,7 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,11 +15,10 @@ from .api.comparison import Comparison, full_text
 from .api.machine import machine_of, roofs_of
 from .api.report import Report, compare, load
 from .base.errors import RooflineError
+from .base.writing import write_each
 from .tvm_glue.versions import require_tvm
 
 _SLOWER, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
-
-_Output = tuple[str | None, Callable[[str], None]]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -110,7 +109,7 @@ def _profile(given: argparse.Namespace) -> int:
         raise RooflineError("--estimate needs --machine: a preset, such as h100-sxm, or a file.")
     report = _make_report(given)
     outputs = [(given.json, report.save), (given.csv, report.to_csv), (given.html, report.to_html)]
-    return _deliver(report, outputs)
+    return _deliver(report, write_each(outputs))
 
 
 def _make_report(given: argparse.Namespace) -> Report:
@@ -135,7 +134,7 @@ def _compare(given: argparse.Namespace) -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The table ends with them.
         comparison = compare(before, after)
-    status = _deliver(comparison, [(given.html, comparison.to_html)])
+    status = _deliver(comparison, write_each([(given.html, comparison.to_html)]))
     return status if given.fail_above is None else _verdict(comparison, given.fail_above) or status
 
 
@@ -156,21 +155,14 @@ def _verdict(comparison: Comparison, limit_pct: float) -> int:
     return _SLOWER if comparison.significant else 0
 
 
-def _deliver(result: Report | Comparison, outputs: Iterable[_Output]) -> int:
-    """Write the files and print the table. A file that cannot be written stops none of the rest."""
-    status = 0
-    for file, write in outputs:
-        try:
-            if file is not None:
-                write(file)
-        except RooflineError as error:
-            _say(str(error))
-            status = _BAD_INPUT
+def _deliver(result: Report | Comparison, write_errors: list[str]) -> int:
+    for error in write_errors:
+        _say(error)
     try:
         print(full_text(result), flush=True)
     except BrokenPipeError:  # `| head` has seen enough; Python would flush again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return status
+    return _BAD_INPUT if write_errors else 0
 
 
 def _say(message: str) -> None:

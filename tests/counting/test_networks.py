@@ -33,8 +33,8 @@ def flops_in(rows, pattern=""):
 def assert_counted(rows, products, pattern, *, fused, epilogues):
     """`products` are the FLOPs of the graph's convolutions and matrix products. Fusion adds other
     operators to their kernels, but no more than the share `epilogues`."""
-    known = rows[rows.count_quality != "unknown"]
-    assert known.total_time_us.sum() >= 0.99 * rows.total_time_us.sum() > 0
+    assert set(rows.count_quality) <= {"exact", "upper_bound"}
+    assert rows.total_time_us.notna().all()
     assert set(rows[rows.function.str.contains(pattern)].count_quality) == {"exact"}
     assert products <= flops_in(rows, pattern) <= products * (1 + epilogues * fused)
 

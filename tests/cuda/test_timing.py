@@ -16,7 +16,6 @@ from tests.models import kernels, matmul, module_of
 from tests.models import rows as table
 from tvm_roofline_widget.capture import recorder
 from tvm_roofline_widget.machine.device import Device
-from tvm_roofline_widget.timing import on_device
 from tvm_roofline_widget.tvm_glue.hook import records
 
 
@@ -50,14 +49,14 @@ def gpu(request, monkeypatch):
 def indices(monkeypatch):
     """The indices that `take` was timed on."""
     seen = []
-    time_alone = on_device.time_alone
+    timer = Device.timer
 
-    def spy(device, library, name, arguments, *rest, **options):
+    def spy(device, library, name, arguments, *rest):
         if "take" in name:
             seen.extend(x.numpy().tolist() for x in arguments if str(x.dtype) == "int64")
-        return time_alone(device, library, name, arguments, *rest, **options)
+        return timer(device, library, name, arguments, *rest)
 
-    monkeypatch.setattr(on_device, "time_alone", spy)
+    monkeypatch.setattr(Device, "timer", spy)
     return seen
 
 
@@ -68,7 +67,8 @@ def lookup():
 
 
 @pytest.mark.parametrize("budget", [0, 0.2])
-def test_a_recorded_vm_is_timed_by_the_devices_timer(gpu, budget):
+def test_a_recorded_vm_is_timed_by_the_devices_timer(gpu, budget, clock):
+    clock.kernel_s = lambda _: 0.007
     module, a = models.product(256, "float32"), gpu.ones(256, 256)
     with rl.record(machine=CPU, budget=budget) as recording:
         vm = gpu.vm(module)
@@ -77,11 +77,8 @@ def test_a_recorded_vm_is_timed_by_the_devices_timer(gpu, budget):
     rows = table(recording.report)
     kernel = rows.loc["matmul"]
     assert (kernel.timing, kernel.calls, kernel.flops) == ("isolated", 3, 2 * 256**3)
-    timer = (
-        tvm.compile(module, gpu.target).mod.imports[0].time_evaluator("matmul", gpu.device, 1, 5)
-    )
-    expected = 1e6 * timer(a, a, results[0]).median
-    assert expected / 8 < kernel.time_us < expected * 8
+    assert kernel.time_us == pytest.approx(7000)
+    assert {(name, device) for name, device, _ in clock.timed} == {("matmul", gpu.device)}
     assert set(rows.timing[rows.kind != "kernel"]) == {"none"}
     assert recording.report.wall_time_us is None
 

@@ -19,7 +19,8 @@ for report in (naive, reordered, tiled, final):
     assert report.machine.threads == 1
 assert "B_local" in final.kernel("main").script
 assert "B_local" not in tiled.kernel("main").script
-assert trial.speedup > 0
+assert repr(trial).startswith("The outputs match.")
+assert trial.to_dataframe().speedup.tolist() == [trial.speedup]
 """,
     "transformer": """
 # Six layers of four 384 by 384 projections, and two of 384 by 1536.

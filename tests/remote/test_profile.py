@@ -1,7 +1,5 @@
 """Profiling over a real RPC server on this machine."""
 
-import time
-
 import numpy as np
 import pytest
 import tvm
@@ -14,7 +12,7 @@ from tests.estimate import modules
 from tests.estimate.helpers import CPU, assert_same_calls_and_counts
 from tests.models import kernels, matmul, module_of
 from tests.models import rows as table
-from tvm_roofline_widget.timing import on_device
+from tvm_roofline_widget.machine.device import Device
 
 QUICK = {"machine": CPU, "budget": 0}
 
@@ -23,13 +21,13 @@ QUICK = {"machine": CPU, "budget": 0}
 def sent(monkeypatch, board):
     """For each kernel, the arguments that it was timed on, read back from the device."""
     seen = {}
-    time_alone = on_device.time_alone
+    timer = Device.timer
 
-    def spy(device, library, name, arguments, *rest, **options):
+    def spy(device, library, name, arguments, *rest):
         seen[name] = [x.numpy() if hasattr(x, "numpy") else x for x in arguments]
-        return time_alone(device, library, name, arguments, *rest, **options)
+        return timer(device, library, name, arguments, *rest)
 
-    monkeypatch.setattr(on_device, "time_alone", spy)
+    monkeypatch.setattr(Device, "timer", spy)
     return seen
 
 
@@ -58,14 +56,13 @@ def test_a_dynamic_model_has_the_local_counts_and_only_the_devices_times(board):
     assert not [warning for warning in remote.warnings if "made-up" in warning]
 
 
-def test_the_time_is_that_of_tvms_own_timer(board):
-    func = matmul(128, 128, 128)
-    library = tvm.compile(func, tvm.target.Target.from_device("cpu")).jit()
-    tensors = [tvm.runtime.tensor(np.ones((128, 128), "float32")) for _ in range(3)]
-    expected = 1e6 * library.time_evaluator("main", tvm.cpu(), 1, 20)(*tensors).median
-    (row,) = kernels(rl.profile(func, remote=board, machine=CPU, budget=0.5)).itertuples()
-    assert expected / 8 < row.time_us < expected * 8
+def test_the_time_is_that_of_tvms_own_timer(board, clock):
+    clock.kernel_s = lambda _: 0.007
+    report = rl.profile(matmul(8, 8, 8), remote=board, machine=CPU, budget=0.5)
+    (row,) = kernels(report).itertuples()
+    assert row.time_us == pytest.approx(7000)
     assert row.samples > 1
+    assert {(name, device) for name, device, _ in clock.timed} == {("main", board.cpu())}
 
 
 @pytest.mark.parametrize(
@@ -125,21 +122,12 @@ def test_a_kernel_that_would_index_by_its_own_output_is_not_run_twice(board):
     assert any("chase cannot be timed alone" in warning for warning in report.warnings)
 
 
-def test_the_budget_bounds_the_sampling(board, monkeypatch):
-    spent = []
-    time_alone = on_device.time_alone
-
-    def stopwatch(*arguments, **options):
-        start = time.perf_counter()
-        samples = time_alone(*arguments, **options)
-        spent.append(time.perf_counter() - start)
-        return samples
-
-    monkeypatch.setattr(on_device, "time_alone", stopwatch)
-    func = matmul(256, 256, 256)  # 400 samples would take seconds
-    assert kernels(rl.profile(func, remote=board, **QUICK)).samples.tolist() == [1]
-    rl.profile(func, remote=board, machine=CPU, budget=0.3)
-    assert spent[1] < 2
+def test_the_budget_bounds_the_sampling(board, clock):
+    clock.kernel_s = lambda _: 0.01  # 400 samples would take 4 s
+    assert kernels(rl.profile(matmul(8, 8, 8), remote=board, **QUICK)).samples.tolist() == [1]
+    clock.timed.clear()
+    rl.profile(matmul(8, 8, 8), remote=board, machine=CPU, budget=0.3)
+    assert 0.27 < sum(seconds for *_, seconds in clock.timed) <= 0.3
 
 
 def test_inputs_that_do_not_fit_are_refused(board):

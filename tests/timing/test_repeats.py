@@ -1,7 +1,6 @@
 """What is repeated, on what, and what is reported of it."""
 
 import signal
-import time
 
 import numpy as np
 import pandas as pd
@@ -26,13 +25,14 @@ from tests.models import (
     rows,
     vm_of,
 )
-from tvm_roofline_widget.capture import argument_copies, run
+from tvm_roofline_widget.capture import argument_copies
+from tvm_roofline_widget.timing import safety
 from tvm_roofline_widget.tvm_glue.watched_vm import current_instrument
 
 W = ones(32, 16)
 
 
-def test_a_model_is_timed_in_place_over_repeats():
+def test_a_model_is_timed_in_place_over_repeats(clock):
     with rl.record(machine=MACHINE, budget=0.3) as recording:
         vm_of(Dense)["main"](ones(4, 32), W)
     table = rows(recording.report)
@@ -110,7 +110,7 @@ class TestState:
         assert (row.timing, row.calls) == ("isolated", 1)
         assert recording.report.wall_time_us == pytest.approx(row.time_us)
 
-    def test_a_kernel_that_advances_its_own_index_is_restored_each_time(self):
+    def test_a_kernel_that_advances_its_own_index_is_restored_each_time(self, clock):
         @T.prim_func(s_tir=True)
         def advance(at: T.Buffer((1,), "int64"), a: T.Buffer((8,), "float32")):
             a[at[0]] = T.float32(7)
@@ -146,17 +146,17 @@ class Sleepy:
 
 
 @pytest.fixture
-def naps(monkeypatch):
+def naps(monkeypatch, clock):
     """The model sleeps for 30 ms a run, in a function that we take for a pure one."""
     taken = []
 
     def sleep(x):
         taken.append(1)
-        time.sleep(0.03)
+        clock.sleep(0.03)
         return x
 
     tvm.register_global_func("test.sleep", sleep, override=True)
-    monkeypatch.setattr(run, "_PURE_EXTERNS", {"test.sleep"})
+    monkeypatch.setattr(safety, "PURE_EXTERNS", {"test.sleep"})
     return taken
 
 
@@ -165,8 +165,9 @@ def test_a_nested_call_is_counted_once(naps):
         vm_of(Sleepy)["main"](ones(4))
     table = rows(recording.report)
     assert table.kind["inner"] == "vm"
-    assert table.time_us["test.sleep"] >= 30_000 > table.time_us["inner"]
-    assert 2 < len(naps) <= 1 + 0.5 / 0.03 + 1
+    assert table.time_us["test.sleep"] == pytest.approx(30_000)
+    assert table.time_us["inner"] <= 20  # two readings of the clock
+    assert len(naps) == 1 + 16  # 0.5 s hold 16 whole runs
 
 
 def test_a_run_longer_than_the_budget_is_not_repeated(naps):
@@ -182,7 +183,7 @@ def test_wall_time_sums_the_users_runs(naps):
         vm = vm_of(Sleepy)
         for _ in range(5):
             vm["main"](ones(4))
-    assert recording.report.wall_time_us >= 5 * 30_000
+    assert recording.report.wall_time_us == pytest.approx(5 * 30_000, rel=1e-3)
 
 
 def test_ctrl_c_stops_the_repeats(naps):
@@ -219,7 +220,7 @@ def test_runs_that_branch_differently_have_no_wall_time():
     assert recording.report.wall_time_us is None
 
 
-def test_argument_sets_are_capped(monkeypatch):
+def test_argument_sets_are_capped(monkeypatch, clock):
     monkeypatch.setattr(argument_copies, "MAX_SETS", 2)
     with rl.record(machine=MACHINE, budget=0.3) as recording:
         vm = vm_of(Dense)

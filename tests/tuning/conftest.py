@@ -6,4 +6,4 @@ from tvm_roofline_widget.pipeline import try_schedule
 @pytest.fixture
 def in_process(monkeypatch):
     """For kernels that are known to be harmless: a child takes seconds to start."""
-    monkeypatch.setattr(try_schedule, "call_in_child", lambda work, job, _: work(job, str))
+    monkeypatch.setattr(try_schedule, "call_in_child", lambda work, _: work(str))

@@ -1,5 +1,6 @@
 """Small kernels, and the way to get them out of a report."""
 
+import pytest
 from tvm import te
 
 import tvm_roofline_widget as rl
@@ -30,3 +31,11 @@ def lookup(pick):
     table, index = te.placeholder((100, 16), name="T"), te.placeholder((32,), "int64", name="I")
     rows = te.compute((32, 16), lambda i, j: table[pick(index, i), j], name="Y")
     return te.create_prim_func([table, index, rows])
+
+
+def assert_accepted(trial):
+    """The outputs matched in a check that could have failed, and both versions were timed."""
+    assert repr(trial).startswith("The outputs match.")
+    assert not [warning for warning in trial.warnings if "check is weak" in warning]
+    (change,) = trial.to_dataframe().itertuples()
+    assert trial.speedup == pytest.approx(change.before_us / change.after_us)

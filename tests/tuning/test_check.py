@@ -9,7 +9,7 @@ from tvm.script import tirx as T
 
 import tvm_roofline_widget as rl
 from tests.advice import cases
-from tests.tuning.kernels import kernel_of, lookup, mapping, product
+from tests.tuning.kernels import assert_accepted, kernel_of, lookup, mapping, product
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -26,14 +26,14 @@ def reordered_sum(func):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "int32"])
 def test_a_reordered_sum_passes(dtype):
-    assert attempt(product(dtype), reordered_sum(product(dtype))).speedup > 0
+    assert_accepted(attempt(product(dtype), reordered_sum(product(dtype))))
 
 
 def test_a_long_sum_that_cancels_passes():
     old = product(rows=1, depth=1 << 18)
     a = np.random.default_rng(0).standard_normal((1, 1 << 17), np.float32)
     inputs = np.hstack([a, -a]), np.ones((1 << 18, 1), np.float32)
-    assert attempt(old, reordered_sum(old), *inputs).speedup > 0
+    assert_accepted(attempt(old, reordered_sum(old), *inputs))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int32"])
@@ -45,7 +45,7 @@ def test_one_lost_term_of_512_fails(dtype):
 @pytest.mark.parametrize("name", ["exp", "tanh", "erf"])
 def test_fast_math_passes(name):
     old, new = (cases.unary(getattr(topi, n), (64, 64)) for n in (name, f"fast_{name}"))
-    assert attempt(old, new).speedup > 0
+    assert_accepted(attempt(old, new))
 
 
 def _where(condition, a, b):
@@ -76,7 +76,7 @@ WRONG = {
 def test_a_wrong_kernel_fails(name):
     old, new = map(mapping, WRONG[name])
     kernel = kernel_of(old)
-    assert kernel.profile(old, budget=0).speedup > 0
+    assert_accepted(kernel.profile(old, budget=0))
     with pytest.raises(rl.RooflineError, match="wrong result"):
         kernel.profile(new, budget=0)
 
@@ -86,7 +86,7 @@ def test_a_wrong_lookup_fails():
     kernel = kernel_of(
         old, np.zeros((100, 16), "float32"), np.zeros(32, "int64"), np.zeros((32, 16), "float32")
     )
-    assert kernel.profile(old, budget=0).speedup > 0
+    assert_accepted(kernel.profile(old, budget=0))
     with pytest.raises(rl.RooflineError, match="wrong result"):
         kernel.profile(lookup(lambda index, i: index[31 - i]), budget=0)
 
@@ -132,7 +132,7 @@ def test_memory_that_is_left_wrong_fails(new, says):
 
 def test_an_in_place_kernel_starts_afresh_and_spares_the_inputs():
     x, y = np.arange(64, dtype="float32"), tvm.runtime.tensor(np.ones(64, "float32"))
-    assert attempt(never_cleared, never_cleared, x, y).speedup > 0
+    assert_accepted(attempt(never_cleared, never_cleared, x, y))
     assert (y.numpy() == 1).all()
     with pytest.raises(rl.RooflineError, match=r"At \[0\] it has 0.0, where the old one has 1.0"):
         attempt(never_cleared, doubled, x, y)

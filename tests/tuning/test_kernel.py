@@ -14,7 +14,8 @@ from tvm.script import tirx as T
 
 import tvm_roofline_widget as rl
 from tests.advice import cases, fixed
-from tests.tuning.kernels import kernel_of, mapping, product
+from tests.tuning.kernels import assert_accepted, kernel_of, mapping, product
+from tvm_roofline_widget.schedules import side_by_side
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -31,7 +32,20 @@ def report():
     return fixed.profile(cases.model(layers, (64, 64)), 1000, pipeline="zero")
 
 
-def test_the_saving_follows_from_the_calls_and_the_time_in_the_model():
+@pytest.fixture
+def vectors_are_4_times_faster(clock, monkeypatch):
+    seconds = {}
+
+    def compile_version(module, *rest, real=side_by_side.compile_version):
+        library = real(module, *rest)
+        seconds[library] = 0.002 if "T.vectorized" in module.script() else 0.008
+        return library
+
+    monkeypatch.setattr(side_by_side, "compile_version", compile_version)
+    clock.kernel_s = seconds.__getitem__
+
+
+def test_the_saving_follows_from_the_calls_and_the_time_in_the_model(vectors_are_4_times_faster):
     def twice(x):
         first = relax.op.matmul(x, x)
         return relax.op.nn.softmax(relax.op.matmul(first, first))
@@ -40,8 +54,8 @@ def test_the_saving_follows_from_the_calls_and_the_time_in_the_model():
     trial = kernel.profile(cases.tiled(Schedule(kernel.prim_func), block="matmul"), budget=0.1)
     (change,) = trial.to_dataframe().itertuples()
     assert trial.speedup == pytest.approx(change.before_us / change.after_us)
-    assert trial.speedup > 2
-    assert trial.saved_us == pytest.approx(2 * (1000 - 1000 / trial.speedup))
+    assert trial.speedup == pytest.approx(4)
+    assert trial.saved_us == pytest.approx(2 * (1000 - 250))
     assert trial.saved_pct == pytest.approx(trial.saved_us / 30, rel=1e-3)
     assert isinstance(trial, rl.Comparison)
     shown, _ = DisplayFormatter().format(trial)
@@ -50,9 +64,9 @@ def test_the_saving_follows_from_the_calls_and_the_time_in_the_model():
     assert "of the whole run's 3 ms" in shown["text/plain"]
 
 
-def test_a_slower_version_costs():
+def test_a_slower_version_costs(vectors_are_4_times_faster):
     trial = kernel_of(cases.tiled(cases.matmul(128))).profile(cases.matmul(128), budget=0.1)
-    assert trial.saved_us < 0
+    assert trial.saved_pct == pytest.approx(-300)
     assert "would cost" in repr(trial)
 
 
@@ -80,7 +94,7 @@ def test_a_dynamic_kernel_comes_at_the_shapes_it_ran_with():
         sch = Schedule(kernel.prim_func)
         assert [int(sch.get(loop).extent) for loop in sch.get_loops("T_multiply")] == [rows, 8]
     for version in (sch, sch.mod, sch.mod["main"], module, module["multiply"]):
-        assert kernel.profile(version, budget=0).speedup > 0
+        assert_accepted(kernel.profile(version, budget=0))
     with pytest.raises(rl.RooflineError, match=r"float32\[40, 8\], where .* float32\[3, 8\]"):
         recording.report.kernel("multiply").profile(sch)
 
@@ -97,7 +111,7 @@ def test_scalars_are_passed_on():
             X[i] = X[i] * T.float32(1)
 
     kernel = kernel_of(scale, np.ones(64, "float32"), 48, 1.0)
-    assert kernel.profile(kernel.prim_func, budget=0).speedup > 0
+    assert_accepted(kernel.profile(kernel.prim_func, budget=0))
     with pytest.raises(rl.RooflineError, match="48 of the 64 elements"):
         kernel.profile(unscaled, budget=0)
 
@@ -116,7 +130,7 @@ def test_a_kernel_brings_the_functions_that_it_calls():
                 Module.twice(Y.data, i, X[i])
 
     kernel = kernel_of(Module)
-    assert kernel.profile(kernel.prim_func, budget=0).speedup > 0
+    assert_accepted(kernel.profile(kernel.prim_func, budget=0))
     assert "main" in kernel.assembly
 
 

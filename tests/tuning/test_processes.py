@@ -9,14 +9,14 @@ from tvm.script import tirx as T
 import tvm_roofline_widget as rl
 from tests import rpc
 from tests.advice import cases
-from tests.tuning.kernels import kernel_of, lookup, mapping
+from tests.tuning.kernels import assert_accepted, kernel_of, lookup, mapping
 
 ZEROS = np.zeros((100, 16), "float32"), np.zeros(32, "int64"), np.zeros((32, 16), "float32")
 
 
 def test_a_child_checks_and_times():
     kernel = kernel_of(cases.matmul(128))
-    assert kernel.profile(cases.tiled(cases.matmul(128), tasks=4), budget=0.1).speedup > 0
+    assert_accepted(kernel.profile(cases.tiled(cases.matmul(128), tasks=4), budget=0.1))
     with pytest.raises(rl.RooflineError, match="wrong result"):
         kernel.profile(cases.matmul(128, transposed=True))
 
@@ -33,7 +33,7 @@ def test_a_crash_on_made_up_integers_asks_for_real_ones():
     with pytest.raises(rl.RooflineError, match=r"old version crashed .* Pass real inputs"):
         kernel.profile(func)
     table = np.arange(1600, dtype="float32").reshape(100, 16)
-    assert kernel.profile(func, table, ZEROS[1], budget=0).speedup > 0
+    assert_accepted(kernel.profile(func, table, ZEROS[1], budget=0))
 
 
 def test_a_version_that_hangs_is_an_error(monkeypatch):
@@ -58,7 +58,7 @@ def packed(dtype):
 
 def test_a_function_that_is_registered_here_is_called_here():
     kernel = kernel_of(mapping(lambda x, i, j: x[i, j]))
-    assert kernel.profile(packed("float32"), budget=0).speedup > 0
+    assert_accepted(kernel.profile(packed("float32"), budget=0))
     with pytest.raises(rl.RooflineError, match="wrong result"):
         kernel_of(mapping(lambda x, i, j: -x[i, j])).profile(packed("float32"))
 
@@ -76,6 +76,6 @@ def test_a_remote_kernel_is_tried_remotely():
         new = cases.tiled(cases.matmul(64))
         with pytest.raises(rl.RooflineError, match="Pass its RPC session again"):
             kernel.profile(new)
-        assert kernel.profile(new, budget=0, remote=session).speedup > 0
+        assert_accepted(kernel.profile(new, budget=0, remote=session))
         with pytest.raises(rl.RooflineError, match="wrong result"):
             kernel.profile(cases.matmul(64, transposed=True), remote=session)

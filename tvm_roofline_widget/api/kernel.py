@@ -24,22 +24,15 @@ def find_kernel(data: ReportData, sources: Mapping[str, Any], name: str) -> Kern
         )
     row = next((row for row in data.rows if row.name == name), None)
     if row is None:
-        raise RooflineError(f"The report has no kernel {name!r}. {_suggestion(data, name)}")
+        names = [row.name for row in data.rows if row.kind == "kernel"]
+        examples = f"Choose from its `name` column, such as {' or '.join(map(repr, names[:3]))}."
+        hint = did_you_mean(name, names) or examples if names else "None of its rows is a kernel."
+        raise RooflineError(f"The report has no kernel {name!r}. {hint}".strip())
     if row.kind != "kernel":
         raise RooflineError(
             f"{name!r} has no TIR: its kind is {row.kind!r}. Choose a row whose kind is 'kernel'."
         )
     return Kernel(data, row, sources.get(name))
-
-
-def _suggestion(data: ReportData, name: str) -> str:
-    names = [row.name for row in data.rows if row.kind == "kernel"]
-    if not names:
-        return "None of its rows is a kernel."
-    examples = " or ".join(map(repr, names[:3]))
-    return (
-        did_you_mean(name, names).strip() or f"Choose from its `name` column, such as {examples}."
-    )
 
 
 class Kernel:
@@ -134,12 +127,11 @@ class Trial(Comparison):
         return f"{self._verdict()}\n\n{super().__repr__()}"
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        from IPython.core.getipython import get_ipython
+        from ..view.display import publish
 
-        bundle, shell = super()._repr_mimebundle_(**options), get_ipython()
+        bundle = super()._repr_mimebundle_(**options)
         # A front end shows the widget or the picture alone, so the verdict is an output of its own.
-        if len(bundle) > 1 and shell is not None and hasattr(shell, "kernel"):
-            shell.display_pub.publish({"text/plain": self._verdict()})
+        publish({"text/plain": self._verdict()})
         return {**bundle, "text/plain": repr(self)}
 
     def _verdict(self) -> str:

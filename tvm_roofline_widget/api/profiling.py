@@ -13,13 +13,7 @@ from ..counting.analysis import count_by_names
 from ..data.work import Work
 from ..machine.device import Device
 from ..machine.targets import resolve_target
-from ..pipeline.profile import (
-    estimate_subject,
-    measure_device,
-    profile_subject,
-    profile_trace,
-    trace_vm,
-)
+from ..pipeline import profile as steps
 from ..pipeline.record import record_block
 from ..pipeline.reporting import DEFAULT_BUDGET_S, Profile, Settings, check_budget
 from ..subjects.inputs import invocations, realise
@@ -72,7 +66,7 @@ def profile(
     settings = _settings(machine, budget, label, pipeline, tir_pipeline)
     chosen = as_subject(subject, entry)
     calls = invocations(chosen, inputs, shapes)
-    return Report(*profile_subject(chosen, calls, Device.of(target, remote), settings))
+    return Report(*steps.profile_subject(chosen, calls, Device.of(target, remote), settings))
 
 
 def estimate(
@@ -101,7 +95,7 @@ def estimate(
     chosen = as_subject(subject, entry)
     calls = invocations(chosen, (), shapes)
     target = resolve_target(roofs.target if target is None else target)
-    return Report(*estimate_subject(chosen, calls, target, settings))
+    return Report(*steps.estimate_subject(chosen, calls, target, settings))
 
 
 def roofline_analysis(
@@ -110,7 +104,7 @@ def roofline_analysis(
     """Profile `mod` on `dev`, with the tensors in `params` by name and the other inputs seeded."""
     chosen = as_subject(mod)
     calls = invocations(chosen, named=params)
-    return Report(*profile_subject(chosen, calls, Device.at(target, dev, remote), Settings()))
+    return Report(*steps.profile_subject(chosen, calls, Device.at(target, dev, remote), Settings()))
 
 
 class Recording:
@@ -155,7 +149,7 @@ def profile_vm(vm: Any, *inputs: Any, entry: str = "main") -> Trace:
         value if isinstance(value, tvm.runtime.Tensor) else realise(value, tvm.cpu())
         for value in inputs
     ]
-    return trace_vm(vm.module, entry, arguments)
+    return steps.trace_vm(vm.module, entry, arguments)
 
 
 def roofline_from_existing(
@@ -164,7 +158,7 @@ def roofline_from_existing(
     """Join a trace from `profile_vm` with the `functions` of a `SaveLoweredTIR`."""
     if not isinstance(trace, Trace):
         raise RooflineError(f"The trace is a {type(trace).__name__}. Get one from `profile_vm`.")
-    return Report(*profile_trace(trace, functions, Device.at(target, dev, remote)))
+    return Report(*steps.profile_trace(trace, functions, Device.at(target, dev, remote)))
 
 
 def measure_machine(target: Any = None, remote: Any = None, refresh: bool = False) -> Machine:
@@ -176,7 +170,7 @@ def measure_machine(target: Any = None, remote: Any = None, refresh: bool = Fals
         remote: A TVM RPC session, to measure the device at its other end.
         refresh: Forget what is cached for the device, and measure again.
     """
-    return machine_of(measure_device(target, remote, refresh))
+    return machine_of(steps.measure_device(target, remote, refresh))
 
 
 def count(

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..base.errors import RooflineError
-from ..base.writing import StrPath
+from ..base.writing import StrPath, write_text
 from ..data.rows import ReportData
-from ..files.csv_write import write_csv
+from ..files.csv_write import csv_text
 from ..files.load import load_report
 from ..files.report_json import write_json
 from ..report.compare.changes import compare_data
@@ -66,7 +66,7 @@ class Report(Viewable):
     def to_csv(self, file: StrPath) -> None:
         """Write the table as CSV, which `load` can redraw."""
 
-        write_csv(self._data, file)
+        write_text(file, csv_text(self._data))
 
     def save(self, file: StrPath) -> None:
         """Write the whole report as JSON, for `load`."""

@@ -3,6 +3,7 @@
 import os
 import shutil
 import uuid
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from .errors import RooflineError
@@ -24,6 +25,18 @@ def write_text(file: StrPath, text: str) -> None:
             f"Cannot write {os.fspath(file)!r}: {error.strerror or error}. "
             "Name a file in a folder that exists and that you can write to."
         ) from error
+
+
+def write_each(outputs: Iterable[tuple[str | None, Callable[[str], None]]]) -> list[str]:
+    """Write each file that is named, even if another fails. Returns the errors."""
+    errors = []
+    for file, write in outputs:
+        try:
+            if file is not None:
+                write(file)
+        except RooflineError as error:
+            errors.append(str(error))
+    return errors
 
 
 def _replace(path: Path, data: bytes) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tvm
@@ -17,35 +17,27 @@ from ..data.findings import TirFacts
 from ..data.work import Argument, Counted
 from ..machine.targets import cuda_arch, vector_bits
 from ..subjects.subject import CANNOT_COMPILE
+from ..tvm_glue import saved_tir
 from ..tvm_glue.abi import handle
 from ..tvm_glue.lowering import lower, lower_module, on_deep_stack
 from ..tvm_glue.runtime_modules import LIBRARY_KINDS, import_tree
-from ..tvm_glue.saved_tir import (
-    build_patches,
-    counted_forms,
-    kernels_of,
-    prim_funcs,
-    without_targets,
-)
 from ..tvm_glue.watched_vm import WeakHandle
 
 
+@dataclass(eq=False, repr=False)
 class Build:
     """A library's PrimFuncs and target. Each function is analysed once, on first use."""
 
-    def __init__(
-        self, functions: Mapping[str, Any], lowered: Mapping[str, Any], target: Any
-    ) -> None:
-        self.functions = functions
-        self.lowered = lowered
-        self.target = target
-        self._analyses: dict[str, KernelAnalysis] = {}
-        self._facts: dict[str, TirFacts] = {}
+    functions: Mapping[str, Any]
+    lowered: Mapping[str, Any]
+    target: Any
+    _analyses: dict[str, KernelAnalysis] = field(default_factory=dict, init=False)
+    _facts: dict[str, TirFacts] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, functions: Mapping[str, Any], target: Any) -> Build:
         """From saved functions. Those whose counted form was not seen are lowered again."""
-        seen = counted_forms(functions)
+        seen = saved_tir.counted_forms(functions)
         lowered = {
             name: seen[name] if name in seen else _lowered(func, target)
             for name, func in functions.items()
@@ -58,9 +50,10 @@ class Build:
         host = target.host or (target if target.kind.name == "llvm" else tvm.target.Target("llvm"))
         target = target.with_host(host)
         with tvm_errors(CANNOT_COMPILE):
-            bound = on_deep_stack(lambda: tvm.tirx.transform.BindTarget(target)(kernels_of(module)))
-            lowered = prim_funcs(lower_module(bound, tvm.transform.PassContext.current()))
-        functions = without_targets(bound)
+            bind = tvm.tirx.transform.BindTarget(target)
+            bound = on_deep_stack(lambda: bind(saved_tir.kernels_of(module)))
+            lowered = saved_tir.prim_funcs(lower_module(bound, tvm.transform.PassContext.current()))
+        functions = saved_tir.without_targets(bound)
         return cls(functions, functions | lowered, target)
 
     def real_name(self, name: str) -> str:
@@ -164,7 +157,7 @@ def _remember_reloaded(original: Any, runnable: Any) -> None:
                 remember(part, build)
 
 
-SAVE_BUILDS = build_patches(
+SAVE_BUILDS = saved_tir.build_patches(
     lambda library, functions, target: remember(library, Build.of(functions, target)),
     _remember_reloaded,
 )

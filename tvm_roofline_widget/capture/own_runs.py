@@ -33,12 +33,13 @@ def run_once(
     module = relax.VirtualMachine(compiled, tvm_device).module if is_model else compiled
     with interruptible(), contextlib.closing(Recorder(keep_arguments=keep_arguments)) as recorder:
         recorder.on_tick = heartbeat
-        route = recorder.route(module)
         for call in calls:
             with tvm_errors(f"Running {call.entry!r} failed"):
                 arguments = realise(call.inputs, tvm_device)
                 function = raw_function(module, call.entry)
-                route(module, call.entry, arguments, functools.partial(function, *arguments), None)
+                recorder.call(
+                    module, call.entry, arguments, functools.partial(function, *arguments)
+                )
     return recorder.run
 
 
@@ -51,7 +52,8 @@ class Trace:
         self._segments: list[Segment] = []
         function = raw_function(vm_module, entry)
         log = new_log(self._segments.append)
-        with instrumented(vm_module, log.hook) as log.user:
+        with instrumented(vm_module, log.hook) as users:
+            log.chain_to(users)
             start = perf_counter()
             function(*arguments)
             self._seconds = perf_counter() - start
@@ -71,7 +73,7 @@ def run_of(trace: Trace, build: Build) -> Run:
             for segment in trace._segments:
                 log.consume(segment)
 
-        recorder.call_vm(trace._module, trace._entry, trace._arguments, play_back)
+        recorder.call(trace._module, trace._entry, trace._arguments, play_back)
     for entry in recorder.run.entries.values():
         entry.shortest_s = trace._seconds
         entry.unsafe_reason = SKIPPED if trace._skipped else None

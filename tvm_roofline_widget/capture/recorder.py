@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from ..tvm_glue.abi import handle
-from ..tvm_glue.call_patches import Route, RunCounter
+from ..tvm_glue.call_patches import RunCounter, Thunk
 from ..tvm_glue.runtime_modules import VM_KIND, libraries_in
 from ..tvm_glue.tensors import address_of, as_tensor, describe, on_cpu, signature
 from .argument_copies import OVER_CAP, ArgumentCopies
@@ -46,8 +46,12 @@ class Recorder:
     def note(self, text: str) -> None:
         self.run.note(text)
 
-    def route(self, module: Any) -> Route:
-        return self.call_vm if module.kind == VM_KIND else self.call_kernel
+    def call(
+        self, module: Any, name: str, arguments: Any, call: Thunk, runs: RunCounter = None
+    ) -> Any:
+        """Make `call`, which runs a function of a VM or a library on `arguments`, and record it."""
+        route = self._call_vm if module.kind == VM_KIND else self._call_kernel
+        return route(module, name, arguments, call, runs)
 
     def watch(self, vm_module: Any, builds: Sequence[Build] | None = None) -> VmWatch:
         """Put our hook on a VM, unless it is there."""
@@ -55,7 +59,8 @@ class Recorder:
         if watch is None:
             with self._lock:
                 for address in [a for a, old in self._watches.items() if old.vm.abandoned]:
-                    self._end_watch(self._watches.pop(address))
+                    self._record_unseen(self._watches[address])
+                    self._watches.pop(address).release()
                 builds = builds_of(vm_module) if builds is None else builds
                 watch = VmWatch(vm_module, self.run, builds)
                 watch.log.on_tick = self.on_tick
@@ -63,13 +68,8 @@ class Recorder:
         watch.take_over()
         return watch
 
-    def call_vm(
-        self,
-        module: Any,
-        name: str,
-        arguments: Sequence[Any] | None,
-        call: Callable[[], Any],
-        runs: RunCounter | None = None,
+    def _call_vm(
+        self, module: Any, name: str, arguments: Any, call: Thunk, runs: RunCounter
     ) -> Any:
         """Run a VM's function. Without `arguments` it cannot be repeated."""
         watch = self.watch(module)
@@ -80,7 +80,7 @@ class Recorder:
             key = (watch.owner, name, signature(arguments))
             entry = self.run.entries.get(key)
             if entry is None:
-                entry = self._new_entry(key, module, name, arguments, None)
+                entry = self._new_entry(key, module, name, arguments)
                 entry.builds, entry.owner = watch.builds, watch.owner
                 watch.totals = RunTotals(history=entry.first_run, outside=entry.outside)
         watch.running = True
@@ -88,9 +88,8 @@ class Recorder:
         try:
             result = call()
             seconds = perf_counter() - start
-            entry.shortest_s = min(
-                entry.shortest_s, seconds / (runs(result, seconds) if runs else 1)
-            )
+            each_s = seconds / (runs(result, seconds) if runs else 1)
+            entry.shortest_s = min(entry.shortest_s, each_s)
         except BaseException:
             entry.unsafe_reason = "one of its runs failed"
             raise
@@ -104,29 +103,19 @@ class Recorder:
         self._note_gaps(watch, name, totals)
         return result
 
-    def call_kernel(
-        self,
-        library: Any,
-        name: str,
-        arguments: Sequence[Any],
-        call: Callable[[], Any],
-        runs: RunCounter | None = None,
+    def _call_kernel(
+        self, library: Any, name: str, arguments: Any, call: Thunk, runs: RunCounter
     ) -> Any:
         """Call a compiled PrimFunc."""
         tensors = {at: t for at, t in enumerate(map(as_tensor, arguments)) if t is not None}
         described = tuple(describe(tensors.get(at, value)) for at, value in enumerate(arguments))
-        builds = builds_of(library)
+        builds, all_on_cpu = builds_of(library), all(map(on_cpu, tensors.values()))
+        function = builds[0].real_name(name) if builds else name
         with self._lock:
-            tally = self.run.tally(
-                builds,
-                library,
-                builds[0].real_name(name) if builds else name,
-                described,
-                on_cpu=all(map(on_cpu, tensors.values())),
-            )
+            tally = self.run.tally(builds, library, function, described, on_cpu=all_on_cpu)
             entry = self.run.entries.get(tally)
             is_new = entry is None
-            entry = entry or self._new_entry(tally, library, name, arguments, tally)
+            entry = entry or self._new_entry(tally, library, name, arguments)
         start = perf_counter()
         try:
             result = call()
@@ -167,14 +156,8 @@ class Recorder:
         run, self.run = self.run, Run()
         return run
 
-    def _new_entry(
-        self,
-        key: Hashable,
-        module: Any,
-        name: str,
-        arguments: Sequence[Any] | None,
-        kernel: Tally | None,
-    ) -> Entry:
+    def _new_entry(self, key: Hashable, module: Any, name: str, arguments: Any) -> Entry:
+        kernel = key if isinstance(key, Tally) else None
         entry = Entry(None, name, None, kernel)
         if self._copies and arguments is not None:
             keep = self._copies.for_kernel if kernel else self._copies.for_model
@@ -186,10 +169,6 @@ class Recorder:
         if len(self.run.entries) < _MAX_ENTRIES:
             self.run.entries[key] = entry
         return entry
-
-    def _end_watch(self, watch: VmWatch) -> None:
-        self._record_unseen(watch)
-        watch.release()
 
     def _record_unseen(self, watch: VmWatch) -> None:
         """Record the calls that the hook logged outside any run that we made."""

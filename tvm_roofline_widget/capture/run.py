@@ -1,11 +1,13 @@
 """What a recording holds: the calls, their times as observed, and the means to repeat them."""
 
 import collections
+import functools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..base.words import listed
+from ..data.findings import TirFacts
 from ..data.rows import Kind
 from ..data.work import Argument, Counted, TensorSpec, Traits
 from .build import Build
@@ -45,22 +47,19 @@ class Tally:
     calls: int = 0
     observed: Samples = field(default_factory=Samples)
     """Microseconds a call: the mean of each of the user's runs."""
-    _counted: Counted | None = None
 
-    @property
+    @functools.cached_property
     def counted(self) -> Counted | None:
-        if self._counted is None and self.build is not None:
-            self._counted = self.build.count(self.function, self.arguments)
-        return self._counted
-
-    @counted.setter
-    def counted(self, counted: Counted) -> None:
-        self._counted = counted
+        return self.build.count(self.function, self.arguments) if self.build else None
 
     @property
     def traits(self) -> Traits:
         """With no counts, it may read and write every argument."""
         return self.counted.traits if self.counted else Traits()
+
+    @property
+    def tir_facts(self) -> TirFacts:
+        return self.build.tir_facts(self.function, self.arguments) if self.build else TirFacts()
 
     @property
     def data_dependent(self) -> bool:
@@ -159,7 +158,7 @@ class Run:
         build = None
         if kind is None and not is_generated(name):
             build = next((build for build in builds if name in build.functions), None)
-        kind = kind or ("kernel" if build else kind_without_tir(name))
+        kind = kind or ("kernel" if build else _kind_without_tir(name))
         if kind in ("alloc", "vm"):
             arguments, on_cpu = (), True
         elif kind == "copy":
@@ -207,7 +206,7 @@ _BOOKKEEPING = _builtins(
     "match_prim_value match_shape null_value read_if_cond reshape shape_of tensor_to_shape "
     "tuple_getitem"
 ) | {"runtime.TVMTensorCreateView"}
-_PURE_EXTERNS = frozenset(
+PURE_EXTERNS = frozenset(
     f"relax.run.{name}" for name in ("assert_op", "nonzero", "shape_to_tensor", "unique")
 )
 
@@ -217,13 +216,9 @@ def is_generated(name: str) -> bool:
     return name.startswith(("shape_func", "compute_symbolic_expr", "__vmtir__"))
 
 
-def kind_without_tir(name: str) -> Kind:
+def _kind_without_tir(name: str) -> Kind:
     if name in _ALLOC:
         return "alloc"
     if name in _COPY:
         return "copy"
     return "vm" if name in _BOOKKEEPING or is_generated(name) else "extern"
-
-
-def is_pure_extern(name: str) -> bool:
-    return name in _PURE_EXTERNS

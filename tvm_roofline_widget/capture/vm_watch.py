@@ -1,5 +1,6 @@
 """Our hook on one VM, and how its log becomes calls and times for each row."""
 
+import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from ..data.rows import computes
+from ..data.rows import Kind, computes
 from ..tvm_glue.abi import handle
 from ..tvm_glue.hook.records import Segment, decode
 from ..tvm_glue.runtime_modules import set_instrument
@@ -33,12 +34,12 @@ PYTHON_HOOK_NOTE = (
 class _Plan:
     """A segment's words, decoded."""
 
-    tallies: tuple[Tally, ...]
-    calls: tuple[int, ...]
+    tallies: list[Tally]
+    calls: list[int]
     """For each of `tallies`."""
     tally_of_call: npt.NDArray[np.intp]
-    steps: tuple[LoggedCall, ...]
-    allocations: tuple[int, ...]
+    steps: list[LoggedCall]
+    allocations: list[int]
     """Indices of the addresses of newly allocated tensors."""
 
 
@@ -62,9 +63,7 @@ class LogReader:
     """Reads the segments of one VM."""
 
     def __init__(self, run: Run, builds: Sequence[Build], owner: Hashable) -> None:
-        self._run = run
-        self._builds = builds
-        self._owner = owner
+        self._tally = functools.partial(run.tally, builds, owner)
         self._plans: dict[bytes, _Plan] = {}
         self._cached_bytes = 0
 
@@ -91,26 +90,15 @@ class LogReader:
         numbers: dict[Tally, int] = {}
         tally_of_call, steps, allocations = [], [], []
         for call in decode(words):
-            tally = self._run.tally(
-                self._builds,
-                self._owner,
-                call.name,
-                call.arguments,
-                on_cpu=call.on_cpu,
-                kind="vm" if call.is_relax_function else None,
-            )
+            kind: Kind | None = "vm" if call.is_relax_function else None
+            tally = self._tally(call.name, call.arguments, on_cpu=call.on_cpu, kind=kind)
             tally_of_call.append(numbers.setdefault(tally, len(numbers)))
             if computes(tally.kind):
                 steps.append((tally, tuple(slot for slot in call.slots if slot[0] >= 0)))
             elif call.name == ALLOC_TENSOR:
                 allocations += [index for position, index in call.slots if position < 0]
-        plan = _Plan(
-            tuple(numbers),
-            tuple(np.bincount(tally_of_call).tolist()),
-            np.array(tally_of_call, np.intp),
-            tuple(steps),
-            tuple(allocations),
-        )
+        calls = np.bincount(tally_of_call).tolist()
+        plan = _Plan(list(numbers), calls, np.array(tally_of_call, np.intp), steps, allocations)
         if self._cached_bytes > _CACHED_BYTES:
             self._plans.clear()
             self._cached_bytes = 0
@@ -127,7 +115,7 @@ class VmWatch:
         self.builds = builds
         self.owner = object()
         """Identifies the VM. Its address cannot, since a later VM may get the same."""
-        self.reader = LogReader(run, builds, self.owner)
+        self._reader = LogReader(run, builds, self.owner)
         self.totals = RunTotals()
         self.running = False
         self._run = run
@@ -141,7 +129,7 @@ class VmWatch:
         """Set our hook, and have it call whichever instrument the user has set."""
         if self._slot.value != self._hook_address:
             module = self.vm.get()
-            self.log.user = current_instrument(module)
+            self.log.chain_to(current_instrument(module))
             set_instrument(module, self.log.hook)
 
     def finish_run(self) -> tuple[RunTotals, bool]:
@@ -164,4 +152,4 @@ class VmWatch:
         self.log.consume = lambda _: None
 
     def _consume(self, segment: Segment) -> None:
-        self.reader.read(segment, self.totals, self._run.history)
+        self._reader.read(segment, self.totals, self._run.history)

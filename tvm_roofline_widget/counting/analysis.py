@@ -82,12 +82,9 @@ class _Analysis:
         for accesses in self._accesses.values():
             for access in accesses:
                 yield from access.index
-                if (
-                    access.view != accesses[0].view
-                    or access.view.storage.bits is None
-                    or access.view.base.free
-                ):
-                    yield access.view.address(access.index)
+                view = access.view
+                if view != accesses[0].view or view.storage.bits is None or view.base.free:
+                    yield view.address(access.index)
 
     def counted_scalars(self) -> frozenset[int]:
         needed = {v for term in self._decisive for v in self._symbols_in(term)}
@@ -117,11 +114,10 @@ class _Analysis:
         traits = replace(schedule_traits(execution, total), uses=uses, opaque=program.opaque)
         if obstacle:
             return Counted(unknown_work(obstacle), replace(traits, varying_special_ops=0))
-        inexact_reasons = [
-            *execution.inexact_reasons,
-            *(f.inexact_reason for f in footprints.values() if f.inexact_reason),
-        ]
-        if self._gathers_from_scratch(execution):
+        inexact_reasons = execution.inexact_reasons
+        inexact_reasons += filter(None, (f.inexact_reason for f in footprints.values()))
+        gathers = (a for a in program.accesses if any(term.data for term in a.index))
+        if any(execution.runs(access.scope) for access in gathers):
             inexact_reasons.append("an index depends on data")
         work = Work(
             flops=total["flops"],
@@ -135,13 +131,6 @@ class _Analysis:
         )
         elementwise = not program.reduces and is_elementwise(total, list(footprints.items()))
         return Counted(work, replace(traits, elementwise=elementwise))
-
-    def _gathers_from_scratch(self, execution: Execution) -> bool:
-        return any(
-            execution.runs(access.scope)
-            for access in self._program.accesses
-            if any(term.data for term in access.index)
-        )
 
     def _scratch_bytes(self, execution: Execution) -> int | None:
         total = 0
@@ -158,11 +147,14 @@ class _Analysis:
                     execution.inexact_reasons.append("the size of an allocation depends on data")
         return total
 
+    def _untraced(self, storage: Storage) -> bool:
+        return storage.escapes or self._program.unreadable
+
     def _possible_use(self, storage: Storage | None) -> Use:
         """What the text alone tells of an argument."""
         if storage is None:
             return Use()
-        if storage.escapes or self._program.unreadable:
+        if self._untraced(storage):
             return _UNKNOWN_USE
         kinds = {access.writes for access in self._accesses.get(storage, ())}
         return Use(None if False in kinds else 0, None if True in kinds else 0)
@@ -170,9 +162,7 @@ class _Analysis:
     def _use(
         self, storage: Storage | None, footprints: dict[Storage, Footprint], *, bounds_allowed: bool
     ) -> Use:
-        if storage is None or (
-            not bounds_allowed and (storage.escapes or self._program.unreadable)
-        ):
+        if storage is None or (self._untraced(storage) and not bounds_allowed):
             return self._possible_use(storage)
 
         def in_bytes(bits: Amount | None) -> int | None:

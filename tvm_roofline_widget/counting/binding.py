@@ -1,8 +1,8 @@
 """Finds the values of a function's symbols from the shapes and scalars of a call."""
 
 import bisect
-import numbers
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 from ..base.errors import RooflineError
@@ -42,10 +42,8 @@ class Binder:
             )
         values: Values = {}
         shapes = {}
-        for number, (parameter, argument) in enumerate(
-            zip(self.parameters, arguments, strict=True)
-        ):
-            if isinstance(argument, TensorSpec):
+        for number, parameter in enumerate(self.parameters):
+            if isinstance(argument := arguments[number], TensorSpec):
                 if number in self.shapes:
                     shapes[number] = argument.shape
             elif argument is not None and parameter.op == "var":
@@ -65,7 +63,7 @@ class Binder:
                         )
         names = {number: name_of(self.parameters[number]) for number in self.shapes}
         given = _named("shapes", shapes, names.values(), '{"A": (1, 32)}')
-        chosen = {n: _shape(name, given[name]) for n, name in names.items() if name in given}
+        chosen = {n: checked_shape(name, given[name]) for n, name in names.items() if name in given}
         return self._solve(values, chosen)
 
     def _solve(self, values: Values, shapes: Mapping[int, Sequence[int]]) -> Values:
@@ -114,11 +112,8 @@ def _learn(term: Term, size: int, values: Values, whole_atoms: bool) -> Values:
     if len(rest.parts) == 1:
         ((atom, k),) = rest.parts.items()
         value, remainder = divmod(size - rest.const, k)
-        if (
-            not remainder
-            and value >= 0
-            and (isinstance(atom, Var) or (whole_atoms and atom in term.parts))
-        ):
+        solvable = isinstance(atom, Var) or (whole_atoms and atom in term.parts)
+        if solvable and not remainder and value >= 0:
             return {atom: Term(value)}
     if len(rest.free) == 1:
         (symbol,) = rest.free
@@ -158,19 +153,18 @@ def _named(what: str, given: Any, known: Iterable[str], example: str) -> Mapping
 
 
 def _scalar(variable: Node, value: Any) -> Term:
-    whole = isinstance(value, numbers.Integral) or (isinstance(value, float) and value.is_integer())
-    if not (whole or (is_float(variable.dtype) and isinstance(value, numbers.Real))):
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if not (whole or (is_float(variable.dtype) and isinstance(value, Real))):
         kind = "a number" if is_float(variable.dtype) else "an integer"
         raise RooflineError(f"{variable.tag} must be {kind}, not {value!r}.")
     return constant(float(value) if is_float(variable.dtype) else int(value), variable.dtype)
 
 
-def _shape(name: str, shape: Any) -> list[int]:
+def checked_shape(name: str, shape: Any) -> tuple[int, ...]:
+    """The shape that the user gave for `name`."""
     sizes: list[Any] = list(shape) if isinstance(shape, Iterable) else [None]
-    if isinstance(shape, str) or not all(
-        isinstance(n, numbers.Integral) and int(n) >= 0 for n in sizes
-    ):
+    if isinstance(shape, str) or not all(isinstance(n, Integral) and int(n) >= 0 for n in sizes):
         raise RooflineError(
-            f"shapes[{name!r}] must be a tuple of sizes, such as (1, 32), not {shape!r}."
+            f"shapes[{name!r}] must be a tuple of whole numbers, such as (1, 32), not {shape!r}."
         )
-    return [int(n) for n in sizes]
+    return tuple(map(int, sizes))

@@ -13,6 +13,8 @@ from .sets.points import Amount, count_points
 from .sets.regions import value_range
 from .sets.terms import TRUE, Atom, Term, Var, bounds, unknown_value
 
+_INTRICATE = "its guards are too intricate to count exactly at this size"
+
 
 class Place(NamedTuple):
     """Where a scope may run."""
@@ -70,7 +72,7 @@ class Execution:
             return Place(outer.domain, values, certain=False, bounded=False)
         if most <= 0:
             return None
-        box = Domain({**outer.domain.ranges, counter: (0, int(most) - 1)}, outer.domain.guards)
+        box = outer.domain.extended(counter, int(most))
         domain: Domain | None = box
         if trips.parts:
             domain = box.assume(may_hold(nonnegative(trips - counter.term - 1, box.ranges)))
@@ -101,9 +103,7 @@ class Execution:
         if on_data:
             self.inexact_reasons.append("a branch or a loop depends on data")
         if not all(amount.exact for amount in self._runs.values()):
-            self.inexact_reasons.append(
-                "its guards are too intricate to count exactly at this size"
-            )
+            self.inexact_reasons.append(_INTRICATE)
         elif on_data:
             with contextlib.suppress(TooLargeError):
                 total.subtract(self._smaller_arms())

@@ -36,10 +36,8 @@ def without_shift(accesses: Sequence[Access], sizes: frozenset[Var]) -> list[Acc
         fixed = (a for a in term.parts if a.free and not a.data and a.free.isdisjoint(sizes))
         return Term(0, {a: term.parts[a] for a in fixed if all(v.level == 0 for v in a.free)})
 
-    columns = [
-        {shift(term) for term in column}
-        for column in zip(*(a.index for a in accesses), strict=True)
-    ]
+    axes = zip(*(access.index for access in accesses), strict=True)
+    columns = [set(map(shift, axis)) for axis in axes]
     shifts = [column.pop() if len(column) == 1 else ZERO for column in columns]
     if all(term == ZERO for term in shifts) or any(t.data for a in accesses for t in a.index):
         return list(accesses)
@@ -62,13 +60,10 @@ def footprint(accesses: Sequence[Access], execution: Execution) -> Footprint:
     touches, shape, unit = _by_axes(live) or _by_address(live)
     if execution.jumps:
         touches = [replace(touch, certain=False) for touch in touches]
-    gathers = [t for t in touches if any(term.data for term in t.index)]
-    if gathers:
-        gathers = [touch for touch in gathers if count_points(touch.domain).value]
-    read, written = measure([t for t in touches if not any(term.data for term in t.index)])
-    inexact_reason = (
-        None if read.exact and written.exact else "its indices are too intricate to count exactly"
-    )
+    gathers = [touch for touch in touches if touch.gathers and count_points(touch.domain).value]
+    read, written = measure([touch for touch in touches if not touch.gathers])
+    exact = read.exact and written.exact
+    inexact_reason = None if exact else "its indices are too intricate to count exactly"
     if not all(touch.certain for touch in touches):
         read, written = (Amount(a.value, a.exact and a.value == 0) for a in (read, written))
     amounts: list[Amount | None] = [read, written]
@@ -110,7 +105,7 @@ def _by_axes(live: list[tuple[Access, Place]]) -> tuple[list[Touch], AxisLengths
     for access, place in live:
         index = tuple(map(place.resolve, access.index))
         outside = negate(_inside(index, shape, place.domain))
-        if outside != ZERO and count_points(place.domain.assume(outside)) not in (Amount(0),):
+        if outside != ZERO and count_points(place.domain.assume(outside)) != Amount(0):
             return None
         touches.append(Touch(place.domain, index, access.writes, place.certain))
     return touches, shape, view.bits
@@ -124,19 +119,13 @@ def _by_address(live: list[tuple[Access, Place]]) -> tuple[list[Touch], AxisLeng
         *(k for address in addresses for k in (address.const, *address.parts.values())),
     )
     view = live[0][0].view
-    shifted = _ANY_LENGTH in view.shape
-    size = (
-        None
-        if shifted or not view.storage.bits
-        else _constant(live[0][1].resolve(view.storage.bits))
-    )
+    bits = None if _ANY_LENGTH in view.shape else view.storage.bits
+    size = _constant(live[0][1].resolve(bits)) if bits else None
     shape = [None if size is None else -(-size // unit)]
     touches = []
     for (access, place), address in zip(live, addresses, strict=True):
         part = Var("part")
-        box = Domain(
-            {**place.domain.ranges, part: (0, access.view.bits // unit - 1)}, place.domain.guards
-        )
+        box = place.domain.extended(part, access.view.bits // unit)
         index = (divide(address, unit, {})[0] + part.term,)
         # Select reads both its arms, even where one of them lies outside the buffer.
         if domain := box.assume(_inside(index, shape, box)):
@@ -146,7 +135,7 @@ def _by_address(live: list[tuple[Access, Place]]) -> tuple[list[Touch], AxisLeng
 
 def _hull(touch: Touch, shape: AxisLengths) -> Touch | None:
     """The touch with every value that data could give its index; None if those are endless."""
-    if not any(term.data for term in touch.index):
+    if not touch.gathers:
         return touch
     ranges, index = dict(touch.domain.ranges), []
     for term, length in zip(touch.index, shape, strict=True):

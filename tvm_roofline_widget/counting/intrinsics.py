@@ -29,13 +29,7 @@ _SHUFFLES = re.compile(
     r"tvm_warp_shuffle.*|cuda\.__shfl.*|(metal\.simd|webgpu\.subgroup)_shuffle.*"
 )
 _JUMPS = ("break_loop", "continue_loop", "thread_return", "ret", "tvm_throw_last_error")
-_POINTERS = (
-    "buffer_data",
-    "address_of",
-    "tvm_access_ptr",
-    "handle_add_byte_offset",
-    "ptr_byte_offset",
-)
+_POINTERS = re.compile(r"buffer_data|address_of|tvm_access_ptr|(handle_add|ptr)_byte_offset")
 _ALIASES = {"fmuladd": "fma", "minnum": "min", "maxnum": "max", "fmin": "min", "fmax": "max"}
 _ALIASES |= {"smin": "min", "smax": "max", "umin": "min", "umax": "max", "abs": "fabs"}
 # Integer operations for each lane of the result, and the type that goes in.
@@ -63,7 +57,8 @@ def call(walker: Walker, node: Node, pending: PendingOps) -> Step[Value]:
             return (yield from walker.invoke(name, args))
     if name == "if_then_else":
         return (yield from walker.branch(args[0], args[1:], pending))
-    if name in _POINTERS or (name == "reinterpret" and node.dtype == args[0].dtype == "handle"):
+    casts_pointer = name == "reinterpret" and node.dtype == args[0].dtype == "handle"
+    if casts_pointer or _POINTERS.fullmatch(name):
         return Value(unknown_value(), pointer=(yield from _pointer(walker, name, args)))
     if (op := _operator(name)) is not None and all(arg.dtype != "handle" for arg in args):
         return (yield from walker.operate(op, replace(node, args=args), pending))
@@ -82,8 +77,8 @@ def call(walker: Walker, node: Node, pending: PendingOps) -> Step[Value]:
         return (yield walker.visit(plain, pending))  # type: ignore[no-any-return]
     elif name == "tvm_thread_allreduce" and walker.reducers:
         yield from _reduce_across_threads(walker, args)
-    elif is_matrix_call(name):
-        if not (yield from matrix_call(walker, name, args)):
+    elif _MATRIX_CALLS.fullmatch(name):
+        if not (yield from _matrix_call(walker, name, args)):
             yield from opaque(walker, name, args)
     elif not _NO_WORK.fullmatch(name):
         for pattern, operations, dtype in _DOT_PRODUCTS:
@@ -157,11 +152,7 @@ def _reduce_across_threads(walker: Walker, args: Sequence[Node]) -> Step[None]:
         yield walker.visit(store, walker.results)
 
 
-def is_matrix_call(name: str) -> bool:
-    return _MATRIX_CALLS.fullmatch(name) is not None
-
-
-def matrix_call(walker: Walker, name: str, args: Sequence[Node]) -> Step[bool]:
+def _matrix_call(walker: Walker, name: str, args: Sequence[Node]) -> Step[bool]:
     """Records the call. False if its form is not one that we know."""
     # The threads of a warp share one such call, so it counts for the first of them alone.
     outer = walker.scope
@@ -214,12 +205,9 @@ def _multiply(walker: Walker, shape: tuple[int, ...], dtype: str) -> None:
 
 
 def _long_type(short: str) -> str:
-    if short in ("e4m3", "e5m2"):
-        return "float8_e4m3fn" if short == "e4m3" else "float8_e5m2"
+    special = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "tf32": "float32", "b1": "int1"}
     kind = short.rstrip("0123456789")
-    return {"tf32": "float32", "b1": "int1"}.get(
-        short, _SHORT_TYPES.get(kind, kind) + short[len(kind) :]
-    )
+    return special.get(short, _SHORT_TYPES.get(kind, kind) + short[len(kind) :])
 
 
 def _move_tile(

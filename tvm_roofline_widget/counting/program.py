@@ -16,6 +16,9 @@ OpCounts = Counter[Hashable]
 """Keyed by "flops", "special_ops", "int_ops", "accessed_bits", or one of the next three."""
 
 
+Index = tuple[Term, ...]
+
+
 class Arithmetic(NamedTuple):
     """Tallies the operations done in one type."""
 
@@ -64,11 +67,11 @@ class View:
     offset: Term = ZERO
     dtype: str = field(default="", compare=False)
 
-    def element(self, index: tuple[Term, ...]) -> Term:
+    def element(self, index: Index) -> Term:
         steps = [(multiply(i, stride), 1) for i, stride in zip(index, self.strides, strict=True)]
         return combine([(self.offset, 1), *steps])
 
-    def address(self, index: tuple[Term, ...]) -> Term:
+    def address(self, index: Index) -> Term:
         """In bits."""
         return self.base + self.element(index) * self.bits
 
@@ -106,7 +109,7 @@ class Access:
 
     scope: Scope
     view: View
-    index: tuple[Term, ...]
+    index: Index
     writes: bool
 
 
@@ -169,9 +172,8 @@ class ProgramBuilder:
         return self._pending[-1]
 
     def finish(self) -> Program:
-        for pending in set(self._pending) - (
-            self.indices.with_inputs() - self.results.with_inputs()
-        ):
+        only_indices = self.indices.with_inputs() - self.results.with_inputs()
+        for pending in set(self._pending) - only_indices:
             for (scope, key), amount in pending.entries.items():
                 scope.counts[key] += amount
         return self.program
@@ -211,18 +213,11 @@ class ProgramBuilder:
     def charge_math(self, pending: PendingOps, node: Node, value: Term) -> None:
         lanes = self._lanes.values()
         level = max((v.level for v in value.free if v not in lanes), default=0)
-        keys: tuple[Hashable, ...] = ("special_ops", Varying(level))
-        for key in keys:
-            pending.entries[self.scope, key] += node.lanes
+        pending.entries[self.scope, "special_ops"] += node.lanes
+        pending.entries[self.scope, Varying(level)] += node.lanes
 
     def access(
-        self,
-        view: View,
-        index: tuple[Term, ...],
-        bits: int,
-        *,
-        writes: bool,
-        tile: Scope | None = None,
+        self, view: View, index: Index, bits: int, *, writes: bool, tile: Scope | None = None
     ) -> None:
         """Notes `bits` of traffic. `tile` holds the loops, if any, that one access spans."""
         storage = view.storage
@@ -240,7 +235,7 @@ class ProgramBuilder:
                 index = tuple(simplify(term, {}, own) for term in index)
         self.program.accesses[Access(scope, view, index, writes)] = None
 
-    def loaded(self, view: View, index: tuple[Term, ...]) -> Value:
+    def loaded(self, view: View, index: Index) -> Value:
         """The value of a load: a function of its index, and of the loops that change the memory."""
         storage = view.storage
         clocks = [

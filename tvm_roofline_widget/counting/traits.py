@@ -100,17 +100,13 @@ def _varying_special_ops(execution: Execution) -> int:
         for key, amount in scope.counts.items():
             if isinstance(key, Varying):
                 # Every thread computes its own copy, and a vector loop one for all lanes.
-                threads = [
-                    n + 1
-                    for n, s in enumerate(scope.loops)
-                    if "Idx" in s.kind or s.kind == "parallel"
-                ]
+                kinds = enumerate((loop.kind for loop in scope.loops), 1)
+                threads = [depth for depth, kind in kinds if "Idx" in kind or kind == "parallel"]
                 level = max(key.level, *threads, 0)
                 ranges = {v: span for v, span in place.domain.ranges.items() if v.level <= level}
                 guards = tuple(g for g in place.domain.guards if g.free <= ranges.keys())
-                calls += amount * min(
-                    count_points(Domain(ranges, guards)).value, execution.runs(scope)
-                )
+                distinct = count_points(Domain(ranges, guards)).value
+                calls += amount * min(distinct, execution.runs(scope))
     return calls
 
 

@@ -99,11 +99,8 @@ class Walker(ExpressionWalker):
         view = self._views[buffer] = yield from self._view(buffer, View(storage))
         if storage.is_global:
             self.program.scratch[node] = (self.scope, _size(view))
-        if (
-            buffer.lanes == 1
-            and set(view.shape) <= {ONE}
-            and not storage.scope.startswith("shared")
-        ):
+        is_scalar = buffer.lanes == 1 and set(view.shape) <= {ONE}
+        if is_scalar and not storage.scope.startswith("shared"):
             self._scalars[storage] = self.new_pending()
             self._dtypes[storage] = buffer.dtype
 

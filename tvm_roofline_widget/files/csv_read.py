@@ -150,13 +150,9 @@ def _machine(rows: Iterable[tuple[Line, Row]], warnings: list[str]) -> Roofs:
             f"Rows give different values for the roof {_titles(sorted(uneven))}: the file may mix "
             "several reports. The first value is drawn."
         )
-    return Roofs(
-        UNNAMED_MACHINE,
-        None,
-        tuple(sorted(compute.values(), key=lambda roof: roof.name)),
-        tuple(sorted(memory.values(), key=lambda roof: (LEVELS.index(roof.level), roof.access))),
-        source="given",
-    )
+    by_name = tuple(compute[name] for name in sorted(compute))
+    by_level = sorted(memory.values(), key=lambda roof: (LEVELS.index(roof.level), roof.access))
+    return Roofs(UNNAMED_MACHINE, None, by_name, tuple(by_level), source="given")
 
 
 def _memory_roof(line: Line, name: str, peak: float) -> MemoryRoof:
@@ -177,15 +173,13 @@ class _Consistency:
         self._numerals = numerals
         self._contradictions: list[str] = []
         self._rounded: list[str] = []
-        self._share = 0.0
-        self._share_slack = 0.0
-        self._has_shares = False
+        self._shares: list[float] = []
+        self._share_slack = 1e-6
 
     def review(self, line: Line, values: dict[str, Any]) -> None:
         """Check one line's numbers, and restore in `values` those that were rounded to 0."""
         if values["time_pct"] is not None:
-            self._has_shares = True
-            self._share += values["time_pct"]
+            self._shares.append(values["time_pct"])
             self._share_slack += self._numerals.step(line, "time_pct") / 2
         for title in _COUNTS:
             ends_in_zero = values[title] and values[title] % 10 == 0
@@ -222,12 +216,12 @@ class _Consistency:
 
     def warnings(self) -> list[str]:
         """Each kind once."""
-        found = []
-        if self._has_shares and abs(self._share - 100) > self._share_slack + 1e-6:
+        found, share = [], sum(self._shares)
+        if self._shares and abs(share - 100) > self._share_slack:
             cause = "the file is truncated, or rows were taken out"
             found.append(
-                f"The rows' `time_pct` adds up to {self._share:.8g}, not 100: "
-                f"{cause if self._share < 100 else 'rows were added or changed'}. "
+                f"The rows' `time_pct` adds up to {share:.8g}, not 100: "
+                f"{cause if share < 100 else 'rows were added or changed'}. "
                 "Totals cover the rows that are there."
             )
         if self._contradictions:

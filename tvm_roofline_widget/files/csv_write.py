@@ -4,7 +4,6 @@ import csv
 import io
 import re
 
-from ..base.writing import StrPath, write_text
 from ..data.rows import COLUMNS, ReportData, finite
 from .schema import CSV_VERSION, FORMULA_STARTS, VERSION_KEY
 
@@ -25,14 +24,6 @@ def csv_text(data: ReportData) -> str:
     return stream.getvalue()
 
 
-def write_csv(data: ReportData, file: StrPath) -> None:
-    """Replace `file` by the table, whole or not at all."""
-    write_text(file, csv_text(data))
-
-
 def _cell(value: object) -> object:
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.startswith(FORMULA_STARTS)
-        else finite(value)
-    )
+    is_formula = isinstance(value, str) and value.startswith(FORMULA_STARTS)
+    return f"'{value}" if is_formula else finite(value)

@@ -129,14 +129,10 @@ def read_machine(file: StrPath) -> Roofs:
 def machine_from_dict(data: dict[str, Any]) -> Roofs:
     check_version(data.get(VERSION_KEY), MACHINE_VERSION)
     saved = validated(_FULL_FORM, data, known_keys=_FULL_KEYS)
-    return saved.roofs(
-        saved.name,
-        (ComputeRoof(**dict(roof)) for roof in saved.compute),
-        (MemoryRoof(**dict(roof)) for roof in saved.memory),
-        source=saved.source,
-        cores=saved.cores,
-        vector_bits=saved.vector_bits,
-    )
+    compute = (ComputeRoof(**dict(roof)) for roof in saved.compute)
+    memory = (MemoryRoof(**dict(roof)) for roof in saved.memory)
+    facts = saved.model_dump(include={"source", "cores", "vector_bits"})
+    return saved.roofs(saved.name, compute, memory, **facts)
 
 
 def machine_from_short_dict(data: dict[str, Any], default_name: str) -> Roofs:

@@ -28,13 +28,7 @@ def _pattern(mark: str, thousands: str) -> re.Pattern[str]:
 _PATTERNS = {".": _pattern(".", ", '\u2019"), ",": _pattern(",", ". '\u2019")}
 _TO_PLAIN = {".": str.maketrans("", "", ", '\u2019"), ",": str.maketrans(",", ".", ". '\u2019")}
 _LONGEST = 150
-_DIGITS = re.compile("[0-9]+").fullmatch
-_PLAIN = {
-    (int, "."): _DIGITS,
-    (int, ","): _DIGITS,
-    (float, ","): _DIGITS,
-    (float, "."): re.compile(r"[0-9]+\.?[0-9]*").fullmatch,
-}
+_DIGITS, _PLAIN_FLOAT = re.compile("[0-9]+"), re.compile(r"[0-9]+\.?[0-9]*")
 
 
 class Numerals:
@@ -51,7 +45,8 @@ class Numerals:
         """The number in a cell; None if the cell says that it is unknown, or is not there."""
         column, text = self._columns[title], self._text(line, title)
         # Nearly every cell is as we wrote it, and Decimal takes three times as long.
-        if len(text) < 30 and _PLAIN[column.type, self._mark](text):
+        plain = _PLAIN_FLOAT if column.type is float and self._mark == "." else _DIGITS
+        if len(text) < 30 and plain.fullmatch(text):
             return int(text) if column.type is int else float(text)
         if column.optional and text.lower() in unknown:
             return None

@@ -89,11 +89,8 @@ class Peaks:
                 tensor = "tensor" in (match[1] or "").lower()
                 roof = self._add(dtype[0] if dtype else "float32", value / 1e9, tensor)
                 self._untyped = self._untyped if dtype else roof
-        bandwidths = bandwidths or [
-            peak
-            for call in calls
-            if call.bound == "memory" and (peak := _peak(call.byte_rate, call))
-        ]
+        implied = (_peak(call.byte_rate, call) for call in calls if call.bound == "memory")
+        bandwidths = bandwidths or list(filter(None, implied))
         self._bandwidth = statistics.median(bandwidths) if bandwidths else None
         # Its probe only read, from DRAM or from a GPU's global memory.
         self.memory = MemoryRoof("DRAM", "read", self._bandwidth) if self._bandwidth else None

@@ -70,15 +70,8 @@ def read_report(document: dict[str, Any]) -> ReportData:
         machine = machine_from_dict(saved["machine"])
     except Unreadable as error:
         raise Unreadable(f"its `machine` is damaged: {error}") from None
-    return ReportData(
-        tuple(rows.values()),
-        machine,
-        saved["label"],
-        saved["wall_time_us"],
-        tuple(saved["warnings"]),
-        saved["environment"],
-        tuple(saved["sequence"]),
-    )
+    rest = (tuple(saved["warnings"]), saved["environment"], tuple(saved["sequence"]))
+    return ReportData(tuple(rows.values()), machine, saved["label"], saved["wall_time_us"], *rest)
 
 
 def _read_row(cells: dict[str, Any], scripts: list[str], path: str) -> Row:

@@ -42,10 +42,9 @@ class Sheet:
         for title in titles:
             if self.header.count(key(title)) > 1:
                 raise Unreadable(f"it has two columns named `{title}`. Delete or rename one.")
-        return {title: self.header.index(key(title)) for title in titles if self.has(title)}
-
-    def has(self, title: str) -> bool:
-        return key(title) in self.header
+        return {
+            title: self.header.index(key(title)) for title in titles if key(title) in self.header
+        }
 
 
 def key(title: str) -> str:
@@ -101,11 +100,9 @@ def _records(
 ) -> Iterator[tuple[int, list[str]]]:
     stream = io.StringIO(text.rstrip(" "), newline="")
     reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=padded)
-    number = first
-    cells: list[str] = []
-    start = 0
+    number, start = first, 0
     try:
-        while (cells := next(reader, _END)) is not _END:
+        for cells in reader:
             end = stream.tell()
             if text.count('"', start, end) % 2 and _in_quotes(text[start:end], delimiter, padded):
                 raise truncated(number, "opens a quote that nothing closes")
@@ -113,9 +110,6 @@ def _records(
             number, start = first + reader.line_num, end
     except csv.Error as error:
         raise Unreadable(f"line {number} is not CSV ({error}). Export the file again.") from None
-
-
-_END: list[str] = []
 
 
 def _in_quotes(record: str, delimiter: str, padded: bool) -> bool:

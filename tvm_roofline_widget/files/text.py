@@ -9,11 +9,8 @@ from ..base.writing import StrPath
 from .schema import Unreadable
 
 _CODE_PAGES = ("cp1252", "latin_1")
-_ENCODINGS = [
-    "utf_8",
-    *(f"utf_{n}{end}" for n in (16, 32) for end in ("", "_le", "_be")),
-    *_CODE_PAGES,
-]
+_WIDE = [f"utf_{bits}{end}" for bits in (16, 32) for end in ("", "_le", "_be")]
+_ENCODINGS = ["utf_8", *_WIDE, *_CODE_PAGES]
 _CONTAINERS = {
     b"PK\x03\x04": "a workbook or a zip archive. Save the sheet as CSV, or unpack the archive.",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV.",

@@ -1,7 +1,7 @@
 """Which probes measure the compute roofs and ceilings of each type, on a CPU and on a GPU."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from .targets import cuda_arch, vector_bits
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 INTEGERS = ("int8", "int16", "int32", "int64")
 COMMON_DTYPES = (*FLOATS, *INTEGERS, *(f"u{dtype}" for dtype in INTEGERS))
+_HALVES = ("float16", "bfloat16")
 _CLEARLY_LOWER = 0.9
 
 
@@ -28,7 +29,7 @@ class RoofPlan:
 
     suffix: str
     """What follows the type in its name; nothing for the roof."""
-    probes: tuple[Probe, ...]
+    probes: list[Probe]
     tensor: bool = False
 
     @property
@@ -55,16 +56,11 @@ def compute_roofs(
     return [roof for roof in roofs if not roof.ceiling or roof.gflop_per_s < _CLEARLY_LOWER * top]
 
 
-_HALVES = ("float16", "bfloat16")
-
-
 def cpu_plans(dtype: str, native: Any, target: Any, threads: int) -> list[RoofPlan]:
     """The roof of `dtype` on the CPU whose own target is `native`, and its ceilings."""
 
-    def probes(
-        kernels: list[ProbeKernel], on: Any = native, tasks: int = threads
-    ) -> tuple[Probe, ...]:
-        return tuple(Probe(_key(kernel, on, tasks), kernel, on, tasks) for kernel in kernels)
+    def probes(kernels: list[ProbeKernel], on: Any = native, tasks: int = threads) -> list[Probe]:
+        return [Probe(f"{k.name} x{tasks} {_reach(on)}", k, on, tasks) for k in kernels]
 
     own = _kernels(dtype, native)
     other_types = _other_types(dtype, native)
@@ -84,25 +80,8 @@ def cpu_plans(dtype: str, native: Any, target: Any, threads: int) -> list[RoofPl
         bits = vector_bits(target)
         name = f"{bits}-bit target" if bits else "target"
         plain = Target(targets.instruction_set(target))
-        found.append(
-            RoofPlan(name, probes(_kernels(dtype, plain) + _other_types(dtype, plain), plain))
-        )
-    return found
-
-
-def cpu_notes(dtypes: list[str], native: Any) -> list[str]:
-    has = targets.features_of(native)
-    found = []
-    if vector_bits(native) is None:
-        found.append(
-            "No vector unit is known for this CPU's target, so its roofs are those of scalar code. "
-            "If it has one, name it in the target's mcpu or mattr."
-        )
-    if has & {"amx-tile", "sme"} and set(dtypes) & {"int8", "uint8", *_HALVES}:
-        found.append(
-            "The CPU's matrix unit (AMX or SME) is not probed: kernels that use it can exceed "
-            "their compute roof."
-        )
+        kernels = _kernels(dtype, plain) + _other_types(dtype, plain)
+        found.append(RoofPlan(name, probes(kernels, plain)))
     return found
 
 
@@ -137,10 +116,6 @@ def _reach(target: Any) -> str:
     return " ".join([str(vector_bits(target)), *sorted(targets.features_of(target) & deciding)])
 
 
-def _key(kernel: ProbeKernel, target: Any, tasks: int) -> str:
-    return f"{kernel.name} x{tasks} {_reach(target)}"
-
-
 _FIRST_WITH_TENSOR_CORES = {"float16": 70, "int8": 72, "bfloat16": 80}
 _PACKED = {
     "int8": ("dp4a", 61),
@@ -157,8 +132,8 @@ _USUAL_MULTIPROCESSORS = 64
 def gpu_plans(dtype: str, native: Any, multiprocessors: int | None) -> list[RoofPlan]:
     tasks = _BLOCKS_EACH * (multiprocessors or _USUAL_MULTIPROCESSORS)
 
-    def probes(kernels: list[ProbeKernel]) -> tuple[Probe, ...]:
-        return tuple(Probe(kernel.name, kernel, native, tasks) for kernel in kernels)
+    def probes(kernels: list[ProbeKernel]) -> list[Probe]:
+        return [Probe(kernel.name, kernel, native, tasks) for kernel in kernels]
 
     # Narrow types can be computed in 32-bit registers, at their speed.
     wide = dtype if dtype.endswith("64") else "float32" if dtype in FLOATS else "int32"
@@ -174,17 +149,28 @@ def gpu_plans(dtype: str, native: Any, multiprocessors: int | None) -> list[Roof
     return found
 
 
-def gpu_notes(dtypes: list[str], native: Any) -> list[str]:
-    narrow = {dtype.removeprefix("u") for dtype in dtypes} & set(_FIRST_WITH_TENSOR_CORES)
-    if narrow and _generation(native) >= _FIRST_WITH_WGMMA:
-        return [
-            "The tensor roofs are those of wmma instructions. This GPU has faster ones, so a "
-            "kernel that uses those can exceed its roof."
-        ]
-    return []
-
-
 def _generation(target: Any) -> int:
     """CUDA's compute capability, like 80; 0 for other GPUs."""
     found = re.match(r"sm_(\d+)", cuda_arch(target) or "")
     return int(found[1]) if found else 0
+
+
+def device_notes(dtypes: list[str], native: Any) -> Iterator[str]:
+    """Why the compute roofs of these types may be too low."""
+    narrow = {dtype.removeprefix("u") for dtype in dtypes} & set(_FIRST_WITH_TENSOR_CORES)
+    on_cpu = native.kind.name == "llvm"
+    if on_cpu and vector_bits(native) is None:
+        yield (
+            "No vector unit is known for this CPU's target, so its roofs are those of scalar code. "
+            "If it has one, name it in the target's mcpu or mattr."
+        )
+    if narrow and on_cpu and targets.features_of(native) & {"amx-tile", "sme"}:
+        yield (
+            "The CPU's matrix unit (AMX or SME) is not probed: kernels that use it can exceed "
+            "their compute roof."
+        )
+    if narrow and _generation(native) >= _FIRST_WITH_WGMMA:
+        yield (
+            "The tensor roofs are those of wmma instructions. This GPU has faster ones, so a "
+            "kernel that uses those can exceed its roof."
+        )

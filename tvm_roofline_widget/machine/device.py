@@ -6,7 +6,7 @@ import hashlib
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import tvm
 from numpy.typing import NDArray
@@ -17,11 +17,9 @@ from ..base.errors import RooflineError, tvm_cause
 from ..tvm_glue.call_patches import unwatched
 from . import device_info
 from .device_info import DeviceInfo
-from .rpc import RpcConnection
-from .targets import check_runnable, resolve_target
+from .rpc import Connection, RpcConnection
+from .targets import check_runnable, check_runnable_on, resolve_target
 from .topology import FileReader, read_local
-
-_T = TypeVar("_T")
 
 _remote_cpus: weakref.WeakKeyDictionary[Any, dict[str, DeviceInfo]] = weakref.WeakKeyDictionary()
 
@@ -29,30 +27,26 @@ _remote_cpus: weakref.WeakKeyDictionary[Any, dict[str, DeviceInfo]] = weakref.We
 class Device:
     """A device, and the way to put code and data on it and to time them there."""
 
-    def __init__(
-        self,
-        target: Any,
-        tvm_device: Any,
-        info: DeviceInfo,
-        connection: RpcConnection | None = None,
-    ) -> None:
+    def __init__(self, target: Any, tvm_device: Any, info: DeviceInfo, link: Connection) -> None:
         self.target = target
         """The user's target, ready to compile with; the device's own if none was given."""
         self.tvm_device = tvm_device
         self.info = info
         self.is_gpu: bool = target.kind.name != "llvm"
-        self.remote = connection.session if connection else None
-        self._connection = connection
+        self.remote = link.session
+        self.call, self.keep, self.load = link.call, link.keep, link.load
+        """All else that touches the device goes through these: see `RpcConnection`."""
+        self._connection = link
 
     @classmethod
     @unwatched()
     def of(cls, target: Any, remote: Any = None, index: int = 0) -> Device:
         """Where code for `target` runs. None is the CPU here, or the one at `remote`."""
-        connection = None if remote is None else RpcConnection(remote)
+        connection = Connection() if remote is None else RpcConnection(remote)
         target = None if target is None else resolve_target(target)
         on_cpu = target is None or target.kind.name == "llvm"
         tvm_device = _find_device(None if on_cpu else target, connection, index)
-        if connection is None:
+        if remote is None:
             check_runnable(target)
             info = device_info.local_cpu()
         else:
@@ -60,10 +54,10 @@ class Device:
         if target is None:
             target = info.native
         elif not on_cpu:
-            if connection and target.host is None:
+            if remote is not None and target.host is None:
                 target = Target(target, host=info.native)
             host = info
-            info = _call(connection, lambda: device_info.gpu(tvm_device, target, host))
+            info = connection.call(lambda: device_info.gpu(tvm_device, target, host))
         return cls(target, tvm_device, info, connection)
 
     @classmethod
@@ -82,14 +76,10 @@ class Device:
     @property
     def threads(self) -> int | None:
         """The size of TVM's thread pool there, now. None for a GPU, or if it will not say."""
-        connection = self._connection
         if self.is_gpu:
             return None
-        if connection is None:
-            return int(tvm.runtime.num_threads())
-        return connection.call(
-            lambda: (connection.function("runtime.NumThreads") or (lambda: None))()
-        )
+        function = self._connection.function
+        return self.call(lambda: (function("runtime.NumThreads") or (lambda: None))())
 
     @property
     def identity(self) -> str | None:
@@ -98,19 +88,7 @@ class Device:
             return None
         parts = (*self.info.signature, self.threads, tvm.__version__)
         digest = hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
-        return f"{'remote' if self._connection else 'local'}-{digest}"
-
-    def call(self, request: Callable[[], _T], work_s: float = 0, nbytes: int = 0) -> _T:
-        """Do anything else that touches the device, guarded against a lost connection."""
-        return self._connection.call(request, work_s, nbytes) if self._connection else request()
-
-    def keep(self, handle: _T) -> _T:
-        """Pass every remote handle made in `call` through here: see `RpcConnection.keep`."""
-        return self._connection.keep(handle) if self._connection else handle
-
-    def load(self, module: Any) -> Any:
-        """Make a compiled module (not a Relax executable, but its first import) callable there."""
-        return self._connection.load(module) if self._connection else module
+        return f"{'local' if self.remote is None else 'remote'}-{digest}"
 
     def tensor(self, array: NDArray[Any]) -> Any:
         """A copy of `array` on the device."""
@@ -128,73 +106,54 @@ class Device:
 
     def reader(self) -> FileReader:
         """Reads the files in which the device's system describes its CPU."""
-        return (
-            device_info.remote_reader(self._connection, self.info.native)
-            if self._connection
-            else read_local
-        )
+        if self.remote is None:
+            return read_local
+        return device_info.remote_reader(self._connection, self.info.native)
 
     def timer(
-        self, loaded: Any, function_name: str, args: Sequence[Any], first_s: float = 0.0
-    ) -> Timer:
+        self, loaded: Any, name: str, args: Sequence[Any], first_s: float = 0.0
+    ) -> Callable[..., list[float]]:
         """Times a function of a loaded module by the device's own clock.
 
-        A remote device gets `first_s` for a call, until one has been timed.
+        `timer(number, repeat)` makes one untimed call, then gives `repeat` samples in seconds,
+        each the mean of `number` calls. A remote call may take `first_s`, until one is timed.
         """
-        return Timer(self, loaded, function_name, args, first_s)
+        allowed_s = first_s
+
+        def sample(number: int = 1, repeat: int = 1) -> list[float]:
+            nonlocal allowed_s
+
+            def request() -> list[float]:
+                evaluate = loaded.time_evaluator(name, self.tvm_device, number, repeat)
+                return [float(seconds) for seconds in evaluate(*args).results]
+
+            calls, start = 1 + number * repeat, time.perf_counter()
+            try:
+                samples = self.call(request, work_s=calls * allowed_s)
+            except (RuntimeError, ValueError, TypeError, AttributeError) as error:
+                raise RooflineError(
+                    f"Cannot run {name} on {self.info.name}: {tvm_cause(error)}. "
+                    "Check its arguments, and that it was compiled for that device."
+                ) from error
+            allowed_s = 10 * (time.perf_counter() - start) / calls
+            return samples
+
+        return sample
 
 
-class Timer:
-    """Call it for samples of one function on one set of arguments."""
-
-    def __init__(
-        self, device: Device, loaded: Any, name: str, args: Sequence[Any], first_s: float
-    ) -> None:
-        self._device, self._loaded, self._name, self._args = device, loaded, name, tuple(args)
-        self._allowed_s = first_s
-
-    def __call__(self, number: int = 1, repeat: int = 1, min_repeat_ms: int = 0) -> list[float]:
-        """`repeat` samples in seconds a call, each the mean of `number` calls in a row.
-
-        One untimed call comes first. `number` grows until a sample lasts `min_repeat_ms`.
-        """
-
-        def request() -> list[float]:
-            evaluate = self._loaded.time_evaluator(
-                self._name, self._device.tvm_device, number, repeat, min_repeat_ms
-            )
-            return [float(seconds) for seconds in evaluate(*self._args).results]
-
-        calls, start = 1 + number * repeat, time.perf_counter()
-        try:
-            samples = self._device.call(
-                request, work_s=calls * self._allowed_s + repeat * min_repeat_ms / 100
-            )
-        except (RuntimeError, ValueError, TypeError, AttributeError) as error:
-            raise RooflineError(
-                f"Cannot run {self._name} on {self._device.info.name}: {tvm_cause(error)}. "
-                "Check its arguments, and that it was compiled for that device."
-            ) from error
-        self._allowed_s = 10 * (time.perf_counter() - start) / calls
-        return samples
-
-
-def _call(connection: RpcConnection | None, request: Callable[[], _T]) -> _T:
-    return connection.call(request) if connection else request()
-
-
-def _find_device(target: Any, connection: RpcConnection | None, index: int) -> Any:
+def _find_device(target: Any, connection: Connection, index: int) -> Any:
     """The device for a GPU target, or the CPU for None."""
-    find = connection.session.device if connection else tvm.runtime.device
+    remote = connection.session is not None
+    find = connection.session.device if remote else tvm.runtime.device
     if target is None:
         return find("cpu", 0)
     kind = target.kind.name
     tvm_device = find(target.get_target_device_type(), index)
     if tvm_device.dlpack_device_type() % RPC_SESS_MASK == tvm.cpu().dlpack_device_type():
         raise RooflineError(f'Code for the target {kind!r} cannot be run. Use an "llvm" target.')
-    if not _call(connection, lambda: device_info.attribute(tvm_device, "exist")):
+    if not connection.call(lambda: device_info.attribute(tvm_device, "exist")):
         raise RooflineError(
-            f"There is no {kind} device {'at the remote end' if connection else 'on this machine'}"
+            f"There is no {kind} device {'at the remote end' if remote else 'on this machine'}"
             f"{f' with index {index}' if index else ''}, or TVM cannot reach it. "
             'estimate(subject, machine="h100-sxm") gives counts and bounds without one, '
             "and remote= uses a device elsewhere."
@@ -202,10 +161,10 @@ def _find_device(target: Any, connection: RpcConnection | None, index: int) -> A
     return tvm_device
 
 
-def _remote_cpu(connection: RpcConnection, target: Any) -> DeviceInfo:
+def _remote_cpu(connection: Connection, target: Any) -> DeviceInfo:
     known = _remote_cpus.setdefault(connection.session, {})
     if str(target) not in known:
         known[str(target)] = device_info.remote_cpu(connection, target)
     if target is not None:
-        device_info.check_remote(target, known[str(target)])
+        check_runnable_on(target, known[str(target)].native, "the remote device")
     return known[str(target)]

@@ -13,8 +13,8 @@ from tvm.target import Target
 from ..base.errors import RooflineError
 from . import targets
 from .probes.tvmscript import ProbeKernel, compile_probes, define
-from .rpc import ConnectionLostError, RpcConnection
-from .targets import check_runnable_on, host_target
+from .rpc import Connection, ConnectionLostError
+from .targets import host_target
 from .topology import READ_BYTES, Cpu, FileReader, describe_cpu, read_local
 
 _PATH_BYTES = 256
@@ -57,9 +57,9 @@ def local_cpu() -> DeviceInfo:
     return DeviceInfo(name, native, (name, str(native), str(os.cpu_count())), cpu.allowed)
 
 
-def remote_cpu(connection: RpcConnection, target: Any) -> DeviceInfo:
+def remote_cpu(connection: Connection, target: Any) -> DeviceInfo:
     """The CPU behind a session. `target` is the user's target for it, or None."""
-    named = _named_by_llvm(connection)
+    named = connection.call(lambda: _named_by_llvm(connection))
     if named is None and target is None:
         raise RooflineError(
             "The remote device's TVM has no LLVM, so it cannot name its CPU. Pass a target, such "
@@ -99,11 +99,7 @@ def attribute(device: Any, name: str) -> Any:
     return None if isinstance(value, int) and value <= 0 else value
 
 
-def check_remote(target: Any, info: DeviceInfo) -> None:
-    check_runnable_on(target, info.native, "the remote device")
-
-
-def remote_reader(connection: RpcConnection, target: Any) -> FileReader:
+def remote_reader(connection: Connection, target: Any) -> FileReader:
     """Reads the device's description of its CPU through a kernel, as its runtime has no call."""
     if "linux" not in targets.triple(target):
         return lambda path: ""
@@ -130,16 +126,13 @@ def remote_reader(connection: RpcConnection, target: Any) -> FileReader:
     return read
 
 
-def _named_by_llvm(connection: RpcConnection) -> Any:
-    def request() -> dict[str, str] | None:
-        triple = connection.function("tvm.codegen.llvm.GetProcessTriple")
-        cpu = connection.function("tvm.codegen.llvm.GetHostCPUName")
-        if triple is None or cpu is None:
-            return None
-        return {"kind": "llvm", "mtriple": str(triple()), "mcpu": str(cpu())}
-
-    config = connection.call(request)
-    return None if config is None else Target(config)
+def _named_by_llvm(connection: Connection) -> Any:
+    """For use inside a request."""
+    triple = connection.function("tvm.codegen.llvm.GetProcessTriple")
+    cpu = connection.function("tvm.codegen.llvm.GetHostCPUName")
+    if triple is None or cpu is None:
+        return None
+    return Target({"kind": "llvm", "mtriple": str(triple()), "mcpu": str(cpu())})
 
 
 def _cpu_name(cpu: Cpu, native: Any, fallback: str) -> str:

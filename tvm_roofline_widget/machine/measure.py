@@ -9,15 +9,7 @@ from ..base.progress import progress
 from ..data.roofs import Roofs
 from . import memory_roofs
 from .cache import DISTURBED_LIFE_S, Cache
-from .compute_roofs import (
-    RoofPlan,
-    compute_roofs,
-    cpu_notes,
-    cpu_plans,
-    gpu_notes,
-    gpu_plans,
-    probed_as,
-)
+from .compute_roofs import RoofPlan, compute_roofs, cpu_plans, device_notes, gpu_plans, probed_as
 from .device import Device
 from .probes import sampling
 from .probes.runner import Probe, ProbeRunner
@@ -44,11 +36,8 @@ def measure_roofs(
 
     cache = Cache(device.identity, device.remote)
     readings = cache.read()
-    if (
-        refresh
-        or not memory_roofs.is_complete(readings)
-        or any(p.key not in readings for p in probes)
-    ):
+    complete = memory_roofs.is_complete(readings) and all(p.key in readings for p in probes)
+    if refresh or not complete:
         with cache.turn(local=device.remote is None):
             readings = {} if refresh else cache.read()  # whoever we waited for may have measured
             new = _measure(ProbeRunner(device, threads), threads, probes, readings)
@@ -63,7 +52,6 @@ def measure_roofs(
         name: [p.key for line in lines if not line.ceiling for p in line.probes]
         for name, lines in plan.items()
     }
-    kind_notes = gpu_notes if device.is_gpu else cpu_notes
     return Roofs(
         name=device.info.name,
         threads=reported,
@@ -76,7 +64,7 @@ def measure_roofs(
         notes=(
             *_busy_notes(judged, readings),
             *(f"{name} cannot be probed, so its kernels have no compute roof." for name in missing),
-            *kind_notes(names, device.info.native),
+            *device_notes(names, device.info.native),
             *memory_roofs.notes(readings),
             *cache.notes,
         ),
@@ -113,17 +101,15 @@ def _measure(
     """The readings that `known` lacks."""
     probes = [probe for probe in probes if probe.key not in known]
     found: dict[str, Reading] = {probe.key: _FAILED for probe in probes}
-    samplers = []
+    samplers: list[sampling.Sampler] = []
     seconds = COMPUTE_S if probes else 0.0
     with progress(f"Measuring {runner.device.info.name}", 2.0) as advance:
         if not memory_roofs.is_complete(known):
-            plan_memory = memory_roofs.plan_memory(runner, threads)
-            same = all(known.get(key) == fact for key, fact in plan_memory.facts.items())
-            samplers = [
-                sampler for sampler in plan_memory.samplers if not same or sampler.key not in known
-            ]
+            samplers, facts = memory_roofs.plan_memory(runner, threads)
+            if all(known.get(key) == fact for key, fact in facts.items()):
+                samplers = [sampler for sampler in samplers if sampler.key not in known]
             seconds += MEMORY_S
-            found |= plan_memory.facts
+            found |= facts
         for probe in probes:
             try:
                 samplers.append(runner.compute_sampler(probe))

@@ -1,13 +1,10 @@
 """The memory roofs of a device: which samplers to run, and how their readings become roofs."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..base.errors import RooflineError, tvm_cause
-from ..data.roofs import LEVELS, AccessKind, Level, MemoryRoof
+from ..data.roofs import LEVELS, Level, MemoryRoof
 from . import topology
 from .probes import cpu_kernels, gpu_kernels
 from .probes.runner import Probe, ProbeRunner
@@ -15,29 +12,52 @@ from .probes.sampling import Reading, Sampler, measure
 from .probes.tvmscript import ProbeKernel
 from .targets import vector_bits
 
+Readings = Mapping[str, Reading]
 _PAGE = 4096
 _SWEEP_S = 0.5
 
 
-@dataclass(frozen=True)
-class MemoryPlan:
-    """The samplers of every level, and what was found out on the way to them."""
-
-    samplers: list[Sampler]
-    facts: dict[str, Reading]
-
-
-def is_complete(readings: Mapping[str, Reading]) -> bool:
+def is_complete(readings: Readings) -> bool:
     levels = [level for level in LEVELS if _value(readings, f"{level} probe bytes")]
     wanted = [f"{level} {access}" for level in levels for access in ("read", "read+write")]
     return "DRAM" in levels and all(key in readings for key in wanted)
 
 
-def plan_memory(runner: ProbeRunner, threads: int | None) -> MemoryPlan:
-    return _plan_gpu(runner) if threads is None else _plan_cpu(runner, threads)
+def plan_memory(runner: ProbeRunner, threads: int | None) -> tuple[list[Sampler], Readings]:
+    """The samplers of every level, and the sizes that were found out on the way to them."""
+    device, memory = runner.device, runner.device.attribute("total_global_memory")
+    facts: dict[str, int] = {}
+    if threads is None:
+        readers = [gpu_kernels.stream("read")]
+        writers = [gpu_kernels.stream(kind) for kind in ("update", "copy", "fill")]
+        runner.load(readers + writers, device.info.native)
+        l2 = device.attribute("l2_cache_size_bytes")
+        capacities: dict[Level, int] = {"L2": l2} if l2 else {}
+        # Large GPUs keep a copy of a line in each half of their L2.
+        sizes: dict[Level, int] = {level: size * 3 // 8 for level, size in capacities.items()}
+        sizes["DRAM"] = topology.dram_size(4 * (l2 or 0), memory)
+    else:
+        read, bits = device.reader(), vector_bits(device.info.native)
+        readers, writers = cpu_kernels.readers(bits), cpu_kernels.writers(bits)
+        runner.load(readers + writers, device.info.native)
+        listed = topology.effective(topology.cache_capacities(read, device.info.cpus, threads))
+        capacities = listed or _sweep(runner, threads, readers[0], memory)
+        sizes = topology.probe_sizes(capacities, memory)
+        facts = {"swept": not listed, "cores": topology.count_cores(read, device.info.cpus) or 0}
+    arena = _Arena(runner, threads or 1, max(sizes.values()), fill=writers[-1])
+    samplers = [
+        arena.sampler(f"{level} {access}", kernel, size)
+        for level, size in sizes.items()
+        for access, kernels in (("read", readers), ("read+write", writers))
+        for kernel in kernels
+    ]
+    # An absent level gets 0, to overwrite what an earlier sweep may have found.
+    facts |= {f"{level} bytes": capacities.get(level, 0) for level in LEVELS}
+    facts |= {f"{level} probe bytes": sizes.get(level, 0) for level in LEVELS}
+    return samplers, {key: Reading(float(value)) for key, value in facts.items()}
 
 
-def roofs(readings: Mapping[str, Reading]) -> tuple[MemoryRoof, ...]:
+def roofs(readings: Readings) -> tuple[MemoryRoof, ...]:
     """No level is held below an outer one, nor a kernel that also writes below one that reads."""
     found: list[MemoryRoof] = []
     read = both = 0.0
@@ -46,88 +66,28 @@ def roofs(readings: Mapping[str, Reading]) -> tuple[MemoryRoof, ...]:
             read = max(read, readings[f"{level} read"].value)
             both = max(both, read, readings[f"{level} read+write"].value)
             capacity = _value(readings, f"{level} bytes")
-            found += [
-                MemoryRoof(level, "read+write", both, capacity),
-                MemoryRoof(level, "read", read, capacity),
-            ]
+            found.append(MemoryRoof(level, "read+write", both, capacity))
+            found.append(MemoryRoof(level, "read", read, capacity))
     return tuple(reversed(found))
 
 
-def cores(readings: Mapping[str, Reading]) -> int | None:
+def cores(readings: Readings) -> int | None:
     return _value(readings, "cores")
 
 
-def notes(readings: Mapping[str, Reading]) -> list[str]:
-    found = []
+def notes(readings: Readings) -> Iterator[str]:
     if _value(readings, "swept"):
-        found.append(
+        yield (
             "The system does not give its cache sizes, so they were inferred from bandwidth. "
             "Two levels of like speed appear as one."
         )
     largest = max(_value(readings, f"{level} bytes") or 0 for level in LEVELS)
     if readings["DRAM probe bytes"].value < 3 * largest:
-        found.append(
-            "There is too little memory to get clear of the caches: the DRAM roof is high."
-        )
-    return found
+        yield "There is too little memory to get clear of the caches: the DRAM roof is high."
 
 
-def _value(readings: Mapping[str, Reading], key: str) -> int | None:
+def _value(readings: Readings, key: str) -> int | None:
     return int(readings[key].value) or None if key in readings else None
-
-
-def _plan_cpu(runner: ProbeRunner, threads: int) -> MemoryPlan:
-    device = runner.device
-    read, bits = device.reader(), vector_bits(device.info.native)
-    memory = device.attribute("total_global_memory")
-    patterns: dict[AccessKind, list[ProbeKernel]] = {
-        "read": cpu_kernels.readers(bits),
-        "read+write": cpu_kernels.writers(bits),
-    }
-    runner.load([*patterns["read"], *patterns["read+write"]], device.info.native)
-    capacities = topology.effective(topology.cache_capacities(read, device.info.cpus, threads))
-    swept = not capacities
-    if swept:
-        capacities = _sweep(runner, threads, patterns["read"][0], memory)
-    sizes = topology.probe_sizes(capacities, memory)
-    arena = _Arena(runner, threads, max(sizes.values()), cpu_kernels.memset())
-    facts = {"swept": swept, "cores": topology.count_cores(read, device.info.cpus) or 0}
-    return _plan(arena, patterns, capacities, sizes, facts)
-
-
-def _plan_gpu(runner: ProbeRunner) -> MemoryPlan:
-    device = runner.device
-    patterns: dict[AccessKind, list[ProbeKernel]] = {
-        "read": [gpu_kernels.stream("read")],
-        "read+write": [gpu_kernels.stream(kind) for kind in ("update", "copy", "fill")],
-    }
-    runner.load([*patterns["read"], *patterns["read+write"]], device.info.native)
-    l2 = device.attribute("l2_cache_size_bytes")
-    capacities: dict[Level, int] = {"L2": l2} if l2 else {}
-    # Large GPUs keep a copy of a line in each half of their L2.
-    sizes: dict[Level, int] = {level: size * 3 // 8 for level, size in capacities.items()}
-    sizes["DRAM"] = topology.dram_size(4 * (l2 or 0), device.attribute("total_global_memory"))
-    arena = _Arena(runner, 1, sizes["DRAM"], gpu_kernels.stream("fill"))
-    return _plan(arena, patterns, capacities, sizes, {})
-
-
-def _plan(
-    arena: _Arena,
-    patterns: Mapping[AccessKind, list[ProbeKernel]],
-    capacities: Mapping[Level, int],
-    sizes: Mapping[Level, int],
-    facts: Mapping[str, int],
-) -> MemoryPlan:
-    samplers = [
-        arena.sampler(f"{level} {access}", kernel, size)
-        for level, size in sizes.items()
-        for access, kernels in patterns.items()
-        for kernel in kernels
-    ]
-    # An absent level gets 0, to overwrite what an earlier sweep may have found.
-    known = {**facts, **{f"{level} bytes": capacities.get(level, 0) for level in LEVELS}}
-    known |= {f"{level} probe bytes": sizes.get(level, 0) for level in LEVELS}
-    return MemoryPlan(samplers, {key: Reading(float(value)) for key, value in known.items()})
 
 
 def _sweep(

@@ -11,7 +11,7 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tvm import rpc
+from tvm import get_global_func, rpc
 
 from ..base.errors import RooflineError, tvm_cause
 
@@ -30,7 +30,25 @@ class ConnectionLostError(RooflineError):
     """The session is over: no other file format and no other probe will fare better."""
 
 
-class RpcConnection:
+class Connection:
+    """To this machine, where a request is a plain call."""
+
+    session: Any = None
+
+    def call(self, request: Callable[[], _T], work_s: float = 0, nbytes: int = 0) -> _T:
+        return request()
+
+    def keep(self, handle: _T) -> _T:
+        return handle
+
+    def function(self, name: str) -> Any:
+        return get_global_func(name, allow_missing=True)
+
+    def load(self, module: Any) -> Any:
+        return module
+
+
+class RpcConnection(Connection):
     """One user of an RPC session.
 
     TVM waits for an answer for ever and is deaf to Ctrl-C meanwhile, so each request is made in a

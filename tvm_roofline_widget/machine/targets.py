@@ -41,7 +41,7 @@ _FROM_CPUINFO = {
     "atomics": "lse",
 }
 _SAME_ARCHITECTURE = {"amd64": "x86_64", "arm64": "aarch64"}
-_SYSTEMS = (("linux",), ("darwin", "macos"), ("windows", "win32", "mingw"))
+_SYSTEMS = ("linux", "darwin|macos", "windows|win32|mingw")
 
 
 def resolve_target(target: Any) -> Any:
@@ -126,12 +126,8 @@ def architecture(target_triple: str) -> str:
 
 def same_platform(one: str, other: str) -> bool:
     """Whether code for one triple runs on the other. Vendors differ without consequence."""
-    systems = {names for text in (one, other) for names in _SYSTEMS if _mentions(text, names)}
+    systems = [system for system in _SYSTEMS if re.search(system, f"{one} {other}")]
     return architecture(one) == architecture(other) and len(systems) <= 1
-
-
-def _mentions(text: str, names: Collection[str]) -> bool:
-    return any(name in text for name in names)
 
 
 def instruction_set(target: Any) -> dict[str, Any]:

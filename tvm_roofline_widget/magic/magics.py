@@ -13,6 +13,7 @@ from ..api.comparison import Comparison
 from ..api.report import Report, compare
 from ..base.errors import NothingRanError, RooflineError
 from ..base.progress import silenced
+from ..base.writing import write_each
 from ..capture.build import forget_abandoned
 from ..pipeline.record import record_cell, save_builds
 from ..view.display import load_drawing
@@ -72,7 +73,9 @@ def _roofline(shell: Any, options: Options, text: str, first_line: int, namespac
         show_as_users_own(shell, error, frames=not ours)
         raise
     if isinstance(outcome, NothingRanError):
-        _say(f"{outcome}{_what_stays(shell, options)}")
+        name = options.variable or "_roofline"
+        stale = isinstance(shell.user_ns.get(name), Report)
+        _say(f"{outcome} `{name}` still holds the previous report." if stale else str(outcome))
     else:
         _deliver(shell, options, Report(*outcome))
     return value
@@ -86,20 +89,10 @@ def _deliver(shell: Any, options: Options, report: Report) -> None:
             if not options.quiet:
                 warnings.simplefilter("ignore")  # The view shows them.
             shown = compare(options.baseline, report)
-    for file, write in ((options.csv, report.to_csv), (options.html, shown.to_html)):
-        try:
-            if file is not None:
-                write(file)
-        except RooflineError as error:
-            _say(f"{error} The report is in `{options.variable or '_roofline'}`.")
+    for error in write_each([(options.csv, report.to_csv), (options.html, shown.to_html)]):
+        _say(f"{error} The report is in `{options.variable or '_roofline'}`.")
     if not options.quiet:
         display(shown)  # type: ignore[no-untyped-call]
-
-
-def _what_stays(shell: Any, options: Options) -> str:
-    name = options.variable or "_roofline"
-    stale = isinstance(shell.user_ns.get(name), Report)
-    return f" `{name}` still holds the previous report." if stale else ""
 
 
 def _say(message: str) -> None:

@@ -3,7 +3,7 @@
 import functools
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,20 +34,8 @@ _ASK = "Pass real inputs: `profile(subject, *inputs)`, or run it yourself under 
 
 def needs_child(build: Build, calls: Sequence[Invocation]) -> bool:
     """Whether a value that we made up could become an index, a divisor or a loop's end."""
-    if _made_up_integers(calls):
-        return True
-    if not any(call.made_up for call in calls):
-        return False
-    return any(_steered_by_floats(build, name) for name in _kernels(build))
-
-
-@dataclass(frozen=True)
-class _ProfileRequest:
-    folder: Path
-    """Holds the compiled library."""
-    build: Build
-    calls: list[Invocation]
-    budget: float
+    steered = (_steered_by_floats(build, name) for name in _kernels(build))
+    return _made_up_integers(calls) or (any(call.made_up for call in calls) and any(steered))
 
 
 def findings_from_child(
@@ -64,11 +52,10 @@ def findings_from_child(
                 f"Made-up integers are only run in a child process, and this library cannot be "
                 f"exported to one. {_ASK}"
             ) from error
-        bare = Build(build.functions, build.lowered, build.target)  # with no analyses to pickle
+        # `replace` leaves the analyses behind.
+        work = functools.partial(_serve, Path(name), replace(build), portable, budget)
         try:
-            return call_in_child(
-                _serve, _ProfileRequest(Path(name), bare, portable, budget), limit_s
-            )
+            return call_in_child(work, limit_s)
         except ChildLostError as lost:
             raise RooflineError(
                 f"The run {lost.failure} in a child process, on made-up inputs. {_ASK}"
@@ -78,20 +65,21 @@ def findings_from_child(
             raise RooflineError(f"{cause}. Its inputs were made up. {_ASK}") from None
 
 
-def _serve(request: _ProfileRequest, heartbeat: Heartbeat) -> Findings:
+def _serve(
+    folder: Path, build: Build, calls: list[Invocation], budget: float, heartbeat: Heartbeat
+) -> Findings:
     """The child's side: run once, repeat, and state the findings."""
-    compiled = load_library(request.folder)
+    compiled = load_library(folder)
     for library in libraries_in(compiled):
-        remember(library, request.build)
-        raw_function(library, next(iter(request.build.lowered), ""))  # Generates machine code.
+        remember(library, build)
+        raw_function(library, next(iter(build.lowered), ""))  # Generates machine code.
     alive = functools.partial(heartbeat, "running")
     alive()
-    keep = request.budget > 0
-    run = run_once(compiled, request.calls, tvm.cpu(), keep_arguments=keep, heartbeat=alive)
+    run = run_once(compiled, calls, tvm.cpu(), keep_arguments=budget > 0, heartbeat=alive)
     alive()
-    measured = measure_run(run, request.budget, alive)
+    measured = measure_run(run, budget, alive)
     inexact = (tally.counted and tally.counted.work.quality != "exact" for tally in run.rows)
-    if _made_up_integers(request.calls) and any(inexact):
+    if _made_up_integers(calls) and any(inexact):
         run.note(MADE_UP_NOTE)
     return findings_of(run, measured)
 

@@ -16,7 +16,7 @@ from ..base.errors import NothingRanError, RooflineError
 from ..base.gc_pause import gc_paused
 from ..capture.build import Build, KernelSource
 from ..capture.run import CUDA_GRAPH, HISTORY_CALLS, TO_DEVICE, Run, Tally
-from ..data.findings import Finding, Findings, Host, TirFacts
+from ..data.findings import Finding, Findings, Host
 from ..data.roofs import Roofs
 from ..data.rows import ReportData
 from ..data.work import Counted, TensorSpec, Traits, Work
@@ -92,9 +92,7 @@ def findings_of(run: Run, measured: Measurements, device: Device | None = None) 
             build=builds.index(tally.build) if tally.build else None,
             reuse=reuse.get(tally, ()),
             producers=tuple(numbers[p] for p in producers.get(tally, ()) if p in numbers),
-            tir=tally.build.tir_facts(tally.function, tally.arguments)
-            if tally.build
-            else TirFacts(),
+            tir=tally.tir_facts,
         )
         for tally in numbers
     )

@@ -1,5 +1,6 @@
 """From a kernel of a report and a new version of it to a comparison of the two."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -41,25 +42,19 @@ def try_schedule(
 ) -> ComparisonData:
     budget = check_budget(budget)
     _check_runnable(row, source, remote)
+    name = source.function
     with waiting("Checking and timing"):
         device = Device.of(source.target, remote)
         modules = {"old": old_module(source), "new": new_module(source, schedule)}
         builds = {which: Build.of(prim_funcs(m), device.target) for which, m in modules.items()}
-        counted = builds["old"].count(source.function, source.arguments)
+        counted = builds["old"].count(name, source.arguments)
         arguments = _revealing_arguments(source, builds["old"])
         plan = ArgumentPlan.of(
             parameters(source.prim_func), arguments, counted, row.detail.script or ""
         )
-        job = ScheduleJob(
-            source.function,
-            modules,
-            device.target,
-            plan,
-            plan.from_user(inputs) if inputs else None,
-            tolerance(plan, counted),
-            budget,
-            hang_limit_s(counted.work, remote=source.remote, measured_s=(row.time_us or 0) / 1e6),
-        )
+        given, rtol = plan.from_user(inputs) if inputs else None, tolerance(plan, counted)
+        limit_s = hang_limit_s(counted.work, source.remote, measured_s=(row.time_us or 0) / 1e6)
+        job = ScheduleJob(name, modules, device.target, plan, given, rtol, budget, limit_s)
         if remote is not None or _calls_this_process(job):
             times = compare_schedules(job, device, lambda _: None)
         else:
@@ -67,11 +62,9 @@ def try_schedule(
 
         def report(which: str) -> ReportData:
             run, on_cpu = Run(), not device.is_gpu
-            tally = run.tally(
-                [builds[which]], None, source.function, source.arguments, on_cpu=on_cpu
-            )
+            tally = run.tally([builds[which]], None, name, source.arguments, on_cpu=on_cpu)
             tally.calls = 1
-            run.entries[tally] = Entry(None, source.function, None, tally)
+            run.entries[tally] = Entry(None, name, None, tally)
             alone = summarise(times.samples_us[which], "isolated")
             measured = Measurements(alone={tally: alone} if alone else {})
             return profile_run(run, measured, device, Settings(machine, label=which)).data
@@ -84,7 +77,7 @@ def try_schedule(
 def _compare_in_child(job: ScheduleJob) -> ScheduleTimes:
     """An untried kernel on made-up inputs may well crash."""
     try:
-        return call_in_child(_serve, job, job.hang_limit_s)
+        return call_in_child(functools.partial(_serve, job), job.hang_limit_s)
     except ChildLostError as lost:
         which = lost.last_heartbeat
         if which is None:
@@ -133,7 +126,7 @@ def _calls_this_process(job: ScheduleJob) -> bool:
     ):
         raise RooflineError(
             "The kernel calls a packed function, so it must run in this process, where made-up "
-            "integers could crash it. Pass real inputs: `kernel.profile(schedule, *inputs)`."
+            f"integers could crash it. {ASK}"
         )
     return True
 

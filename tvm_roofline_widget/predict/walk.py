@@ -9,6 +9,7 @@ from tvm import relax
 
 from ..base.errors import RooflineError
 from ..capture.run import CUDA_GRAPH, TO_DEVICE, is_generated
+from ..tvm_glue.saved_tir import symbol
 from .builtins import Builtins, MismatchError
 from .memory import Memory, learn_symbols
 from .prediction import RECURSION, Prediction
@@ -20,11 +21,7 @@ Variables = dict[Any, Any]
 # Each level takes up to ten of the thousand frames that Python allows.
 _DEEPEST = 64
 _MOST_CALLS = 2_000_000
-_OPERATORS = {
-    "relax.vm.alloc_storage": "vm.builtin.alloc_storage",
-    "relax.vm.alloc_tensor": "vm.builtin.alloc_tensor",
-    "relax.vm.kill_object": "vm.builtin.null_value",
-}
+_OPERATORS = {f"relax.vm.alloc_{x}": f"vm.builtin.alloc_{x}" for x in ("storage", "tensor")}
 
 UNSEEN_CALLEE_NOTE = (
     "Which function a call reaches depends on data, so the kernels behind it are missing. "
@@ -44,7 +41,7 @@ class Walk:
 
     def __init__(self, module: Any, memory: Memory, prediction: Prediction) -> None:
         self._functions = {var.name_hint: func for var, func in module.functions_items()}
-        self._functions |= {_symbol(name, func): func for name, func in self._functions.items()}
+        self._functions |= {symbol(name, func): func for name, func in self._functions.items()}
         self._memory, self._prediction = memory, prediction
         self._builtins = Builtins(memory)
         self._frames: list[_Frame] = []
@@ -94,7 +91,7 @@ class Walk:
         if kind == "ShapeExpr":
             return Shape(tuple(self._value(extent, scope) for extent in expr.values))
         if kind == "GlobalVar":
-            return Closure(_symbol(expr.name_hint, self._functions.get(expr.name_hint)))
+            return Closure(symbol(expr.name_hint, self._functions.get(expr.name_hint)))
         if kind == "ExternFunc":
             return Closure(str(expr.global_symbol))
         if kind in ("Constant", "GenericConst", "StringImm", "DataTypeImm"):
@@ -130,11 +127,10 @@ class Walk:
                 return None
             elif callee.name == "relax.vm.kill_object":
                 scope.pop(operands[0], None)
-                return self._call(_OPERATORS[callee.name], [])
+                return self._call("vm.builtin.null_value", [])
             elif callee.name in _OPERATORS:
-                return self._call(
-                    _OPERATORS[callee.name], [self._value(a, scope) for a in operands]
-                )
+                values = [self._value(operand, scope) for operand in operands]
+                return self._call(_OPERATORS[callee.name], values)
             else:
                 raise RooflineError(
                     f"TVM cannot compile the module: the pipeline leaves {callee.name} unlowered. "
@@ -187,8 +183,3 @@ class Walk:
             raise RooflineError(
                 f"The inputs do not fit the module: {error}. Give shapes and types that agree."
             ) from None
-
-
-def _symbol(name: str, function: Any) -> str:
-    """The name that a function is called by at run time."""
-    return name if function is None else str(function.attrs.get("global_symbol") or name)

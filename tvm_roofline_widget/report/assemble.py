@@ -51,21 +51,11 @@ def assemble(
     sentences, causes = advise(findings, rows, machine)
     rows = heaviest_first(replace(r, advice=text) for r, text in zip(rows, sentences, strict=True))
     place = {row.name: position for position, row in enumerate(rows)}
-    warnings = (
-        *findings.notes,
-        *tensor_core_warnings(findings, machine),
-        *roof_warnings(rows, machine),
-        *causes,
-    )
-    return ReportData(
-        tuple(rows),
-        machine,
-        label,
-        findings.wall_time_us,
-        tuple(dict.fromkeys(warnings)),
-        environment,
-        tuple(place[names[number]] for number in findings.sequence),
-    )
+    sequence = tuple(place[names[number]] for number in findings.sequence)
+    of_roofs = (*tensor_core_warnings(findings, machine), *roof_warnings(rows, machine))
+    warnings = tuple(dict.fromkeys((*findings.notes, *of_roofs, *causes)))
+    wall_time_us = findings.wall_time_us
+    return ReportData(tuple(rows), machine, label, wall_time_us, warnings, environment, sequence)
 
 
 def _ran_on(finding: Finding, machine: Roofs) -> bool:

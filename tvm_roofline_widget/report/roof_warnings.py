@@ -12,12 +12,8 @@ from ..data.work import Counted
 
 def roof_warnings(rows: Sequence[Row], machine: Roofs) -> Iterator[str]:
     yield from machine.notes
-    above = [
-        row
-        for row in rows
-        if row.count_quality == "exact" and (row.efficiency_pct or 0) > IMPLAUSIBLE_PCT
-    ]
-    if above:
+    exact = (row for row in rows if row.count_quality == "exact")
+    if above := [row for row in exact if (row.efficiency_pct or 0) > IMPLAUSIBLE_PCT]:
         remedy = (
             "the roofs were measured while the machine was busier: "
             "`measure_machine(refresh=True)` measures them again"

@@ -38,11 +38,8 @@ def make_row(name: str, finding: Finding, machine: Roofs | None) -> Row:
         return row
     compute, memory = _compute_roof(counted.traits, machine), memory_roof(finding, machine)
     row, roof_us = with_roofs(row, operations, work.bytes, compute, memory)
-    if (
-        (operations and not compute)
-        or (work.bytes and not memory)
-        or not (operations or work.bytes)
-    ):
+    lacks_roof = (operations and not compute) or (work.bytes and not memory)
+    if lacks_roof or not (operations or work.bytes):
         return row
     by_compute = roof_us.get("compute", 0) > roof_us.get("memory", 0)
     row = replace(row, bound="compute" if by_compute else "memory")
@@ -56,9 +53,9 @@ def with_times(row: Row, times: Times) -> Row:
 
 def with_rates(row: Row, operations: int, size: int) -> Row:
     row, us = replace(row, intensity=operations / size if size else None), row.time_us
-    return (
-        replace(row, gflop_per_s=operations / us / 1e3, gbyte_per_s=size / us / 1e3) if us else row
-    )
+    if us:
+        row = replace(row, gflop_per_s=operations / us / 1e3, gbyte_per_s=size / us / 1e3)
+    return row
 
 
 def with_roofs(
@@ -125,8 +122,7 @@ def memory_roof(finding: Finding, machine: Roofs) -> MemoryRoof | None:
 
 def _blended_gbyte_per_s(finding: Finding, roofs: list[MemoryRoof]) -> float:
     """The rate if each byte came from its own level, one level after the other."""
-    nearer = 0.0
-    seconds = 0.0
+    nearer = seconds = 0.0
     for roof in roofs:
         within = 1.0 if roof is roofs[-1] else max(nearer, _share_within(finding, roof, 1))
         seconds += (within - nearer) / roof.gbyte_per_s

@@ -13,10 +13,12 @@ from ..data.work import Counted, TensorSpec, is_float
 from ..tvm_glue.tensors import spec_bytes
 from .check_inputs import ArgumentPlan, ArgumentValues, KernelParameter
 
+Array = NDArray[Any]
 Version = Callable[[ArgumentValues], ArgumentValues]
 """Runs a kernel on copies of the values, and gives all of them back as it left them."""
 
 ASK = "Pass real inputs: `kernel.profile(schedule, *inputs)`."
+_WEAK = "The check is weak, as every output had the same value. Pass inputs that make them vary."
 _LOOSEST = 0.1
 # By the bits of the coarsest float type. That of float32 admits TVM's fast math functions.
 _TIGHTEST = {64: 1e-12, 32: 1e-4}
@@ -42,7 +44,7 @@ def check(
     old: Version, new: Version, plan: ArgumentPlan, given: ArgumentValues | None, rtol: float
 ) -> tuple[ArgumentValues, str | None]:
     """Raises if they differ. Gives values that are fit for timing, and a warning if it is weak."""
-    results: list[NDArray[Any]] = []
+    results: list[Array] = []
     for positive in (False, True):
         values = given or plan.made_up(positive=positive)
         expected = old(values)
@@ -58,10 +60,7 @@ def check(
         )
     reads = any(not s.output and isinstance(s.argument, TensorSpec) for s in plan.parameters)
     weak = reads and not _vary(results) and max(part.size for part in results) > 1
-    warning = (
-        "The check is weak, as every output had the same value. Pass inputs that make them vary."
-    )
-    return values, warning if weak else None
+    return values, _WEAK if weak else None
 
 
 def _compare(
@@ -95,7 +94,7 @@ def _compare(
             raise RooflineError(_difference(param, before, wanted, got, wrong, rtol))
 
 
-def _allowance(before: NDArray[Any], wanted: NDArray[Any], rtol: float) -> NDArray[Any]:
+def _allowance(before: Array, wanted: Array, rtol: float) -> Array:
     if not is_float(wanted.dtype.name):
         return np.zeros(wanted.shape)
     size = np.nan_to_num(abs(_wide(wanted)), posinf=0) * _changed(before, wanted)
@@ -104,7 +103,7 @@ def _allowance(before: NDArray[Any], wanted: NDArray[Any], rtol: float) -> NDArr
     return np.asarray(rtol * (size + typical * _changed(before, wanted)))
 
 
-def _wrong(wanted: NDArray[Any], got: NDArray[Any], allowed: NDArray[Any]) -> NDArray[np.bool_]:
+def _wrong(wanted: Array, got: Array, allowed: Array) -> Array:
     """Where the old result is NaN anything goes, since max and min pass NaN on by their order."""
     with np.errstate(invalid="ignore", over="ignore"):
         near = (allowed > 0) & (abs(_wide(got) - _wide(wanted)) <= allowed)
@@ -122,12 +121,7 @@ def _nearby(values: ArgumentValues, plan: ArgumentPlan, by: float) -> Iterator[A
 
 
 def _difference(
-    param: KernelParameter,
-    before: NDArray[Any],
-    wanted: NDArray[Any],
-    got: NDArray[Any],
-    wrong: NDArray[np.bool_],
-    rtol: float,
+    param: KernelParameter, before: Array, wanted: Array, got: Array, wrong: Array, rtol: float
 ) -> str:
     first = tuple(int(n) for n in np.argwhere(wrong)[0])
     if not _changed(before, wanted)[wrong].any():
@@ -144,17 +138,17 @@ def _difference(
     )
 
 
-def _tensors(values: ArgumentValues) -> list[tuple[int, NDArray[Any]]]:
+def _tensors(values: ArgumentValues) -> list[tuple[int, Array]]:
     return [(at, value) for at, value in enumerate(values) if isinstance(value, np.ndarray)]
 
 
-def _changed(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.bool_]:
+def _changed(before: Array, after: Array) -> Array:
     return np.asarray((before != after) & ~(np.isnan(before) & np.isnan(after)))
 
 
-def _vary(results: list[NDArray[Any]]) -> bool:
+def _vary(results: list[Array]) -> bool:
     return any(part.size and (part != part[0]).any() for part in results)
 
 
-def _wide(array: NDArray[Any]) -> NDArray[np.float64]:
+def _wide(array: Array) -> Array:
     return array.astype(np.float64)

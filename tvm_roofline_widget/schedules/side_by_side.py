@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..base.errors import RooflineError, tvm_cause
+from ..base.errors import tvm_errors
 from ..machine.device import Device
 from ..timing.child_process import Heartbeat
 from ..timing.isolated import time_alone, time_by_turns, time_one_call_us
@@ -98,15 +98,11 @@ class _Versions:
             # A second call in a row might take the first one's output for an index or a divisor.
             return [self._call(which)]
         self._heartbeat(which)
-        return time_alone(
-            self._device,
-            self._libraries[which],
-            self._job.function,
-            list(self._arguments.values()),
-            _TURN_S,
-            restore=restore if self._updated else None,
-            first_s=self._job.hang_limit_s,
+        job, arguments = self._job, list(self._arguments.values())
+        timer = self._device.timer(
+            self._libraries[which], job.function, arguments, job.hang_limit_s
         )
+        return time_alone(timer, _TURN_S, restore if self._updated else None)
 
     def _call(self, which: str) -> float:
         """Microseconds."""
@@ -115,11 +111,5 @@ class _Versions:
         request = functools.partial(time_one_call_us, call, self._device.tvm_device)
 
         self._heartbeat(which)
-        try:
+        with tvm_errors(f"Running the {which} version failed"):
             return self._device.call(request, work_s=self._job.hang_limit_s)
-        except RooflineError:
-            raise
-        except Exception as error:
-            raise RooflineError(
-                f"Running the {which} version failed: {tvm_cause(error)}"
-            ) from error

@@ -82,9 +82,7 @@ def _seeded(
     func, names = subject.function(entry), _names(subject, entry)
     if unknown := sorted(set(named) - set(names)):
         raise RooflineError(f"{entry!r} has no parameter {unknown[0]!r}. It has {names}.")
-    shapes = {name: v.shape for name, v in named.items() if hasattr(v, "shape")} | dict(
-        shapes or {}
-    )
+    shapes = {**{n: v.shape for n, v in named.items() if hasattr(v, "shape")}, **(shapes or {})}
     if subject.is_relax:
         specs = relax_specs(func, shapes, named)
     else:

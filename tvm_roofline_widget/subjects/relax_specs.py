@@ -1,6 +1,5 @@
 """Works out concrete types for the parameters of a Relax function."""
 
-import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from tvm import relax
 
 from ..base.errors import RooflineError
 from ..base.words import listed
+from ..counting.binding import checked_shape
 from ..data.work import TensorSpec
 
 
@@ -38,7 +38,10 @@ def relax_specs(func: Any, shapes: Shapes, given: Collection[str] = ()) -> dict[
     A symbol that one shape fixes is fixed for all parameters.
     """
     names = [param.name for param in func.params]
-    fixed = {name: _checked(name, shape, names) for name, shape in shapes.items()}
+    if unknown := [name for name in shapes if name not in names]:
+        shown = listed(map(repr, names), 12)
+        raise RooflineError(f"There is no input {unknown[0]!r}. The inputs are {shown or 'none'}.")
+    fixed = {name: checked_shape(name, shape) for name, shape in shapes.items()}
     symbols: dict[Any, int] = {}
     for param in func.params:
         if param.name in fixed and (dims := dims_of(param.ty)) is not None:
@@ -50,21 +53,6 @@ def relax_specs(func: Any, shapes: Shapes, given: Collection[str] = ()) -> dict[
         for position, (name, param) in enumerate(zip(names, bound.params, strict=True))
         if name not in given
     }
-
-
-def _checked(name: str, shape: Sequence[int], names: list[str]) -> tuple[int, ...]:
-    if name not in names:
-        shown = listed(map(repr, names), 12)
-        raise RooflineError(f"There is no input {name!r}. The inputs are {shown or 'none'}.")
-    try:
-        extents = tuple(map(operator.index, shape))
-    except TypeError:
-        extents = (-1,)
-    if any(extent < 0 for extent in extents):
-        raise RooflineError(
-            f"The shape of {name!r} is {shape!r}. Give whole numbers, like (1, 32)."
-        )
-    return extents
 
 
 def dims_of(ty: Any) -> Sequence[Any] | None:

@@ -44,16 +44,17 @@ def as_subject(value: Any, entry: str | None = None) -> Subject:
     functions = _exported(module)
     models = [name for name, func in functions.items() if isinstance(func, relax.Function)]
     choices = sorted(models or functions)
+    shown = ", ".join(map(repr, choices))
     if not choices:
         raise RooflineError("The module has no function to run.")
     if entry is not None:
         if entry not in choices:
-            raise RooflineError(f"The module has no entry {entry!r}. It has {_listed(choices)}.")
+            raise RooflineError(f"The module has no entry {entry!r}. It has {shown}.")
         choices = [entry]
     elif "main" in choices:
         choices = ["main"]
     elif len(models) > 1:
-        raise RooflineError(f"The module has the entries {_listed(choices)}. Choose with entry=.")
+        raise RooflineError(f"The module has the entries {shown}. Choose with entry=.")
     return Subject(module, tuple(choices), bool(models))
 
 
@@ -82,10 +83,6 @@ def _with_exports(module: Any, entry: str | None) -> Any:
     return tvm.IRModule(functions | wanted, module.attrs, module.global_infos)
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names))
-
-
 def lower_relax(subject: Subject, target: Any, pipeline: Any) -> Any:
     """The module as the VM's code generator gets it."""
     module = subject.module
@@ -95,10 +92,8 @@ def lower_relax(subject: Subject, target: Any, pipeline: Any) -> Any:
         return module
     with tvm_errors(CANNOT_COMPILE), quick_tvmscript(), target:
         if pipeline is not None:
-            module = (relax.get_pipeline(pipeline) if isinstance(pipeline, str) else pipeline)(
-                module
-            )
-            if _is_lowered(module):
+            passes = relax.get_pipeline(pipeline) if isinstance(pipeline, str) else pipeline
+            if _is_lowered(module := passes(module)):
                 return module
         return _default_pipeline(target)(module)
 

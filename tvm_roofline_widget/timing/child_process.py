@@ -19,7 +19,6 @@ import tvm
 
 from ..base.errors import RooflineError
 
-_Request = TypeVar("_Request")
 _Answer = TypeVar("_Answer")
 # Tells the parent that the work goes on, and with what: one word.
 Heartbeat = Callable[[str], object]
@@ -40,16 +39,14 @@ class ChildLostError(RooflineError):
         self.last_heartbeat = last_heartbeat
 
 
-def call_in_child(
-    work: Callable[[_Request, Heartbeat], _Answer], request: _Request, limit_s: float
-) -> _Answer:
-    """`work(request, heartbeat)`. It counts as hung after `limit_s` and a grace of silence.
+def call_in_child(work: Callable[[Heartbeat], _Answer], limit_s: float) -> _Answer:
+    """`work(heartbeat)`. It counts as hung after `limit_s` and a grace of silence.
 
     A RooflineError there is raised again here.
     """
     with tempfile.TemporaryDirectory(prefix="tvm-roofline-") as name:
         folder = Path(name)
-        (folder / _REQUEST).write_bytes(pickle.dumps((work, request)))
+        (folder / _REQUEST).write_bytes(pickle.dumps(work))
         (folder / _BEATS).touch()
         if failure := _run(folder, GRACE_S + limit_s):
             beats = (folder / _BEATS).read_text().split()
@@ -100,11 +97,11 @@ def _serve(folder: Path) -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    work, request = pickle.loads((folder / _REQUEST).read_bytes())
+    work = pickle.loads((folder / _REQUEST).read_bytes())
     answer = error = None
     with (folder / _BEATS).open("w", buffering=1) as beats:
         try:
-            answer = work(request, lambda word: print(word, file=beats))
+            answer = work(lambda word: print(word, file=beats))
         except RooflineError as refusal:
             error = str(refusal)
     (folder / _ANSWER).write_bytes(pickle.dumps((answer, error)))

@@ -33,12 +33,10 @@ ArgumentSource = HostTensor | TensorSpec | int | float | None
 def needs_real_data(tally: Tally, position: int) -> bool:
     """Whether the values of a tensor argument may change the kernel's time, or crash it."""
     spec = tally.arguments[position]
-    if not (
-        isinstance(spec, TensorSpec) and tally.traits.may_read(position) and tally.data_dependent
-    ):
+    if not isinstance(spec, TensorSpec) or not tally.traits.may_read(position):
         return False
     exact = tally.counted is not None and tally.counted.work.quality == "exact"
-    return not (exact and is_float(spec.dtype))
+    return tally.data_dependent and not (exact and is_float(spec.dtype))
 
 
 def guesses_integers(tally: Tally, values: Sequence[ArgumentSource]) -> bool:

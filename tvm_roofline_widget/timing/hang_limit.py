@@ -10,7 +10,7 @@ _SLOWEST_VERSION = 100
 """How many times slower than a measured version of a kernel another may be."""
 
 
-def hang_limit_s(work: Work | None, *, remote: bool = False, measured_s: float = 0.0) -> float:
+def hang_limit_s(work: Work | None, remote: bool = False, measured_s: float = 0.0) -> float:
     """For one call. The child process and the RPC connection each add a fixed grace to it."""
     if work is None or work.flops is None or work.accessed_bytes is None:
         seconds = _UNCOUNTED_S

@@ -12,7 +12,7 @@ from ..capture.run import Entry
 from ..data.work import Traits
 from ..machine.device import Device
 from ..tvm_glue.runtime_modules import raw_function
-from ..tvm_glue.tensors import address_of, copy_of
+from ..tvm_glue.tensors import address_of
 from .measurements import Repeats
 
 _ENOUGH_SAMPLES = 400
@@ -22,22 +22,16 @@ _LEAST_TURNS = 3
 
 
 def time_alone(
-    device: Device,
-    library: Any,
-    name: str,
-    arguments: Sequence[Any],
+    timer: Callable[..., list[float]],
     seconds: float,
-    heartbeat: Callable[[], object] = lambda: None,
     restore: Callable[[], object] | None = None,
-    first_s: float = 0.0,
+    heartbeat: Callable[[], object] = lambda: None,
 ) -> list[float]:
     """Samples in microseconds a call: at least one, and as many as `seconds` allow.
 
-    `restore` runs before each sample, to undo what an in-place kernel did. A remote call that
-    takes over `first_s` counts as hung.
+    `timer` is from `Device.timer`. `restore` runs before each sample.
     """
     deadline = perf_counter() + seconds
-    timer = device.timer(library, name, arguments, first_s)
     (call_s,) = timer()
     call_s = max(call_s, 1e-8)
     number = math.ceil(_SAMPLE_S / call_s)
@@ -64,11 +58,8 @@ def repeat_kernel(entry: Entry, seconds: float, heartbeat: Callable[[], object])
     addresses = {position: address_of(tensor) for position, tensor in tensors.items()}
     updated = [tensors[position] for position in updated_positions(kernel.traits, addresses)]
     tvm_device = next((tensor.device for tensor in tensors.values()), tvm.cpu())
-    originals = [(tensor, copy_of(tensor)) for tensor in updated]
-
-    def restore() -> None:
-        for tensor, original in originals:
-            original.copyto(tensor)
+    device = Device.of(None if kernel.on_cpu else kernel.build.target, index=tvm_device.index)
+    restore = restorer(device, updated)
 
     # A kernel that steers by what it overwrites may turn its own output into a bad index.
     if (updated and kernel.data_dependent) or (kernel.on_cpu and entry.shortest_s > _BATCH_S):
@@ -76,23 +67,28 @@ def repeat_kernel(entry: Entry, seconds: float, heartbeat: Callable[[], object])
         deadline = perf_counter() + seconds
         samples: list[float] = []
         while len(samples) < _ENOUGH_SAMPLES:
-            restore()
+            if restore:
+                restore()
             samples.append(time_one_call_us(call, tvm_device))
             heartbeat()
             if perf_counter() + samples[-1] / 1e6 > deadline:
                 break
     else:
-        device = Device.of(None if kernel.on_cpu else kernel.build.target, index=tvm_device.index)
-        samples = time_alone(
-            device,
-            entry.module,
-            entry.name,
-            arguments,
-            seconds,
-            heartbeat,
-            restore if updated else None,
-        )
+        timer = device.timer(entry.module, entry.name, arguments)
+        samples = time_alone(timer, seconds, restore, heartbeat)
     return Repeats({kernel: samples}, {kernel: 1}, samples)
+
+
+def restorer(device: Device, updated: Sequence[Any]) -> Callable[[], object] | None:
+    """Copies the tensors that a kernel updates in place. Gives the way to put them back."""
+    originals = [device.empty(tensor.shape, str(tensor.dtype)) for tensor in updated]
+
+    def copy(sources: Sequence[Any], targets: Sequence[Any]) -> None:
+        for source, target in zip(sources, targets, strict=True):
+            device.call(functools.partial(source.copyto, target))
+
+    copy(updated, originals)
+    return functools.partial(copy, originals, updated) if updated else None
 
 
 def time_one_call_us(call: Callable[[], object], tvm_device: Any) -> float:

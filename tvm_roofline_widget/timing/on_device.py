@@ -1,6 +1,5 @@
 """Times the rows of a run one by one, on a device where no hook can: a GPU, or a remote one."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
@@ -15,7 +14,7 @@ from ..machine.device import Device
 from ..machine.rpc import ConnectionLostError
 from .device_arguments import ArgumentSource, HostTensor, guesses_integers, place
 from .hang_limit import hang_limit_s
-from .isolated import time_alone, updated_positions
+from .isolated import restorer, time_alone, updated_positions
 from .measurements import summarise
 
 
@@ -78,9 +77,10 @@ def time_jobs(
     return found
 
 
-def error_naming_kernel(error: Exception, job: KernelJob, *, made_up: bool) -> RooflineError:
-    """An error that names the kernel."""
-    name = job.tally.function
+def error_naming_kernel(
+    error: Exception, job: KernelJob, values: Sequence[ArgumentSource]
+) -> RooflineError:
+    name, made_up = job.tally.function, guesses_integers(job.tally, values)
     hint = " It ran on made-up integers, which may be bad indices: pass real inputs." * made_up
     if isinstance(error, ConnectionLostError):
         return ConnectionLostError(f"{error} The kernel at hand was {name}.{hint}")
@@ -96,27 +96,11 @@ def _time(job: KernelJob, values: Sequence[ArgumentSource], end: float) -> list[
     tally, device = job.tally, job.device
     try:
         arguments = place(device, tally, values)
-        updated = [arguments[position] for position in _updated(tally, values)]
-        originals = [device.empty(tensor.shape, str(tensor.dtype)) for tensor in updated]
-        _copy_all(device, updated, originals)
-        restore = functools.partial(_copy_all, device, originals, updated) if updated else None
-        seconds, first_s = end - perf_counter(), job.hang_limit_s
-        return time_alone(
-            device,
-            job.library,
-            tally.function,
-            arguments,
-            seconds,
-            restore=restore,
-            first_s=first_s,
-        )
+        restore = restorer(device, [arguments[position] for position in _updated(tally, values)])
+        timer = device.timer(job.library, tally.function, arguments, job.hang_limit_s)
+        return time_alone(timer, end - perf_counter(), restore)
     except (RooflineError, RuntimeError, MemoryError) as error:
-        raise error_naming_kernel(error, job, made_up=guesses_integers(tally, values)) from error
-
-
-def _copy_all(device: Device, sources: Sequence[Any], targets: Sequence[Any]) -> None:
-    for source, target in zip(sources, targets, strict=True):
-        device.call(functools.partial(source.copyto, target))
+        raise error_naming_kernel(error, job, values) from error
 
 
 def _updated(tally: Tally, values: Sequence[ArgumentSource]) -> list[int]:

@@ -15,14 +15,7 @@ from ..subjects.inputs import MadeUp, realise
 from ..tvm_glue.runtime_modules import raw_function
 from ..tvm_glue.tensors import as_tensor, describe, view_as
 from ..tvm_glue.watched_vm import instrumented
-from .device_arguments import (
-    ArgumentSource,
-    HostTensor,
-    download,
-    guesses_integers,
-    needs_real_data,
-    place,
-)
+from .device_arguments import ArgumentSource, HostTensor, download, needs_real_data, place
 from .on_device import KernelJob, error_naming_kernel
 from .safety import why_not_repeatable
 
@@ -156,5 +149,4 @@ class Intermediates:
             written = (at for at in tensors if tally.traits.may_write(at))
             return {at: HostTensor(download(device, arguments[at]), made_up) for at in written}
         except (RooflineError, RuntimeError, MemoryError) as error:
-            guessed = guesses_integers(tally, values)
-            raise error_naming_kernel(error, job, made_up=guessed) from error
+            raise error_naming_kernel(error, job, values) from error

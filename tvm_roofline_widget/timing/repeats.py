@@ -38,7 +38,11 @@ def repeat_entries(
         while waiting:
             entry = waiting.pop()
             if entry.shortest_s > left:
-                _note_too_long(run, entry, budget)
+                run.note(
+                    f"{entry.name!r} was not repeated, because a run of {entry.shortest_s:.2g} s "
+                    f"does not fit the budget of {budget:g} s. Its times are those observed; for "
+                    "repeats, raise the budget."
+                )
                 continue
             # An equal share, less what the slower entries need to be repeated at all.
             needed = sum(other.shortest_s for other in waiting if other.shortest_s < budget)
@@ -63,13 +67,6 @@ def _repeatable(run: Run, entry: Entry) -> bool:
             "Its times are those observed, and a first run is cold: call it a few times."
         )
     return unsafe_reason is None
-
-
-def _note_too_long(run: Run, entry: Entry, budget: float) -> None:
-    run.note(
-        f"{entry.name!r} was not repeated, because a run of {entry.shortest_s:.2g} s does not fit "
-        f"the budget of {budget:g} s. Its times are those observed; for repeats, raise the budget."
-    )
 
 
 def repeat_model(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..capture.run import Call, Tally
-from ..data.work import TensorSpec
+from ..data.work import TensorSpec, Use
 from ..tvm_glue.tensors import spec_bytes
 
 # (bytes, the distinct bytes touched since their last use)
@@ -95,11 +95,8 @@ def _touches(tally: Tally, addresses: dict[int, int]) -> list[_BufferUse]:
         if not isinstance(spec, TensorSpec):
             continue
         whole = spec_bytes(spec)
-        read, written = whole, 0
-        if position < len(tally.traits.uses):
-            use = tally.traits.uses[position]
-            read = whole if use.read_bytes is None else use.read_bytes
-            written = whole if use.written_bytes is None else use.written_bytes
+        use = tally.traits.use(position) if counted else Use(None, 0)
+        read, written = (whole if n is None else n for n in (use.read_bytes, use.written_bytes))
         same = touches.get(address, _BufferUse(address, 0, 0))
         extent = max(same.extent, min(whole, max(read, written)))
         touches[address] = _BufferUse(address, extent, same.traffic + read + written)

@@ -1,6 +1,6 @@
 """Decides which runs may be repeated."""
 
-from ..capture.run import Entry, is_pure_extern
+from ..capture.run import PURE_EXTERNS, Entry
 
 
 def why_not_repeatable(entry: Entry) -> str | None:
@@ -8,7 +8,7 @@ def why_not_repeatable(entry: Entry) -> str | None:
     if entry.unsafe_reason:
         return entry.unsafe_reason
     for tally in entry.calls:
-        if tally.kind == "extern" and not is_pure_extern(tally.function):
+        if tally.kind == "extern" and tally.function not in PURE_EXTERNS:
             return f"it calls {tally.function}, whose effects are unknown"
         if tally.traits.opaque:
             return f"{tally.function} makes a call whose effects are unknown"

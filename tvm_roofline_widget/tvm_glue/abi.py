@@ -41,10 +41,15 @@ def strong_count(obj: Any) -> ctypes.c_uint32:
     return ctypes.c_uint32.from_address(handle(obj))
 
 
-def c_function(body: Callable[[int, Any, int, Any], int]) -> tuple[Any, Any]:
+def c_function(body: Callable[[int, Any, int, Any], object]) -> tuple[Any, Any]:
     """A packed function that passes `body` its raw (self, arguments, count, result), and the
     ctypes callback behind it, whose `id` is that self."""
-    callback = _SAFE_CALL(body)
+
+    def succeed(*raw: Any) -> int:
+        body(*raw)
+        return 0
+
+    callback = _SAFE_CALL(succeed)
     address = ctypes.cast(callback, ctypes.c_void_p).value
     return tvm_ffi.Function.__from_extern_c__(address, keep_alive_object=callback), callback
 
@@ -52,9 +57,8 @@ def c_function(body: Callable[[int, Any, int, Any], int]) -> tuple[Any, Any]:
 def function_at(address: int) -> Any:
     """Wrap a live function, by returning a new reference to it from a packed call."""
 
-    def give(_self: int, _arguments: Any, _count: int, result: Any) -> int:
+    def give(_self: int, _arguments: Any, _count: int, result: Any) -> None:
         tvm_ffi.LIB.TVMFFIObjectIncRef(ctypes.c_void_p(address))
         result[0] = AnyValue(FUNCTION, 0, address)
-        return 0
 
     return c_function(give)[0]()

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -29,10 +30,9 @@ ESTIMATED_CALLS_NOTE = (
     "estimated from its duration."
 )
 
-# Given a call's result and seconds, says how many runs it stood for.
-RunCounter = Callable[[Any, float], int]
-# Makes a call on the user's behalf: (module, function's name, arguments, the call, its runs).
-Route = Callable[[Any, str, Any, Callable[[], Any], RunCounter | None], Any]
+Thunk = Callable[[], Any]
+# Given a call's result and seconds, says how many runs it stood for. None is one run.
+RunCounter = Callable[[Any, float], int] | None
 
 
 class CallListener(Protocol):
@@ -40,7 +40,9 @@ class CallListener(Protocol):
 
     def note(self, text: str) -> None: ...
     def watch(self, vm_module: Any) -> object: ...
-    def route(self, module: Any) -> Route: ...
+    def call(
+        self, module: Any, name: str, arguments: Any, call: Thunk, runs: RunCounter
+    ) -> Any: ...
 
 
 _recorders: list[CallListener] = []
@@ -88,16 +90,19 @@ def _prepare_existing_modules(recorder: CallListener) -> None:
                 delattr(module, name)
 
 
+def _routed(module: Any, name: str, arguments: Any, call: Thunk, runs: RunCounter = None) -> Any:
+    """Make a call, through the recorder if there is one."""
+    recorder = _recorder()
+    return recorder.call(module, name, arguments, call, runs) if recorder else call()
+
+
 class WatchedFunction(tvm_ffi.Function):  # type: ignore[misc]
     """A real ffi function whose calls from Python are recorded while a recording is on."""
 
     def __call__(self, *arguments: Any) -> Any:
-        recorder = _recorder()
-        if recorder is None:
+        if not _recorders:
             return _call(self, *arguments)
-        module = self._module()
-        route = recorder.route(module)
-        return route(module, self._name, arguments, lambda: _call(self, *arguments), None)
+        return _routed(self._module[0], self._name, arguments, lambda: _call(self, *arguments))
 
 
 _call = tvm_ffi.Function.__call__
@@ -126,56 +131,36 @@ def _wrap_get_function(original: Callable[..., Any]) -> Callable[..., Any]:
             return function
         watched = WatchedFunction.__new__(WatchedFunction)
         watched.__move_handle_from__(function)
-        box = tvm_ffi.Array([holder])
-        watched._module = lambda: box[0]
-        watched._name = name
+        watched._module, watched._name = tvm_ffi.Array([holder]), name
         return watched
 
     return get_function
 
 
 def _wrap_time_evaluator(original: Callable[..., Any]) -> Callable[..., Any]:
-    def time_evaluator(
-        module: Any,
-        func_name: str,
-        dev: Any,
-        number: int = 10,
-        repeat: int = 1,
-        min_repeat_ms: int = 0,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
-        evaluator = original(module, func_name, dev, number, repeat, min_repeat_ms, *args, **kwargs)
-        recorder = _recorder()
+    def time_evaluator(*args: Any, **kwargs: Any) -> Any:
+        evaluator, recorder = original(*args, **kwargs), _recorder()
+        given = inspect.signature(original).bind(*args, **kwargs)
+        given.apply_defaults()
+        module, name, _, number, repeat, min_repeat_ms, *_ = given.arguments.values()
         if recorder and module.kind == "rpc":
             recorder.note(REMOTE_NOTE)
-        holder = _holder_of(module, func_name) if recorder else None
-        if holder is None:
-            return evaluator
+        holder: Any = _holder_of(module, name) if recorder else None
 
         def runs(result: Any, seconds: float) -> int:
-            planned = 1 + number * repeat  # It makes one call to warm up.
+            planned = int(1 + number * repeat)  # It makes one call to warm up.
             if not min_repeat_ms or not result.mean:
                 return planned
             if holder.kind != VM_KIND and (recorder := _recorder()):
-                recorder.note(ESTIMATED_CALLS_NOTE.format(func_name))
-            return max(planned, round(seconds / result.mean))
+                recorder.note(ESTIMATED_CALLS_NOTE.format(name))
+            return max(planned, round(seconds / float(result.mean)))
 
-        return _watched_evaluator(evaluator, holder, func_name, runs)
+        def watched(*arguments: Any) -> Any:
+            return _routed(holder, name, arguments, lambda: evaluator(*arguments), runs)
+
+        return evaluator if holder is None else watched
 
     return time_evaluator
-
-
-def _watched_evaluator(
-    evaluator: Any, holder: Any, name: str, runs: RunCounter
-) -> Callable[..., Any]:
-    def watched(*arguments: Any) -> Any:
-        recorder = _recorder()
-        if recorder is None:
-            return evaluator(*arguments)
-        return recorder.route(holder)(holder, name, arguments, lambda: evaluator(*arguments), runs)
-
-    return watched
 
 
 def _wrap_set_instrument(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -191,12 +176,10 @@ def _wrap_invoke(original: Callable[..., Any]) -> Callable[..., Any]:
     """`invoke_stateful` and `invoke_closure` take their inputs from the VM: seen, not repeated."""
 
     def invoke(vm: Any, *args: Any, **kwargs: Any) -> Any:
-        recorder = _recorder()
-        if recorder is None or vm.module.kind != VM_KIND:
+        if vm.module.kind != VM_KIND:
             return original(vm, *args, **kwargs)
         name = args[0] if args and isinstance(args[0], str) else original.__name__
-        route = recorder.route(vm.module)
-        return route(vm.module, name, None, lambda: original(vm, *args, **kwargs), None)
+        return _routed(vm.module, name, None, lambda: original(vm, *args, **kwargs))
 
     return invoke
 

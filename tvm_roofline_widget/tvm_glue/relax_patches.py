@@ -19,11 +19,7 @@ _BUILD = "tirx.build"
 _FOLDED = "tir_function"  # what FoldConstant calls each function that it builds and runs
 _one_at_a_time = threading.RLock()
 
-_WITHOUT_A_FILE = (
-    "<ast>",
-    "<frozen importlib._bootstrap>",
-    "<frozen importlib._bootstrap_external>",
-)
+_WITHOUT_A_FILE = ["<ast>", *(f"<frozen importlib._bootstrap{end}>" for end in ("", "_external"))]
 
 
 def without_large_folds(lower: Callable[[], Any], output_bytes: Callable[[Any], list[int]]) -> Any:
@@ -68,11 +64,8 @@ def quick_tvmscript() -> Iterator[None]:
     every frame with no file, that goes through all loaded modules, finds none, and forgets.
     """
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    ours = [
-        frame.f_code.co_filename
-        for frame in frames
-        if frame.f_code.co_filename != frame.f_globals.get("__file__")
-    ]
+    files = ((frame.f_code.co_filename, frame.f_globals.get("__file__")) for frame in frames)
+    ours = [of_code for of_code, of_module in files if of_code != of_module]
     known = getattr(inspect, "modulesbyfile", {})
     added = {name: "" for name in (*_WITHOUT_A_FILE, *ours) if name not in known}
     known.update(added)

@@ -56,11 +56,13 @@ def without_targets(module: Any) -> dict[str, Any]:
 
 def prim_funcs(module: Any) -> dict[str, Any]:
     """The PrimFuncs of an IRModule, under the names that they are called by at run time."""
-    return {
-        str(func.attrs.get("global_symbol") or var.name_hint): func
-        for var, func in module.functions_items()
-        if isinstance(func, tvm.tirx.PrimFunc)
-    }
+    items = module.functions_items()
+    return {symbol(v.name_hint, f): f for v, f in items if isinstance(f, tvm.tirx.PrimFunc)}
+
+
+def symbol(name: str, function: Any) -> str:
+    """The name that a function is called by at run time."""
+    return name if function is None else str(function.attrs.get("global_symbol") or name)
 
 
 class SaveLoweredTIR(PassInstrument):  # type: ignore[misc]

@@ -99,9 +99,8 @@ def _type_ids_hold() -> bool:
     """Whether an instrument gets (callee, name, before, result, arguments...) as we expect."""
     seen: list[tuple[int, int]] = []
 
-    def record(_self: int, arguments: Any, count: int, _result: Any) -> int:
+    def record(_self: int, arguments: Any, count: int, _result: Any) -> None:
         seen[:] = [(value.type, value.value) for value in arguments[:count]]
-        return 0
 
     _, tensor = _run_known_call(abi.c_function(record)[0])
     head = [abi.FUNCTION, abi.RAW_STRING, abi.BOOL]
@@ -111,12 +110,7 @@ def _type_ids_hold() -> bool:
 
 def _header_size_holds() -> bool:
     selves: list[int] = []
-
-    def record(own: int, *_: Any) -> int:
-        selves.append(own)
-        return 0
-
-    function, callback = abi.c_function(record)
+    function, callback = abi.c_function(lambda own, *_: selves.append(own))
     function()
     entry_point = ctypes.cast(callback, ctypes.c_void_p).value
     bare = tvm_ffi.Function.__from_extern_c__(entry_point)

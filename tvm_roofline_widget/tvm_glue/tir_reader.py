@@ -30,14 +30,8 @@ _PLAIN: dict[str, tuple[str, tuple[str, ...]]] = {
     "Continue": ("jump", ()),
 }
 # Nodes in 0.27, calls in 0.26.
-_BITWISE = {
-    "BitwiseAnd": "bitwise_and",
-    "BitwiseOr": "bitwise_or",
-    "BitwiseXor": "bitwise_xor",
-    "BitwiseNot": "bitwise_not",
-    "LShift": "shift_left",
-    "RShift": "shift_right",
-}
+_BITWISE = {f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor", "Not")}
+_BITWISE |= {"LShift": "shift_left", "RShift": "shift_right"}
 _RENAMED_CALLS = {
     "ptx_legacy.mma": "mma",
     "ptx.mma_legacy": "mma",
@@ -81,7 +75,8 @@ class TirReader:
     """Copies TVM's nodes into ours. One reader gives each variable one `Node`."""
 
     def __init__(self) -> None:
-        self._variables: dict[Any, Node] = {}
+        self.variables: dict[Any, Node] = {}
+        """Our node for each of TVM's variables that has been read."""
         self._types: dict[Any, tuple[str, int]] = {}
         self._changed: list[Node] = []
 
@@ -91,11 +86,6 @@ class TirReader:
 
     def expression(self, expr: Any) -> Node:
         return run(self._read(expr))
-
-    @property
-    def variables(self) -> Mapping[Any, Node]:
-        """Our node for each of TVM's variables that has been read."""
-        return self._variables
 
     def blocks(self, func: Any) -> list[Block]:
         """The innermost blocks that write something, in order."""
@@ -108,7 +98,7 @@ class TirReader:
         parameters as before."""
         constants = {
             var: tvm.tirx.const(values[node], node.dtype)
-            for var, node in self._variables.items()
+            for var, node in self.variables.items()
             if node in values
         }
         # TVM substitutes only parameters, and drops them: an unused twin keeps each one's place.
@@ -146,7 +136,7 @@ class TirReader:
     def _read(self, node: Any) -> Step[Node]:
         kind = type(node).__name__
         if kind == "Var":
-            variable = self._variables.get(node) or (yield self._variable(node))
+            variable = self.variables.get(node) or (yield self._variable(node))
             if variable.op != "var":
                 self._changed.append(variable)
             return variable
@@ -192,14 +182,14 @@ class TirReader:
         else:
             dtype, lanes = self._type(var)
             node = Node("pointer" if dtype == "handle" else "var", (), name, dtype, lanes)
-        self._variables[var] = node
+        self.variables[var] = node
         return node
 
     def _access(self, node: Any, kind: str) -> Step[Node]:
         var = node.source if kind == "TensorLoad" else node.buffer
         if type(var).__name__ != "Var":
             return Node("unknown", tag=f"{kind} of a {type(var).__name__}")
-        buffer = self._variables.get(var) or (yield self._variable(var))
+        buffer = self.variables.get(var) or (yield self._variable(var))
         indices = yield self._all(node.indices)
         masked = getattr(node, "predicate", None) is not None
         if kind != "BufferStore":

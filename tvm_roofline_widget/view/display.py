@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.getipython import get_ipython
 
 from ..data.rows import ComparisonData, ReportData
+from .payload import asset
 from .text import to_text
 
 if TYPE_CHECKING:
@@ -43,14 +44,18 @@ def mimebundle(
 
     png = base64.b64encode(to_png(data)).decode()
     view = view or OutputWidget(data)
-    shell = get_ipython()
-    if shell is not None and hasattr(shell, "kernel"):
-        shell.display_pub.publish({"application/javascript": _standby(png)})
+    publish({"application/javascript": _standby(png)})
     return {
         _WIDGET: {"version_major": 2, "version_minor": 1, "model_id": view.model_id},
         "image/png": png,
         "text/plain": to_text(data),
     }
+
+
+def publish(bundle: dict[str, str]) -> None:
+    """Add an output to the current cell, if this is a notebook."""
+    if (shell := get_ipython()) is not None and hasattr(shell, "kernel"):
+        shell.display_pub.publish(bundle)
 
 
 def _standby(png: str) -> str:
@@ -59,6 +64,4 @@ def _standby(png: str) -> str:
     JupyterLab after a restart, and nbconvert's page when offline, choose the widget, fail to
     load it, and never turn to the picture beside it. GitHub runs no script, and needs none.
     """
-    from .payload import asset
-
     return asset("standby.js").replace("PICTURE_IN_BASE64", png)

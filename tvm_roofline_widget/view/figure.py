@@ -16,12 +16,13 @@ from ..base.gc_pause import gc_paused
 from ..base.words import number, plural, shorten
 from ..data.rows import ComparisonData, ReportData, computes
 from .figure_dots import Dot, dots, draw_arrows, draw_dots, draw_legend, draw_program
-from .figure_labels import Labels
+from .figure_labels import PLAIN_TEXT, Labels
 from .headline import headline
-from .marks import Roof, program, reports, roofs
+from .marks import LIMITS, Roof, program, reports, roofs
 
 SIZE_INCHES = (7.6, 5.0)
 _PNG_DPI = 130
+_PADDING = LIMITS["axis_padding"]
 _TITLE_LINE, _TICK_LETTER = 0.04, 0.0095
 """The height of a line of the title, and the width of a digit, over those of the figure."""
 _LETTERS_PER_INCH = 16
@@ -72,12 +73,8 @@ def to_png(data: ReportData | ComparisonData) -> bytes:
         canvas = FigureCanvasAgg(figure)
         main = plot(data, figure.add_subplot())
         letters = max(len(number(10.0 ** round(math.log10(y)))) for y in main.get_ylim())
-        figure.subplots_adjust(
-            left=0.055 + _TICK_LETTER * letters,
-            right=0.985,
-            bottom=0.095,
-            top=0.975 - _TITLE_LINE * len(main.get_title("left").splitlines()),
-        )
+        top = 0.975 - _TITLE_LINE * len(main.get_title("left").splitlines())
+        figure.subplots_adjust(0.055 + _TICK_LETTER * letters, 0.095, 0.985, top)
         for ax in figure.axes:
             ax.minorticks_off()
         canvas.draw()  # type: ignore[no-untyped-call]
@@ -98,12 +95,17 @@ def _set_limits(
     compute, memory = _peaks(lines, "compute"), _peaks(lines, "memory")
     ridges = [max(compute) / peak for peak in memory] if compute else []
     xs = [x for x, _ in points] + [ridge * side for ridge in ridges for side in (0.2, 3)] or [1.0]
-    left, right = min(xs) / 2.5, max(xs) * 2.5
-    ys = [y for _, y in points] + compute + [peak * left * 2.5 for peak in memory]
+    left, right = min(xs) / _PADDING, max(xs) * _PADDING
+    ys = [y for _, y in points] + compute + [peak * left * _PADDING for peak in memory]
     if memory and not compute:
-        ys.append(max(memory) * right / 2.5)
+        ys.append(max(memory) * right / _PADDING)
     ys = ys or [1.0]
-    ax.set(xscale="log", yscale="log", xlim=(left, right), ylim=(min(ys) / 2.5, max(ys) * 2.5))
+    ax.set(
+        xscale="log",
+        yscale="log",
+        xlim=(left, right),
+        ylim=(min(ys) / _PADDING, max(ys) * _PADDING),
+    )
 
 
 def _peaks(lines: Sequence[Roof], limit: str) -> list[float]:
@@ -123,10 +125,8 @@ def _style(ax: Axes, xlabel: str) -> None:
 
 def _title(ax: Axes, data: ReportData | ComparisonData, shown: list[Dot]) -> None:
     head = headline(data)
-    facts = [
-        f"{figure.value} {figure.caption}"
-        for figure in head.figures[: 3 if isinstance(data, ComparisonData) else 2]
-    ]
+    figures = head.figures[: 3 if isinstance(data, ComparisonData) else 2]
+    facts = [f"{figure.value} {figure.caption}" for figure in figures]
     if head.estimate:
         facts.insert(0, "ESTIMATE, not measured")
     kernels = sum(computes(row.kind) for row in reports(data)[0].rows)
@@ -137,7 +137,7 @@ def _title(ax: Axes, data: ReportData | ComparisonData, shown: list[Dot]) -> Non
     # About as many letters as the axes are wide: a subplot may be far smaller than our own figure.
     width = max(30, int(ax.bbox.width / ax.figure.dpi * _LETTERS_PER_INCH))
     title = "\n".join(textwrap.fill(line, width) for line in lines)
-    ax.set_title(title, loc="left", fontsize=9, linespacing=1.5, parse_math=False, usetex=False)
+    ax.set_title(title, loc="left", fontsize=9, linespacing=1.5, **PLAIN_TEXT)
 
 
 def _draw_roofs(ax: Axes, labels: Labels, lines: list[Roof]) -> None:

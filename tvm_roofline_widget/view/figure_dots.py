@@ -2,8 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -12,20 +11,16 @@ from ..base.words import shorten
 from ..data.rows import ComparisonData, ReportData, Row, heaviest_first
 from .figure_labels import Labels, Point
 from .headline import tone
-from .marks import arrows, mark, program, reports
+from .marks import LIMITS, arrows, mark, program, reports
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 _COLORS = {"compute": "#0072b2", "memory": "#e69f00", None: "#8a9099"}
 _FASTER, _SLOWER, _GREY, _INK = "#009e73", "#d55e00", "#8a9099", "#24292f"
 _TONES = {"faster": _FASTER, "slower": _SLOWER, "same": _GREY}
 _MIN_RADIUS_PT, _MAX_RADIUS_PT = 2.0, 10.0
-_MAX_ARROWS = 30
-_PROMINENT = 250
-"""Dots after so many are drawn faintly, behind the rest."""
 
 
-@dataclass(frozen=True)
-class Dot:
+class Dot(NamedTuple):
     row: Row
     at: Point
     radius: float
@@ -55,7 +50,7 @@ def dots(data: ReportData | ComparisonData) -> list[Dot]:
 def draw_dots(ax: Axes, labels: Labels, shown: list[Dot], max_names: int) -> None:
     groups = defaultdict(list)
     for rank, dot in enumerate(sorted(shown, key=lambda dot: -dot.radius)):
-        row, faint = dot.row, rank >= _PROMINENT
+        row, faint = dot.row, rank >= LIMITS["prominent_dots"]
         groups[dot.old, faint, row.bound, row.count_quality, row.timing == "none"].append(dot)
         labels.avoid(dot.at, dot.radius)
     for (old, faint, bound, quality, estimated), group in groups.items():
@@ -92,7 +87,7 @@ def draw_program(ax: Axes, labels: Labels, data: ReportData | ComparisonData) ->
 
 def draw_arrows(ax: Axes, data: ComparisonData, shown: list[Dot]) -> None:
     by_name = {(dot.old, dot.row.name): dot for dot in shown}
-    for old, new, index in arrows(data)[:_MAX_ARROWS]:
+    for old, new, index in arrows(data)[: LIMITS["max_arrows"]]:
         start, end = by_name.get((True, old.name)), by_name.get((False, new.name))
         if start and end:
             color = _TONES[tone(data.changes[index])]
@@ -111,7 +106,10 @@ def draw_legend(ax: Axes, data: ReportData | ComparisonData, shown: list[Dot]) -
         entries.append(_key("upper bound", "v", color=_GREY))
     if isinstance(data, ComparisonData):
         entries.append(_key("before", "o", mec=_GREY, mfc="none"))
-        used = {_TONES[tone(data.changes[index])] for _, _, index in arrows(data)[:_MAX_ARROWS]}
+        used = {
+            _TONES[tone(data.changes[index])]
+            for _, _, index in arrows(data)[: LIMITS["max_arrows"]]
+        }
         names = {_FASTER: "faster", _SLOWER: "slower", _GREY: "no clear change"}
         entries += [Line2D([], [], color=c, label=name) for c, name in names.items() if c in used]
     if entries:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,10 @@ from matplotlib.path import Path
 from matplotlib.text import Annotation, Text
 from matplotlib.transforms import Bbox
 
+from .marks import LIMITS
+
 Point = tuple[float, float]
+PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 class _Box(NamedTuple):
@@ -38,19 +40,17 @@ _Obstacles = tuple[list[_Box], list[Path]]
 
 _DIRECTIONS = ((1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (1, -1), (-1, 1), (-1, -1))
 _GAPS_PT = (3, 14, 28, 44)
-_ALONG_ROOF = (0.02, 0.15, 0.3, 0.45, 0.6, 0.75)
-_MANY_DOTS, _FEW_DOTS = 80, 10
+_ALONG_ROOF = LIMITS["label_places_along_roof"]
+_MANY_DOTS, _FEW_DOTS = LIMITS["dots_that_labels_avoid"], LIMITS["dots_that_labels_never_cover"]
 
 
-@dataclass(frozen=True)
-class _RoofLabel:
+class _RoofLabel(NamedTuple):
     text: Annotation
     outer: Point
     inner: Point
 
 
-@dataclass(frozen=True)
-class _DotLabel:
+class _DotLabel(NamedTuple):
     text: Annotation
     at: Point
     radius: float
@@ -160,20 +160,10 @@ class Labels(Artist):
         return self._ax.transData.transform(at)
 
     def _annotate(self, text: str, at: Point, **style: Any) -> Annotation:
-        label = self._ax.annotate(
-            text,
-            at,
-            (0, 0),
-            textcoords="offset points",
-            fontsize=7.5,
-            parse_math=False,
-            usetex=False,
-            annotation_clip=False,
-            zorder=6,
-            **style,
+        style |= {"fontsize": 7.5, "zorder": 6, "in_layout": False, **PLAIN_TEXT}
+        return self._ax.annotate(
+            text, at, (0, 0), textcoords="offset points", annotation_clip=False, **style
         )
-        label.set_in_layout(False)
-        return label
 
 
 def _crosses(line: Path, boxes: list[_Box]) -> bool:

@@ -175,13 +175,9 @@ def _leads(report: ReportData) -> tuple[Lead, ...]:
         pct = 100 * _stake(row) / total
         if pct > (_MINOR_PCT if leads else 0):
             reason = _reason(row, f"{duration(_stake(row))} ({percent(pct)})")
-            leads.append(Lead(row.name, reason, _advice(row)))
+            inexact = (why := row.detail.count_reason) and f"Its count is not exact: {why}"
+            leads.append(Lead(row.name, reason, row.advice or inexact))
     return tuple(leads)
-
-
-def _advice(row: Row) -> str | None:
-    reason = row.detail.count_reason
-    return row.advice or (reason and f"Its count is not exact: {reason}")
 
 
 def _stake(row: Row) -> float:

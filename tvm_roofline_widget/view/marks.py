@@ -1,8 +1,10 @@
 """Where rows, programs, changes and roofs lie on a roofline, and which roofs are shown."""
 
+import json
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from importlib import resources
 from typing import Literal
 
 from ..base.words import percent
@@ -17,6 +19,8 @@ from ..data.rows import (
 )
 
 Limit = Literal["compute", "memory"]
+LIMITS = json.loads((resources.files(__package__) / "limits.json").read_bytes())
+"""The limits of a drawing. The front end is built from the same file."""
 
 _MINOR_SHARE = 0.03
 _APART = 1.7
@@ -102,15 +106,11 @@ def arrows(data: ComparisonData) -> list[tuple[Row, Row, int]]:
     for index, change in enumerate(data.changes):
         successors = heaviest_first([new[name] for name in change.after])
         # An arrow cannot cross between the plot and the strip, whose axes differ.
-        targets = {_in_plot(row): row for row in reversed(successors) if mark(row)}
+        targets = {bool(row.operations): row for row in reversed(successors) if mark(row)}
         for start in (old[name] for name in change.before):
-            if mark(start) and (end := targets.get(_in_plot(start))):
+            if mark(start) and (end := targets.get(bool(start.operations))):
                 found.append((start, end, index))
     return sorted(found, key=lambda arrow: -max(arrow[0].weight_us or 0, arrow[1].weight_us or 0))
-
-
-def _in_plot(row: Row) -> bool:
-    return bool(row.operations)
 
 
 def _rate(amount: float | None, time_us: float | None) -> float | None:
@@ -191,10 +191,8 @@ def _choose(report: ReportData, candidates: list[Roof], held: dict[str, float]) 
             chosen.append(roof)
     if used:  # no dot may seem to float above every line
         highest = max(used, key=lambda roof: roof.peak)
-        rates = (
-            r.gflop_per_s if highest.limit == "compute" else r.gbyte_per_s for r in report.rows
-        )
-        if max(rate or 0 for rate in rates) > max(roof.peak for roof in chosen):
+        rate = "gflop_per_s" if highest.limit == "compute" else "gbyte_per_s"
+        if max(getattr(row, rate) or 0 for row in report.rows) > max(roof.peak for roof in chosen):
             chosen.append(highest)
     return chosen
 

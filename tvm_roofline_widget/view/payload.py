@@ -84,9 +84,7 @@ def _comparison(data: ComparisonData, index: dict[tuple[bool, str], int]) -> dic
         {
             "before": [index[True, name] for name in change.before],
             "after": [index[False, name] for name in change.after],
-            "before_us": finite(change.before_us),
-            "after_us": finite(change.after_us),
-            "speedup": finite(change.speedup),
+            **{key: finite(getattr(change, key)) for key in ("before_us", "after_us", "speedup")},
             "verdict": verdict(change),
             "tone": tone(change),
         }

@@ -63,14 +63,9 @@ def _rows(report: ReportData, max_rows: int | None) -> list[str]:
 
 def _measured_cells(row: Row) -> list[str]:
     rates = (number(row.gflop_per_s), number(row.gbyte_per_s))
-    return [
-        f"{row.calls:,}",
-        duration(row.measured_us),
-        percent(row.time_pct),
-        *(_at_most(row, rate) for rate in rates),
-        _bound(row),
-        _at_most(row, percent(row.efficiency_pct)),
-    ]
+    times = [f"{row.calls:,}", duration(row.measured_us), percent(row.time_pct)]
+    efficiency = _at_most(row, percent(row.efficiency_pct))
+    return [*times, *(_at_most(row, rate) for rate in rates), _bound(row), efficiency]
 
 
 def _estimated_cells(row: Row, total: float) -> list[str]:
@@ -93,13 +88,9 @@ def _at_most(row: Row, text: str) -> str:
 def _changes(data: ComparisonData, max_rows: int | None) -> list[str]:
     shown = data.changes[:max_rows]
     cells = [
-        [
-            *(_name(" + ".join(names), max_rows) or "-" for names in (c.before, c.after)),
-            duration(c.before_us),
-            duration(c.after_us),
-            verdict(c),
-        ]
-        for c in shown
+        [_name(" + ".join(names), max_rows) or "-" for names in (change.before, change.after)]
+        + [duration(change.before_us), duration(change.after_us), verdict(change)]
+        for change in shown
     ]
     lines = _align(_CHANGES, cells)
     if rest := len(data.changes) - len(shown):
@@ -135,14 +126,10 @@ def _leads(head: Headline) -> list[str]:
 
 
 def _paragraph(text: str, first: str, later: str) -> str:
-    return textwrap.fill(
-        printable(text),
-        LINE_WIDTH,
-        initial_indent=first,
-        subsequent_indent=later,
-        break_long_words=False,
-        break_on_hyphens=False,
+    wrap = textwrap.TextWrapper(
+        LINE_WIDTH, first, later, break_long_words=False, break_on_hyphens=False
     )
+    return wrap.fill(printable(text))
 
 
 def machine_text(machine: Roofs) -> str:

@@ -1,4 +1,5 @@
 // Places labels where they cover nothing. A label with no room is left out.
+import limits from "../../../tvm_roofline_widget/view/limits.json";
 import { svg } from "../dom";
 import {
   type Box,
@@ -22,9 +23,9 @@ const DIRECTIONS = [0, 4, 6, 2, 7, 1, 5, 3].map((eighth) => ({
   x: Math.cos((eighth * Math.PI) / 4),
   y: Math.sin((eighth * Math.PI) / 4),
 }));
-const ALONG_ROOF = [0.015, 0.15, 0.3, 0.45, 0.6, 0.75];
-const MANY_DOTS = 120;
-const FEW_DOTS = 12;
+const ALONG_ROOF = limits.label_places_along_roof;
+const MANY_DOTS = limits.dots_that_labels_avoid;
+const FEW_DOTS = limits.dots_that_labels_never_cover;
 
 /** What a label would rather not cover. Other labels it never covers. */
 interface Obstacles {

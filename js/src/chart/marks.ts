@@ -1,4 +1,5 @@
 // Dots, diamonds and arrows.
+import limits from "../../../tvm_roofline_widget/view/limits.json";
 import { svg } from "../dom";
 import { printable } from "../format";
 import type { Row } from "../payload";
@@ -6,7 +7,7 @@ import { type Circle, distance, round, towards } from "./geometry";
 import { type Dot, MIN_RADIUS } from "./scene";
 
 /** So many of the heaviest dots get an element each. The rest share paths, which is faster. */
-const SEPARATE = 250;
+const SEPARATE = limits.prominent_dots;
 const SEPARATE_IN_DRAFT = 15;
 const DOTS_PER_PATH = 200;
 const DRAFT_SQUARE = 6;

@@ -1,4 +1,5 @@
 // Draws a scene: all of the chart that does not follow the pointer.
+import limits from "../../../tvm_roofline_widget/view/limits.json";
 import { svg } from "../dom";
 import { shorten } from "../format";
 import type { Payload, Roof } from "../payload";
@@ -9,7 +10,6 @@ import { diamond, drawArrow, drawDots } from "./marks";
 import { roofLabel, roofSegments, upright } from "./roofs";
 import { type Dot, dotOf, type Scene } from "./scene";
 
-const MAX_ARROWS = 40;
 const MIN_RANKED_RADIUS = 7;
 const PIXELS_PER_NAME = 32_000;
 
@@ -107,7 +107,7 @@ function drawArrows(scene: Scene, { comparison }: Payload, inStrip: boolean): SV
     const [from, to] = [dotOf(scene, arrow.from), dotOf(scene, arrow.to)];
     if (!from || !to || from.inStrip !== inStrip) continue;
     nodes.push(...drawArrow(from, to, `rl-${comparison?.changes[arrow.change]?.tone}`));
-    if (nodes.length === MAX_ARROWS) break;
+    if (nodes.length === limits.max_arrows) break;
   }
   return nodes;
 }

@@ -1,6 +1,8 @@
 // Turns values into pixels. Filters never move a dot or change its size.
+
 import { type ScaleLogarithmic, scaleLog } from "d3-scale";
 import type { ZoomTransform } from "d3-zoom";
+import limits from "../../../tvm_roofline_widget/view/limits.json";
 import type { Program, Roof, Row } from "../payload";
 import type { Store } from "../store";
 import type { Box, Circle } from "./geometry";
@@ -34,7 +36,7 @@ const RIGHT = 8;
 const AXIS_HEIGHT = 40;
 const STRIP_HEIGHT = 50;
 export const MIN_RADIUS = 2.5;
-const PADDING = 2.2;
+const PADDING = limits.axis_padding;
 
 const inStrip = (row: Row) => row.mark_gflop_per_s === null && row.mark_gbyte_per_s !== null;
 

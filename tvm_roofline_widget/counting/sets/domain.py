@@ -38,6 +38,9 @@ class Domain:
     def box_size(self, variables: Iterable[Var] | None = None) -> int:
         return math.prod(map(self.extent, self.ranges if variables is None else variables))
 
+    def extended(self, variable: Var, extent: int) -> Domain:
+        return Domain({**self.ranges, variable: (0, extent - 1)}, self.guards)
+
     def assume(self, *conditions: Term) -> Domain | None:
         """The part where the conditions hold; None if it is plain that there is none."""
         ranges, guards = dict(self.ranges), [*self.guards, *conditions]

@@ -159,9 +159,8 @@ def _sum_by_residue(
         for v, k in term.parts.items():
             if isinstance(v, Var):
                 period = gentlest // math.gcd(k, gentlest)
-                options.append(
-                    (min(period, domain.extent(v)) if period > 1 else domain.extent(v), v)
-                )
+                extent = domain.extent(v)
+                options.append((min(period, extent) if period > 1 else extent, v))
     period, variable = min(options, key=lambda option: option[0])
     if period > steps_left[0]:
         raise TooLargeError

@@ -27,6 +27,10 @@ class Touch:
     certain: bool
     """It happens at every point of its domain, whatever the data."""
 
+    @property
+    def gathers(self) -> bool:
+        return any(term.data for term in self.index)
+
 
 def in_text_order(early: Touch, late: Touch) -> bool:
     """Whether it is plain that the touch that stands first in the text also happens first."""

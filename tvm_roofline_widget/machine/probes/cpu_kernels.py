@@ -1,20 +1,11 @@
-"""The probes of a CPU: kernels that only compute, and kernels that only move data.
-
-Each is `f(data, tasks, steps)`. It keeps its chains in registers, from and back to `data`, so that
-the compiler can neither fold nor drop them.
-
-Each is `f(data, tasks, steps, blocks, pitch)`. Task `t` owns the int32 elements from `t * pitch`,
-where it lays its streams end to end, each `blocks` blocks long, and passes over them `steps` times.
-A Kernel's `work` and `elements` are those of one block of every stream.
-"""
+"""The probes of a CPU: kernels that only compute, and kernels that only move data."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...data.work import bits_of
-from .tvmscript import ProbeKernel, define, element, indent, registers
+from .tvmscript import ProbeKernel, compute_probe, element, indent, memory_probe, registers
 
 ROUNDS = 2
 """Updates of each chain in one step, to dilute the loop's own instructions."""
@@ -22,7 +13,7 @@ ROUNDS = 2
 _VECTORS = 16
 """Read in one iteration, over all streams."""
 _SUMS = 8
-PARAMETERS = "tasks: T.int32, steps: T.int32, blocks: T.int64, pitch: T.int64"
+_EACH_TASK = "for task in T.parallel(tasks):"
 
 
 @dataclass(frozen=True)
@@ -101,38 +92,28 @@ def dot_products(features: frozenset[str], unit: Unit) -> dict[str, ProbeKernel]
 
 
 def chain_body(
-    mix: Mix, dtype: str, lanes: int, chains: int, at: Callable[[int], str], gpu: bool = False
+    mix: Mix, dtype: str, lanes: int, chains: int, start: str, gpu: bool = False
 ) -> list[str]:
-    """What one task does. `at` gives the index in `A` where a chain starts."""
-    updates = [
-        f"x{i}[0] = "
-        + mix.expression.format(
-            x=f"x{i}[0]", y=f"x{(i + 1) % chains}[0]", z=f"x{(i + 2) % chains}[0]"
-        )
-        for i in range(chains)
-    ]
+    """What one task does. Its chains lie in `A`, one after the other from `start`."""
+    names = [f"x{i % chains}[0]" for i in range(chains + 2)]
+    homes = [element(f"{start} + {i * lanes}", lanes) for i in range(chains)]
+    triples = zip(names, names[1:], names[2:], strict=False)
+    updates = [f"{x} = {mix.expression.format(x=x, y=y, z=z)}" for x, y, z in triples]
     return [
         *registers(chains, dtype, lanes, gpu),
-        *(f"x{i}[0] = {element(at(i), lanes)}" for i in range(chains)),
+        *(f"x{i}[0] = {homes[i]}" for i in range(chains)),
         "for step in range(steps):",
         f"    for again in T.unroll({ROUNDS}):",
         *indent(updates, 2),
-        *(f"{element(at(i), lanes)} = x{i}[0]" for i in range(chains)),
+        *(f"{homes[i]} = x{i}[0]" for i in range(chains)),
     ]
 
 
 def _chained(name: str, mix: Mix, dtype: str, lanes: int, chains: int) -> ProbeKernel:
     elements = chains * lanes
-    body = [
-        "size = T.int32()",
-        f'A = T.match_buffer(data, (size,), "{dtype}")',
-        "for task in T.parallel(tasks):",
-        *indent(
-            chain_body(mix, dtype, lanes, chains, lambda i: f"task * {elements} + {i * lanes}")
-        ),
-    ]
-    source = define(name, "tasks: T.int32, steps: T.int32", body)
-    return ProbeKernel(name, source, ROUNDS * elements * mix.operations, dtype, elements)
+    task = chain_body(mix, dtype, lanes, chains, f"task * {elements}")
+    nest = [_EACH_TASK, *indent(task)]
+    return compute_probe(name, dtype, nest, ROUNDS * elements * mix.operations, elements)
 
 
 def readers(bits: int | None) -> list[ProbeKernel]:
@@ -217,12 +198,4 @@ def _passes(lines: list[str]) -> list[str]:
 
 
 def _kernel(name: str, task: list[str], streams: int, accesses: int, block: int) -> ProbeKernel:
-    body = [
-        "size = T.int64()",
-        'A = T.match_buffer(data, (size,), "int32")',
-        "for task in T.parallel(tasks):",
-        *indent(task),
-    ]
-    return ProbeKernel(
-        name, define(name, PARAMETERS, body), 4 * accesses * block, "int32", streams * block
-    )
+    return memory_probe(name, [_EACH_TASK, *indent(task)], accesses * block, streams * block)

@@ -5,8 +5,8 @@ With `bound` false, their thread loops are plain ones, and a CPU can run them.
 
 from typing import Literal
 
-from .cpu_kernels import MIXES, PARAMETERS, ROUNDS, Mix, chain_body
-from .tvmscript import ProbeKernel, define, element, indent
+from .cpu_kernels import MIXES, ROUNDS, Mix, chain_body
+from .tvmscript import ProbeKernel, compute_probe, element, indent, memory_probe
 
 BLOCK = 256
 """Threads in a block; a compute probe's task is one block."""
@@ -40,17 +40,11 @@ _GPU_MIXES = {
 def arithmetic(mix: str, dtype: str, bound: bool = True) -> ProbeKernel:
     lanes = 2 if dtype in ("float16", "bfloat16") else 1  # they are computed in pairs
     each = _CHAINS * lanes
-    thread = chain_body(
-        _GPU_MIXES[mix],
-        dtype,
-        lanes,
-        _CHAINS,
-        lambda i: f"(task * {BLOCK} + thread) * {each} + {i * lanes}",
-        gpu=bound,
-    )
+    start = f"(task * {BLOCK} + thread) * {each}"
+    thread = chain_body(_GPU_MIXES[mix], dtype, lanes, _CHAINS, start, gpu=bound)
     work = ROUNDS * BLOCK * each * _GPU_MIXES[mix].operations
     loops = [("task", "tasks", "blockIdx.x"), ("thread", str(BLOCK), "threadIdx.x")]
-    return _compute(f"{mix}_{dtype}", dtype, _nest(loops, thread, bound), work, BLOCK * each)
+    return compute_probe(f"{mix}_{dtype}", dtype, _nest(loops, thread, bound), work, BLOCK * each)
 
 
 def tensor_cores(dtype: str) -> ProbeKernel:
@@ -88,8 +82,8 @@ def tensor_cores(dtype: str) -> ProbeKernel:
         ("warp", str(warps), "threadIdx.y"),
         ("lane", str(WARP), "threadIdx.x"),
     ]
-    work = warps * _TILES * 2 * TILE**3
-    return _compute(f"wmma_{dtype}", wide, _nest(loops, thread, True), work, warps * _TILES * area)
+    nest, tiles = _nest(loops, thread, True), warps * _TILES
+    return compute_probe(f"wmma_{dtype}", wide, nest, tiles * 2 * TILE**3, tiles * area)
 
 
 def stream(kind: Literal["read", "update", "copy", "fill"], bound: bool = True) -> ProbeKernel:
@@ -121,17 +115,8 @@ def stream(kind: Literal["read", "update", "copy", "fill"], bound: bool = True) 
         ("turn", 'T.Cast("int32", blocks) * steps', "blockIdx.x"),
         ("thread", str(BLOCK), "threadIdx.x"),
     ]
-    body = ["size = T.int64()", 'A = T.match_buffer(data, (size,), "int32")']
-    source = define(kind, PARAMETERS, [*body, *_nest(loops, thread, bound)])
     accesses = 2 if kind in ("update", "copy") else 1
-    return ProbeKernel(kind, source, 4 * accesses * block, "int32", streams * block)
-
-
-def _compute(name: str, dtype: str, nest: list[str], work: int, elements: int) -> ProbeKernel:
-    body = ["size = T.int32()", f'A = T.match_buffer(data, (size,), "{dtype}")', *nest]
-    return ProbeKernel(
-        name, define(name, "tasks: T.int32, steps: T.int32", body), work, dtype, elements
-    )
+    return memory_probe(kind, _nest(loops, thread, bound), accesses * block, streams * block)
 
 
 def _nest(loops: list[tuple[str, str, str]], body: list[str], bound: bool) -> list[str]:

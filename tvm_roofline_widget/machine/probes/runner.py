@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import tvm
 
@@ -44,9 +45,8 @@ class ProbeRunner:
         kernel = probe.kernel
         self.load([kernel], probe.target)
         # Zeros stay zeros: no overflow, no denormals, and the least power, so the highest clock.
-        data = self.device.tensor(
-            np.zeros(probe.tasks * kernel.elements, _numpy_type(kernel.dtype))
-        )
+        dtype = getattr(ml_dtypes, kernel.dtype, kernel.dtype)
+        data = self.device.tensor(np.zeros(probe.tasks * kernel.elements, dtype))
         sampler = self.sampler(probe, data, kernel.work)
         sampler.run(1, 1)  # so that a probe that cannot run fails here, apart from the others
         return sampler
@@ -74,11 +74,3 @@ class ProbeRunner:
         if self.device.remote is not None or tasks != self._threads:
             return 0
         return min(tasks, len(self.device.info.cpus) or os.cpu_count() or 1)
-
-
-def _numpy_type(dtype: str) -> Any:
-    if dtype == "bfloat16":
-        import ml_dtypes
-
-        return ml_dtypes.bfloat16
-    return dtype

@@ -82,7 +82,7 @@ def measure(
     advance: Callable[[float], object] = lambda fraction: None,
     clock: Clock | None = None,
 ) -> dict[str, Reading]:
-    """Sample for about `seconds`, and up to twice as long while some readings are in doubt."""
+    """Sample for about `seconds`, and up to twice as long while some readings are unsteady."""
     clock = clock or Clock()
     for sampler in samplers:
         sampler.calibrate()

@@ -7,6 +7,8 @@ from typing import Any
 import tvm
 from tvm.script import tirx
 
+_PARAMETERS = "tasks: T.int32, steps: T.int32"
+
 
 @dataclass(frozen=True)
 class ProbeKernel:
@@ -54,3 +56,19 @@ def compile_probes(kernels: Iterable[ProbeKernel], target: Any) -> Any:
     with tvm.transform.PassContext(opt_level=3):
         functions = {k.name: tvm.script.from_source(k.source, {"T": tirx}) for k in kernels}
         return tvm.tirx.build(tvm.IRModule(functions), target=target)
+
+
+def compute_probe(name: str, dtype: str, nest: list[str], work: int, elements: int) -> ProbeKernel:
+    """`f(data, tasks, steps)`. It keeps its chains in registers, from and back to `data`, so that
+    the compiler can neither fold nor drop them."""
+    body = ["size = T.int32()", f'A = T.match_buffer(data, (size,), "{dtype}")', *nest]
+    return ProbeKernel(name, define(name, _PARAMETERS, body), work, dtype, elements)
+
+
+def memory_probe(name: str, nest: list[str], accesses: int, elements: int) -> ProbeKernel:
+    """`f(data, tasks, steps, blocks, pitch)`. Task `t` owns the int32 elements from `t * pitch`.
+    There it lays its streams end to end, each `blocks` long, and passes over them `steps` times.
+    `accesses` and `elements` are those of one block of every stream."""
+    body = ["size = T.int64()", 'A = T.match_buffer(data, (size,), "int32")', *nest]
+    source = define(name, f"{_PARAMETERS}, blocks: T.int64, pitch: T.int64", body)
+    return ProbeKernel(name, source, 4 * accesses, "int32", elements)

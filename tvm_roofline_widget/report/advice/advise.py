@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...data.findings import Finding, Findings, Host
+from ...data.findings import Findings, Host
 from ...data.roofs import Roofs
 from ...data.rows import Row
 from . import loops, work
@@ -19,19 +19,16 @@ def advise(
     pairs = list(zip(findings.rows, rows, strict=True))
     cases = [Case.of(finding, row, machine, host) for finding, row in pairs]
     on_cpu = [case for case in cases if case and case.finding.on_cpu]
-    no_schedule = unscheduled(findings, on_cpu)
+    no_schedule = _unscheduled(findings, on_cpu)
     sentences: list[str | None] = []
     for (finding, row), case in zip(pairs, cases, strict=True):
-        fusing = work.worth_fusing(finding, row, _producers(finding, rows), machine.kind == "cpu")
+        producers = [rows[number] for number in finding.producers if rows[number].kind == "kernel"]
+        fusing = work.worth_fusing(finding, row, producers, machine.kind == "cpu")
         if case:
             sentences.append(_likeliest(case, fusing, unscheduled_is_said=bool(no_schedule)))
         else:
             sentences.append(fusing if row.timing == "none" else None)
-    causes = (
-        no_schedule,
-        narrow_target(on_cpu, host),
-        idle_cores(on_cpu, host, machine),
-    )
+    causes = (no_schedule, _narrow_target(on_cpu, host), _idle_cores(on_cpu, host, machine))
     return sentences, [cause for cause in causes if cause]
 
 
@@ -61,17 +58,13 @@ def _likeliest(case: Case, fusing: str | None, *, unscheduled_is_said: bool) -> 
     return own or loops.undecomposed(case) or loops.unpacked_operand(case) or fusing or idle
 
 
-def _producers(finding: Finding, rows: Sequence[Row]) -> list[Row]:
-    return [rows[number] for number in finding.producers if rows[number].kind == "kernel"]
-
-
 def _trusted_host(findings: Findings, machine: Roofs) -> Host | None:
     """Roofs that were measured on another CPU may mean that the run took place there."""
     host = findings.host
     return None if host and machine.source == "measured" and machine.name != host.name else host
 
 
-def unscheduled(findings: Findings, cases: Sequence[Case]) -> str | None:
+def _unscheduled(findings: Findings, cases: Sequence[Case]) -> str | None:
     """A lone kernel is told so in its own row."""
     if len(findings.rows) == 1 or any(case.traits.scheduled for case in cases):
         return None
@@ -91,7 +84,7 @@ def unscheduled(findings: Findings, cases: Sequence[Case]) -> str | None:
     )
 
 
-def narrow_target(cases: Sequence[Case], host: Host | None) -> str | None:
+def _narrow_target(cases: Sequence[Case], host: Host | None) -> str | None:
     if host is None or not host.vector_bits:
         return None
     widths = {case.finding.tir.vector_bits or host.vector_bits for case in cases}
@@ -105,7 +98,7 @@ def narrow_target(cases: Sequence[Case], host: Host | None) -> str | None:
     )
 
 
-def idle_cores(cases: Sequence[Case], host: Host | None, machine: Roofs) -> str | None:
+def _idle_cores(cases: Sequence[Case], host: Host | None, machine: Roofs) -> str | None:
     if not cases or host is None or not host.threads or host.name != machine.name:
         return None
     if not machine.cores or host.threads >= machine.cores:

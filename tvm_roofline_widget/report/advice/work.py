@@ -37,9 +37,8 @@ def at_roof(case: Case) -> str | None:
 
 def too_small(case: Case) -> str | None:
     if case.finding.on_cpu:
-        small = (case.row.operations or 0) <= _TINY_OPERATIONS and (
-            case.row.bytes or 0
-        ) <= _TINY_BYTES
+        operations, size = case.row.operations or 0, case.row.bytes or 0
+        small = operations <= _TINY_OPERATIONS and size <= _TINY_BYTES
         small &= case.time_us < _TINY_CALL_US or not case.traits.varying_special_ops
     else:
         small = case.time_us < _GPU_LAUNCH_US and case.efficiency_pct < 25

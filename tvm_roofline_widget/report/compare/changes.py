@@ -31,10 +31,8 @@ def compare_data(before: ReportData, after: ReportData) -> tuple[ComparisonData,
     speedup = _speedup(old, new)
     runs = comparability.different_runs(before, after, groups, speedup)
     gaps = comparability.missing_rows(before, after)
-    alarms = comparability.different_machines(
-        before.machine, after.machine
-    ) + comparability.different_methods(before, after)
-    alarms += runs + gaps
+    alarms = comparability.different_machines(before.machine, after.machine)
+    alarms += comparability.different_methods(before, after) + runs + gaps
     notes = comparability.notes(before, after)
 
     verdict = None
@@ -44,9 +42,8 @@ def compare_data(before: ReportData, after: ReportData) -> tuple[ComparisonData,
             notes.append(_NO_SPREAD)
     changes = [_change(found, mixed, like_runs=not runs) for found in groups]
     changes.sort(key=lambda change: -max(change.before_us or 0.0, change.after_us or 0.0))
-    return ComparisonData(
-        before, after, tuple(changes), speedup, verdict, (*alarms, *notes)
-    ), alarms
+    data = ComparisonData(before, after, tuple(changes), speedup, verdict, (*alarms, *notes))
+    return data, alarms
 
 
 def _change(found: Group, mixed: bool, like_runs: bool) -> Change:
@@ -55,16 +52,9 @@ def _change(found: Group, mixed: bool, like_runs: bool) -> Change:
     whole = all(row.weight_us is not None for row in (*before, *after) if computes(row.kind))
     timed = whole and old is not None and new is not None
     like_calls = like_runs or sum(r.calls for r in before) == sum(r.calls for r in after)
-    return Change(
-        before=tuple(row.name for row in before),
-        after=tuple(row.name for row in after),
-        before_us=old,
-        after_us=new,
-        speedup=_speedup(old, new) if timed else None,
-        significant=significant(before, after, found.misplaced_us)
-        if timed and like_calls
-        else None,
-    )
+    verdict = significant(before, after, found.misplaced_us) if timed and like_calls else None
+    old_names, new_names = (tuple(row.name for row in rows) for rows in found.rows)
+    return Change(old_names, new_names, old, new, _speedup(old, new) if timed else None, verdict)
 
 
 def _total(rows: Sequence[Row], measured_only: bool) -> float | None:

@@ -7,7 +7,6 @@ the earlier ones left over. That is what keeps one `add` from being linked to ev
 from __future__ import annotations
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from fractions import Fraction
@@ -34,11 +33,10 @@ _NEIGHBOURS = 8
 
 
 def link(before: ReportData, after: ReportData) -> Links:
-    old, old_calls = kernels(before, after, Fraction(1))
-    new, new_calls = kernels(after, before, run_ratio(before, after))
+    linker = _Linker(before, after)
+    old, new = linker.old, linker.new
     if len(old) == len(new) == 1:
         return {(old[0], new[0]): min(old[0].calls, new[0].calls)}
-    linker = _Linker(old, new, old_calls, new_calls)
     # The same kernel: as it was, with another number, and renamed.
     linker.pair(lambda k: (k.row.function, k.row.shapes, k.calls))
     linker.pair(lambda k: (k.named, k.row.shapes, k.calls))
@@ -56,16 +54,10 @@ def link(before: ReportData, after: ReportData) -> Links:
 
 
 class _Linker:
-    def __init__(
-        self,
-        old: list[KernelRow],
-        new: list[KernelRow],
-        old_calls: list[KernelRow],
-        new_calls: list[KernelRow],
-    ) -> None:
+    def __init__(self, before: ReportData, after: ReportData) -> None:
         self.links: Links = {}
-        self._old, self._new = old, new
-        self._old_calls, self._new_calls = old_calls, new_calls
+        self.old, self._old_calls = kernels(before, after, Fraction(1))
+        self.new, self._new_calls = kernels(after, before, run_ratio(before, after))
         self._partners: dict[KernelRow, dict[KernelRow, Fraction]] = defaultdict(dict)
         self._settled: set[KernelRow] = set()
         self._stocks: dict[tuple[KernelRow, bool], _Stock] = {}
@@ -77,9 +69,9 @@ class _Linker:
     ) -> None:
         """Link kernels that have the same `key` one to one, in order."""
         waiting: dict[Hashable, list[KernelRow]] = defaultdict(list)
-        for old in reversed(self._unlinked(self._old)):
+        for old in reversed(self._unlinked(self.old)):
             waiting[key(old)].append(old)
-        for new in self._unlinked(self._new):
+        for new in self._unlinked(self.new):
             queue = waiting[wanted] if (wanted := key(new)) else []
             for back, old in enumerate(reversed(queue[-_MOST_TRIES:]), 1):
                 if fits(old, new):
@@ -100,11 +92,11 @@ class _Linker:
         """Give each kernel's operators to the likeliest kernels that have one of its `keys`."""
         old, new = (
             [k for k in side if k not in self._settled and any(self._stock(k, by_name).values())]
-            for side in (self._old, self._new)
+            for side in (self.old, self.new)
         )
-        pairs = candidates(old, new, keys)
-        agreed = votes(self._old_calls, self._new_calls, lambda k: _parts(k, by_name))
-        pairs.sort(key=lambda pair: likeness(pair[0], pair[1], agreed[pair]), reverse=True)
+        pairs = _candidates(old, new, keys)
+        agreed = _votes(self._old_calls, self._new_calls, lambda k: _parts(k, by_name))
+        pairs.sort(key=lambda pair: _likeness(pair[0], pair[1], agreed[pair]), reverse=True)
         # Once a call at first: two adds in a kernel are most likely a bias and a residual.
         for once in (True, False):
             for one, other in pairs:
@@ -148,7 +140,7 @@ class _Linker:
             # One lone kernel with other arguments and as many operations is a coincidence.
             if abs(lacking) <= slack and len(chosen) + len(partners) > 1:
                 for part in chosen:
-                    pair = (whole, part) if wholes is self._old else (part, whole)
+                    pair = (whole, part) if wholes is self.old else (part, whole)
                     self._add(*pair, part.calls)
 
     def _add(self, old: KernelRow, new: KernelRow, calls: Fraction) -> None:
@@ -173,10 +165,8 @@ def _take(one: _Stock, other: _Stock, limit: Fraction | None) -> Fraction:
     """Remove what both stocks have, up to `limit` of each operator; return the most removed."""
     most = Fraction(0)
     for part in one.keys() & other.keys():
-        taken = min(one[part], other[part])
-        if taken and limit is not None:
-            taken = max(Fraction(0), min(taken, limit))
-        if taken:
+        taken = min(one[part], other[part], one[part] if limit is None else limit)
+        if taken > 0:
             one[part] -= taken
             other[part] -= taken
             most = max(most, taken)
@@ -194,11 +184,7 @@ def _same_work(old: KernelRow, new: KernelRow) -> bool:
     return all(a is None or b is None or math.isclose(a, b, rel_tol=_RESCHEDULED) for a, b in pairs)
 
 
-def candidates(
-    old: Sequence[KernelRow],
-    new: Sequence[KernelRow],
-    keys: Callable[[KernelRow], Iterable[Hashable]],
-) -> list[Pair]:
+def _candidates(old: Sequence[KernelRow], new: Sequence[KernelRow], keys: _Keys) -> list[Pair]:
     """The pairs that have a key in common."""
     olds, news = _index(old, keys), _index(new, keys)
     pairs: dict[Pair, None] = {}
@@ -213,9 +199,7 @@ def candidates(
     return sorted(pairs, key=lambda pair: (order[pair[0]], order[pair[1]]))
 
 
-def _index(
-    side: Sequence[KernelRow], keys: Callable[[KernelRow], Iterable[Hashable]]
-) -> dict[Hashable, list[KernelRow]]:
+def _index(side: Sequence[KernelRow], keys: _Keys) -> dict[Hashable, list[KernelRow]]:
     index: dict[Hashable, list[KernelRow]] = defaultdict(list)
     for kernel in side:
         for key in set(keys(kernel)):
@@ -233,11 +217,7 @@ def _neighbours(ones: list[KernelRow], others: list[KernelRow]) -> Iterable[Pair
             yield ones[step * len(ones) // steps], other
 
 
-def votes(
-    old_calls: Sequence[KernelRow],
-    new_calls: Sequence[KernelRow],
-    parts: Callable[[KernelRow], Iterable[Hashable]],
-) -> Counter[Pair]:
+def _votes(old_calls: list[KernelRow], new_calls: list[KernelRow], parts: _Keys) -> Counter[Pair]:
     """How often the nth use of an operator is in this old kernel and in that new one."""
     uses: dict[Hashable, tuple[list[KernelRow], list[KernelRow]]] = defaultdict(lambda: ([], []))
     for side, calls in enumerate((old_calls, new_calls)):
@@ -261,8 +241,8 @@ def finer_first(old: KernelRow, new: KernelRow) -> Pair:
     return (old, new) if size(old) <= size(new) else (new, old)
 
 
-def likeness(old: KernelRow, new: KernelRow, agreed: int) -> tuple[float, ...]:
-    """The higher, the likelier that one is the other or a part of it. `agreed` is from `votes`."""
+def _likeness(old: KernelRow, new: KernelRow, agreed: int) -> tuple[float, ...]:
+    """The higher, the likelier that one is the other or a part of it. `agreed` is from `_votes`."""
     part, whole = finer_first(old, new)
     shared = len(part.tensors & whole.tensors)
     known = part.operations is not None and whole.operations is not None
@@ -275,14 +255,10 @@ def likeness(old: KernelRow, new: KernelRow, agreed: int) -> tuple[float, ...]:
         resized and old.calls == new.calls,
         -len(part.tensors - whole.tensors) if shared else 0,
         agreed > 0,
-        _spelt_alike(part.row.function, whole.row.function),
+        # Numbers in names can differ between builds, but most often they do not.
+        f"_{part.row.function.removeprefix('fused_')}_" in f"_{whole.row.function}_",
         len(part.dimensions & whole.dimensions) - len(part.dimensions - whole.dimensions),
         agreed,
         -abs(old.position - new.position) if old.position and new.position else 0,
         min(share, 1.0),
     )
-
-
-def _spelt_alike(part: str, whole: str) -> bool:
-    """Numbers in names can differ between builds, but most often they do not."""
-    return f"_{re.sub('^fused_', '', part)}_" in f"_{whole}_"

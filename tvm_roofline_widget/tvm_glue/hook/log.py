@@ -22,7 +22,7 @@ class Log:
     def __init__(self, consume: Callable[[Segment], object], native_address: int | None) -> None:
         self.consume = consume
         self.on_tick: Callable[[], object] = lambda: None
-        self._user: Any = None
+        self.user: Any = None
         self._words, self._times, self._addresses = (_buffer() for _ in range(3))
         self._state = state = State(
             words=self._words.ctypes.data,
@@ -40,17 +40,12 @@ class Log:
         if native_address is not None:
             self.hook = native_hook(native_address, state)
         else:
-            self.hook = python_hook(state, lambda: this._user, tick)
+            self.hook = python_hook(state, lambda: this.user, tick)
 
-    @property
-    def user(self) -> Any:
-        """The user's own instrument, which the hook calls outside the time that it measures."""
-        return self._user
-
-    @user.setter
-    def user(self, instrument: Any) -> None:
+    def chain_to(self, instrument: Any) -> None:
+        """Have the hook call the user's own instrument, outside the time that it measures."""
         self._state.user = 0 if instrument is None else handle(instrument)
-        self._user = instrument
+        self.user = instrument
 
     def drain(self) -> None:
         state = self._state
