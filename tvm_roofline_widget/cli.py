@@ -51,14 +51,8 @@ def _profile_parser() -> _CommandParser:
     )
     add = parser.add_argument
     add("model", metavar="MODEL.onnx")
-    add(
-        "--shape",
-        metavar="NAME=1,32",
-        type=_shape,
-        action="append",
-        default=[],
-        help="the shape of an input, or the size of a named dimension; may be repeated",
-    )
+    shape = "the shape of an input, or the size of a named dimension; may be repeated"
+    add("--shape", metavar="NAME=1,32", type=_shape, action="append", default=[], help=shape)
     add("--fuse", action="store_true", help="fuse operators before compiling")
     add("--budget", metavar="SECONDS", type=_not_negative, help="for repeats; 2 by default")
     add("--machine", metavar="NAME_OR_FILE", help="use these roofs in place of measured ones")
@@ -78,12 +72,8 @@ def _compare_parser() -> _CommandParser:
     add = parser.add_argument
     add("before", metavar="A.json")
     add("after", metavar="B.json")
-    add(
-        "--fail-above",
-        metavar="PERCENT",
-        type=_not_negative,
-        help="exit with 1 if B's total time is significantly longer, by more than this",
-    )
+    limit = "exit with 1 if B's total time is significantly longer, by more than this"
+    add("--fail-above", metavar="PERCENT", type=_not_negative, help=limit)
     add("--html", metavar="FILE", help="write the interactive view as one offline page")
     return parser
 

@@ -39,6 +39,12 @@ def grouped(thousands, mark):
     return respelt(spell)
 
 
+def with_percent_signs(sign, mark):
+    signs = [sign if title.endswith("_pct") else "" for title in HEADER]
+    _, *body = grouped("", mark)
+    return [HEADER, *([c and c + s for c, s in zip(line, signs, strict=True)] for line in body)]
+
+
 def edited(title, value, row=2):
     table = cells()
     table[row][HEADER.index(title)] = value
@@ -107,6 +113,11 @@ SPREADSHEETS = {
     "scientific": joined(respelt(lambda c: f"{float(c):.16E}")),
     "BOM": TEXT.encode("utf-8-sig"),
     "UTF-16": joined(cells(), delimiter="\t").encode("utf-16"),
+    "UTF-16 with no BOM": TEXT.encode("utf-16-le"),
+    "UTF-16, big-endian": TEXT.encode("utf-16-be"),
+    "UTF-32": TEXT.encode("utf-32"),
+    "percent signs": joined(with_percent_signs("%", ".")),
+    "percent signs as in French": joined(with_percent_signs("\u00a0%", ","), delimiter=";"),
     "CR": TEXT.replace("\n", "\r"),
     "no last newline": TEXT.rstrip(),
     "reversed columns": joined([line[::-1] for line in cells()]),
@@ -219,3 +230,23 @@ def test_a_cut_anywhere_after_the_first_row_starts_is_noticed(tmp_path):
         except rl.RooflineError as error:
             said = str(error)
         assert "truncated" in said, data[:end][-60:]
+
+
+def test_a_percent_sign_belongs_in_a_percent_column_alone(tmp_path):
+    table = opened(tmp_path, edited("efficiency_pct", "98.2%", row=1)).to_dataframe()
+    assert table.efficiency_pct[0] == 98.2
+    assert "`time_us` is '98.2%'" in refusal(tmp_path, edited("time_us", "98.2%"))
+
+
+def test_a_byte_that_windows_1252_lacks_costs_no_number(tmp_path):
+    loaded = opened(tmp_path, TEXT.encode("cp1252").replace(b"sort", b"sort\x81"))
+    assert [row.time_us for row in loaded._data.rows] == [row.time_us for row in ROWS]
+    assert any("not in UTF-8" in warning for warning in loaded.warnings)
+
+
+def test_without_total_times_a_comparison_has_the_same_headline(tmp_path):
+    whole, cut = opened(tmp_path, TEXT), opened(tmp_path, without("total_time_us"))
+    text = repr(rl.compare(cut, cut))
+    # 2345.678 + 3 x 1234.5 + 1200 x 0.75 + 12.25 + 4 x 0.125 µs
+    assert "6.96 ms before; 6.96 ms after" in text
+    assert text.splitlines()[:3] == repr(rl.compare(whole, whole)).splitlines()[:3]

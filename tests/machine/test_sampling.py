@@ -1,8 +1,10 @@
 import itertools
+from unittest import mock
 
 import pytest
 
-from tvm_roofline_widget.machine.probes.sampling import Clock, Sampler, measure
+from tvm_roofline_widget.machine.probes import sampling
+from tvm_roofline_widget.machine.probes.sampling import Sampler, measure
 
 
 class FakeMachine:
@@ -22,7 +24,9 @@ class FakeMachine:
         return Sampler(key, run, work, cores=1)
 
     def measure(self, *samplers):
-        return measure(samplers, 1.0, clock=Clock(lambda: self.now, lambda: self.cpu))
+        clocks = {"perf_counter": lambda: self.now, "process_time": lambda: self.cpu}
+        with mock.patch.multiple(sampling, **clocks):
+            return measure(samplers, 1.0)
 
 
 def test_a_quiet_machine_is_measured_once_and_the_best_pattern_wins():

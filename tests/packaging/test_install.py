@@ -27,6 +27,7 @@ assert report.to_dataframe().flops.sum() == 100
 assert not any("Python hook" in warning for warning in report.warnings)
 report.to_html("report.html")
 report.widget()
+assert rl.estimate(builder.get(), "t4", "llvm").machine.peak_gbyte_per_s() == 320
 """
 
 

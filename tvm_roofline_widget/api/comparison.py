@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ..base.writing import StrPath
-from ..data.rows import ComparisonData, ReportData
+from ..data.rows import ComparisonData, ViewData
 from ..view.payload import write_page
 from ..view.text import to_text
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Viewable:
     """Each view is imported on use: matplotlib and ipywidgets take a second to load."""
 
-    _data: ReportData | ComparisonData
+    _data: ViewData
 
     def to_html(self, file: StrPath) -> None:
         """Write the interactive view as one page that works offline."""

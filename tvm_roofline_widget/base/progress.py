@@ -1,14 +1,12 @@
 """A progress bar for long work."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import io
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 from tqdm import tqdm
 
@@ -55,9 +53,7 @@ def waiting(title: str) -> Iterator[None]:
 class _NotebookLine(io.StringIO):
     """A line of output that can be taken back. Text on stderr would leave a red stripe."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._handle: Any = None
+    _handle: Any = None
 
     def write(self, text: str) -> int:
         from IPython import display
@@ -71,17 +67,9 @@ class _NotebookLine(io.StringIO):
         return len(text)
 
 
-def _bar(title: str, total: float | None, layout: str) -> tqdm[NoReturn]:
+def _bar(title: str, total: float | None, layout: str) -> Any:
     in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
-    return tqdm(
-        desc=title,
-        total=total,
-        delay=_SHOW_AFTER_S,
-        mininterval=0.25,
-        leave=False,
-        # Logs and pipes get no bar.
-        disable=_silent.get() or not (in_notebook or sys.stderr.isatty()),
-        file=_NotebookLine() if in_notebook else None,
-        ascii=False if in_notebook else None,
-        bar_format=layout,
-    )
+    style: dict[str, Any] = {"file": _NotebookLine(), "ascii": False} if in_notebook else {}
+    style |= {"delay": _SHOW_AFTER_S, "mininterval": 0.25, "leave": False, "bar_format": layout}
+    shown = (in_notebook or sys.stderr.isatty()) and not _silent.get()  # not in logs and pipes
+    return tqdm(desc=title, total=total, disable=not shown, **style)

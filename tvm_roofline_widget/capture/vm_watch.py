@@ -9,16 +9,10 @@ import numpy as np
 import numpy.typing as npt
 
 from ..data.rows import Kind, computes
+from ..tvm_glue import watched_vm
 from ..tvm_glue.abi import handle
 from ..tvm_glue.hook.records import Segment, decode
 from ..tvm_glue.runtime_modules import set_instrument
-from ..tvm_glue.watched_vm import (
-    WeakHandle,
-    current_instrument,
-    empty_reading_ns,
-    instrument_slot,
-    new_log,
-)
 from .build import Build
 from .run import ALLOC_TENSOR, History, LoggedCall, Run, Tally
 
@@ -111,7 +105,7 @@ class VmWatch:
     """Adds all that a VM calls to a Run, until it is closed."""
 
     def __init__(self, module: Any, run: Run, builds: Sequence[Build]) -> None:
-        self.vm = WeakHandle(module)
+        self.vm = watched_vm.WeakHandle(module)
         self.builds = builds
         self.owner = object()
         """Identifies the VM. Its address cannot, since a later VM may get the same."""
@@ -119,17 +113,17 @@ class VmWatch:
         self.totals = RunTotals()
         self.running = False
         self._run = run
-        self._slot = instrument_slot(module)
-        self.log = new_log(self._consume)
+        self._slot = watched_vm.instrument_slot(module)
+        self.log = watched_vm.new_log(self._consume)
         self._hook_address = handle(self.log.hook)
-        self._empty_ns = empty_reading_ns(self.log.native)
+        self._empty_ns = watched_vm.empty_reading_ns(self.log.native)
         self.take_over()
 
     def take_over(self) -> None:
         """Set our hook, and have it call whichever instrument the user has set."""
         if self._slot.value != self._hook_address:
             module = self.vm.get()
-            self.log.chain_to(current_instrument(module))
+            self.log.chain_to(watched_vm.current_instrument(module))
             set_instrument(module, self.log.hook)
 
     def finish_run(self) -> tuple[RunTotals, bool]:

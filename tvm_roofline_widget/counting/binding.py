@@ -165,6 +165,7 @@ def checked_shape(name: str, shape: Any) -> tuple[int, ...]:
     sizes: list[Any] = list(shape) if isinstance(shape, Iterable) else [None]
     if isinstance(shape, str) or not all(isinstance(n, Integral) and int(n) >= 0 for n in sizes):
         raise RooflineError(
-            f"shapes[{name!r}] must be a tuple of whole numbers, such as (1, 32), not {shape!r}."
+            f"shapes[{name!r}] must be a tuple of sizes, not {shape!r}. "
+            "Give whole numbers, such as (1, 32)."
         )
     return tuple(map(int, sizes))

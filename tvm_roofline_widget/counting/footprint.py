@@ -12,7 +12,7 @@ from .sets.domain import Domain
 from .sets.points import Amount, count_points
 from .sets.regions import count_distinct
 from .sets.terms import ZERO, Term, Var, bounds
-from .sets.traffic import Touch, measure
+from .sets.traffic import Touch, count_traffic
 
 AxisLengths = Sequence[int | None]
 
@@ -61,7 +61,7 @@ def footprint(accesses: Sequence[Access], execution: Execution) -> Footprint:
     if execution.jumps:
         touches = [replace(touch, certain=False) for touch in touches]
     gathers = [touch for touch in touches if touch.gathers and count_points(touch.domain).value]
-    read, written = measure([touch for touch in touches if not touch.gathers])
+    read, written = count_traffic([touch for touch in touches if not touch.gathers])
     exact = read.exact and written.exact
     inexact_reason = None if exact else "its indices are too intricate to count exactly"
     if not all(touch.certain for touch in touches):
@@ -71,7 +71,7 @@ def footprint(accesses: Sequence[Access], execution: Execution) -> Footprint:
         inexact_reason = "an index depends on data"
         bounded = all(place.bounded for _, place in live)
         hulls = [_hull(touch, shape) for touch in touches]
-        whole = measure([h for h in hulls if h]) if all(hulls) else None
+        whole = count_traffic([h for h in hulls if h]) if all(hulls) else None
         for writes, static in enumerate((read, written)):
             if mine := [touch for touch in gathers if touch.writes == writes]:
                 fetched = sum(map(_fetched, mine)) + static.value if bounded else math.inf

@@ -125,6 +125,14 @@ class ReportData:
     sequence: tuple[int, ...] = ()
     """Indices into `rows`: the kernel and extern calls of one run of each entry, in order."""
 
+    @property
+    def is_estimate(self) -> bool:
+        return bool(self.rows) and all(row.timing == "none" for row in self.rows)
+
+    @property
+    def weight_us(self) -> float | None:
+        return total_weight_us(self.rows)
+
 
 @dataclass(frozen=True)
 class Change:
@@ -151,8 +159,7 @@ class ComparisonData:
     warnings: tuple[str, ...] = ()
 
 
-def is_estimate(report: ReportData) -> bool:
-    return bool(report.rows) and all(row.timing == "none" for row in report.rows)
+ViewData = ReportData | ComparisonData
 
 
 def heaviest_first(rows: Iterable[Row]) -> list[Row]:
@@ -162,6 +169,10 @@ def heaviest_first(rows: Iterable[Row]) -> list[Row]:
 def total_weight_us(rows: Iterable[Row]) -> float | None:
     known = [weight for row in rows if (weight := row.weight_us) is not None]
     return math.fsum(known) if known else None
+
+
+def share_pct(part: float | None, whole: float | None) -> float | None:
+    return 100 * part / whole if whole and part is not None else None
 
 
 def finite(value: Any) -> Any:

@@ -7,17 +7,9 @@ from typing import Any
 from ..base.words import listed, plural
 from ..data.roofs import LEVELS, UNNAMED_MACHINE, AccessKind, ComputeRoof, MemoryRoof, Roofs
 from ..data.rows import COLUMNS, Column, ReportData, Row, heaviest_first
+from .csv_write import CSV_VERSION, FORMULA_STARTS
 from .numerals import UNKNOWN_SPELLINGS, Numerals
-from .schema import (
-    CELLS,
-    CSV_VERSION,
-    FORMULA_STARTS,
-    MAX_NUMBER,
-    VERSION_KEY,
-    Unreadable,
-    check_version,
-    show,
-)
+from .schema import CELLS, MAX_NUMBER, VERSION_KEY, Unreadable, check_version, show
 from .sheet import Line, Sheet, key, truncated, validated_line
 
 _REQUIRED = ("name", "calls", "kind", "time_us", "timing")

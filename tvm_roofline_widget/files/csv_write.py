@@ -5,8 +5,11 @@ import io
 import re
 
 from ..data.rows import COLUMNS, ReportData, finite
-from .schema import CSV_VERSION, FORMULA_STARTS, VERSION_KEY
+from .schema import VERSION_KEY
 
+CSV_VERSION = 1
+FORMULA_STARTS = ("=", "+", "-", "@", "'")
+"""Text that starts with one of these gets a leading `'`, which keeps it text in a sheet."""
 # The csv module leaves these bare, but a spreadsheet may split a cell at them, or trim it.
 _RISKY = re.compile(r"[;\t\r]|^\s|\s$")
 

@@ -10,8 +10,8 @@ from ..data.rows import ReportData
 from .csv_read import is_header, read_csv
 from .machine_file import MACHINE_FORMAT
 from .old_report import is_old_header, mend_old_json, read_old_csv, read_old_json
-from .report_json import read_report
-from .schema import DAMAGED, JSON_FORMAT, MAX_BYTES, Unreadable, parse_json
+from .report_json import JSON_FORMAT, read_report
+from .schema import DAMAGED, MAX_BYTES, Unreadable, parse_json
 from .sheet import MAX_TITLE_LINES, find_sheet
 from .text import read_text
 

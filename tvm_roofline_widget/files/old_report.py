@@ -128,22 +128,15 @@ def to_report(
     on_gpu = any(call.on_gpu for call in calls)
     threads = settings.get("Number of threads")
     known_threads = not on_gpu and isinstance(threads, float) and 1 <= threads < 2**31
-    return ReportData(
-        rows=tuple(map(rows.__getitem__, order)),
-        machine=Roofs(
-            UNNAMED_MACHINE,
-            int(threads or 0) if known_threads else None,
-            tuple(peaks.compute),
-            (peaks.memory,) if peaks.memory else (),
-            kind="gpu" if on_gpu else "cpu",
-        ),
-        label=LABEL,
-        # Its own total was timed with the profiler on, so it is no `wall_time_us`.
-        warnings=tuple(warnings),
-        environment={"source": "TVM's removed profiler"}
-        | {k: v if isinstance(v, str) else f"{v:.12g}" for k, v in settings.items()},
-        sequence=tuple(index[i] for i in map(_identity, calls) if i in index),
-    )
+    roofs = tuple(peaks.compute), (peaks.memory,) if peaks.memory else ()
+    pool = int(threads or 0) if known_threads else None
+    machine = Roofs(UNNAMED_MACHINE, pool, *roofs, kind="gpu" if on_gpu else "cpu")
+    environment = {"source": "TVM's removed profiler"}
+    environment |= {k: v if isinstance(v, str) else f"{v:.12g}" for k, v in settings.items()}
+    sequence = tuple(index[i] for i in map(_identity, calls) if i in index)
+    ordered = tuple(rows[identity] for identity in order)
+    # Its own total was timed with the profiler on, so it is no `wall_time_us`.
+    return ReportData(ordered, machine, LABEL, None, tuple(warnings), environment, sequence)
 
 
 def _identity(call: OldCall) -> tuple[Any, ...]:

@@ -10,23 +10,12 @@ from typing_extensions import TypedDict
 from ..base.errors import RooflineError
 from ..base.writing import StrPath, write_text
 from ..data.rows import COLUMNS, Detail, ReportData, Row, finite
+from . import schema
 from .machine_file import machine_from_dict, machine_to_dict
-from .schema import (
-    CELL_TYPES,
-    DAMAGED,
-    JSON_FORMAT,
-    JSON_VERSION,
-    MAX_BYTES,
-    VERSION_KEY,
-    Count,
-    Number,
-    Text,
-    Unreadable,
-    check_version,
-    validated,
-    wrong,
-)
+from .schema import VERSION_KEY, Count, Number, Text, Unreadable, wrong
 
+JSON_FORMAT = "tvm-roofline-report"
+JSON_VERSION = 1
 _ENCODE = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
 
@@ -36,7 +25,7 @@ class _SavedDetail(TypedDict):
     operators: list[Text]
 
 
-_SavedRow = TypedDict("_SavedRow", CELL_TYPES | {"detail": _SavedDetail})  # type: ignore[misc]
+_SavedRow = TypedDict("_SavedRow", schema.CELL_TYPES | {"detail": _SavedDetail})  # type: ignore[misc]
 
 
 class _SavedReport(TypedDict):
@@ -56,8 +45,8 @@ _SAVED_REPORT = TypeAdapter(_SavedReport)
 
 def read_report(document: dict[str, Any]) -> ReportData:
     """The report in a document that `write_json` wrote."""
-    check_version(document.get(VERSION_KEY), JSON_VERSION)
-    saved = validated(_SAVED_REPORT, document, DAMAGED)
+    schema.check_version(document.get(VERSION_KEY), JSON_VERSION)
+    saved = schema.validated(_SAVED_REPORT, document, schema.DAMAGED)
     rows: dict[str, Row] = {}
     for number, entry in enumerate(saved["rows"]):
         row = _read_row(dict(entry), saved["scripts"], f"rows[{number}]")
@@ -94,10 +83,10 @@ def write_json(data: ReportData, file: StrPath) -> None:
             "`to_csv` still writes its table."
         ) from None
     text = _text(document)
-    if len(text) > MAX_BYTES:
+    if len(text) > schema.MAX_BYTES:
         raise RooflineError(
             f"The report was not saved: it takes {len(text):,} bytes, and `load` opens at most "
-            f"{MAX_BYTES:,}. `to_csv` writes its table without the TIR text."
+            f"{schema.MAX_BYTES:,}. `to_csv` writes its table without the TIR text."
         )
     write_text(file, text)
 

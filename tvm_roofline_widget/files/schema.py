@@ -12,17 +12,12 @@ from typing_extensions import TypedDict
 from ..base.words import did_you_mean, shorten
 from ..data.rows import COLUMNS, Column
 
-JSON_FORMAT = "tvm-roofline-report"
-JSON_VERSION = 1
-CSV_VERSION = 1
 VERSION_KEY = "format_version"
 
 MAX_BYTES = 256 * 2**20
 MAX_NUMBER = 1e100
 """Far above any count or time, and low enough that no sum or product of them overflows."""
 
-FORMULA_STARTS = ("=", "+", "-", "@", "'")
-"""CSV text that starts with one of these gets a leading `'`, which keeps it text in a sheet."""
 
 DAMAGED = "The file is damaged: restore it, or save the report again."
 

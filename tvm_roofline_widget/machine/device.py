@@ -76,8 +76,8 @@ class Device:
     @property
     def threads(self) -> int | None:
         """The size of TVM's thread pool there, now. None for a GPU, or if it will not say."""
-        if self.is_gpu:
-            return None
+        if self.is_gpu or self.remote is None:
+            return None if self.is_gpu else int(tvm.runtime.num_threads())
         function = self._connection.function
         return self.call(lambda: (function("runtime.NumThreads") or (lambda: None))())
 

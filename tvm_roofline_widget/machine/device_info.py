@@ -18,7 +18,7 @@ from .targets import host_target
 from .topology import READ_BYTES, Cpu, FileReader, describe_cpu, read_local
 
 _PATH_BYTES = 256
-_NAMEPLATES = (
+_IDENTITY_FILES = (
     "/proc/sys/kernel/hostname",
     "/etc/machine-id",
     "/sys/firmware/devicetree/base/serial-number",
@@ -71,9 +71,9 @@ def remote_cpu(connection: Connection, target: Any) -> DeviceInfo:
     native = targets.adjusted(
         base, targets.from_cpuinfo(cpu.flags), targets.denied_by_cpuinfo(cpu.flags)
     )
-    plates = [read(path).strip() for path in _NAMEPLATES]
-    name = f"{_cpu_name(cpu, native, '')} on {plates[0] or 'a remote device'}"
-    signature = (name, str(native), str(len(cpu.allowed)), *plates) if any(plates) else ()
+    ids = [read(path).strip() for path in _IDENTITY_FILES]
+    name = f"{_cpu_name(cpu, native, '')} on {ids[0] or 'a remote device'}"
+    signature = (name, str(native), str(len(cpu.allowed)), *ids) if any(ids) else ()
     return DeviceInfo(name, native, signature, cpu.allowed)
 
 

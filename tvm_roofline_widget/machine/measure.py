@@ -52,22 +52,19 @@ def measure_roofs(
         name: [p.key for line in lines if not line.ceiling for p in line.probes]
         for name, lines in plan.items()
     }
+    notes = _busy_notes(judged, readings)
+    notes += [f"{name} cannot be probed, so its kernels have no compute roof." for name in missing]
+    notes += device_notes(names, device.info.native)
     return Roofs(
         name=device.info.name,
         threads=reported,
         compute=tuple(compute),
         memory=memory,
         kind="gpu" if device.is_gpu else "cpu",
-        cores=memory_roofs.cores(readings),
+        cores=memory_roofs.fact(readings, "cores"),
         vector_bits=vector_bits(device.info.native),
         target=str(device.info.native),
-        notes=(
-            *_busy_notes(judged, readings),
-            *(f"{name} cannot be probed, so its kernels have no compute roof." for name in missing),
-            *device_notes(names, device.info.native),
-            *memory_roofs.notes(readings),
-            *cache.notes,
-        ),
+        notes=(*notes, *memory_roofs.notes(readings), *cache.notes),
     )
 
 

@@ -18,7 +18,7 @@ _SWEEP_S = 0.5
 
 
 def is_complete(readings: Readings) -> bool:
-    levels = [level for level in LEVELS if _value(readings, f"{level} probe bytes")]
+    levels = [level for level in LEVELS if fact(readings, f"{level} probe bytes")]
     wanted = [f"{level} {access}" for level in levels for access in ("read", "read+write")]
     return "DRAM" in levels and all(key in readings for key in wanted)
 
@@ -62,31 +62,27 @@ def roofs(readings: Readings) -> tuple[MemoryRoof, ...]:
     found: list[MemoryRoof] = []
     read = both = 0.0
     for level in reversed(LEVELS):
-        if _value(readings, f"{level} probe bytes"):
+        if fact(readings, f"{level} probe bytes"):
             read = max(read, readings[f"{level} read"].value)
             both = max(both, read, readings[f"{level} read+write"].value)
-            capacity = _value(readings, f"{level} bytes")
+            capacity = fact(readings, f"{level} bytes")
             found.append(MemoryRoof(level, "read+write", both, capacity))
             found.append(MemoryRoof(level, "read", read, capacity))
     return tuple(reversed(found))
 
 
-def cores(readings: Readings) -> int | None:
-    return _value(readings, "cores")
-
-
 def notes(readings: Readings) -> Iterator[str]:
-    if _value(readings, "swept"):
+    if fact(readings, "swept"):
         yield (
             "The system does not give its cache sizes, so they were inferred from bandwidth. "
             "Two levels of like speed appear as one."
         )
-    largest = max(_value(readings, f"{level} bytes") or 0 for level in LEVELS)
+    largest = max(fact(readings, f"{level} bytes") or 0 for level in LEVELS)
     if readings["DRAM probe bytes"].value < 3 * largest:
         yield "There is too little memory to get clear of the caches: the DRAM roof is high."
 
 
-def _value(readings: Readings, key: str) -> int | None:
+def fact(readings: Readings, key: str) -> int | None:
     return int(readings[key].value) or None if key in readings else None
 
 

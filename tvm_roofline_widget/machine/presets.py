@@ -16,14 +16,10 @@ from ..files.schema import Unreadable
 _SHEETS = json.loads((resources.files(__package__) / "presets.json").read_bytes())
 """Short machine files with dense peaks. The RTX 4090's float16 peak is for sums in float32."""
 
-PRESETS: dict[str, Roofs] = {
-    key: replace(
-        machine_from_short_dict(sheet, key),
-        name=f"{sheet['name']} (data sheet)",
-        source="data sheet",
-        kind="gpu",
-    )
-    for key, sheet in _SHEETS.items()
+_GIVEN = {key: machine_from_short_dict(sheet, key) for key, sheet in _SHEETS.items()}
+PRESETS = {
+    key: replace(roofs, name=f"{roofs.name} (data sheet)", source="data sheet", kind="gpu")
+    for key, roofs in _GIVEN.items()
 }
 
 

@@ -158,7 +158,7 @@ def emitted(features: Collection[str]) -> frozenset[str]:
 
 
 def from_cpuinfo(flags: Collection[str]) -> frozenset[str]:
-    """The features, among those that decide a roof, that Linux's CPU flags vouch for."""
+    """The features, among those that decide a roof, that Linux's CPU flags list."""
     return frozenset(_FROM_CPUINFO[flag] for flag in flags if flag in _FROM_CPUINFO)
 
 

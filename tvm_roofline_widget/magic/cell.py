@@ -2,18 +2,13 @@
 
 import ast
 from collections.abc import Iterator
-from pathlib import Path
 from types import CodeType, TracebackType
 from typing import Any
 
-_PACKAGE = Path(__file__).parent.parent
-_PLUMBING = {
-    str(_PACKAGE / name)
-    for name in (
-        *("magic/magics.py", "magic/cell.py", "pipeline/record.py"),
-        *("tvm_glue/call_patches.py", "tvm_glue/saved_tir.py", "capture/recorder.py"),
-    )
-}
+_HIDDEN_MODULES = (
+    *("magic.magics", "magic.cell", "pipeline.record"),
+    *("tvm_glue.call_patches", "tvm_glue.saved_tir", "capture.recorder"),
+)
 
 
 class Cell:
@@ -65,7 +60,8 @@ def show_as_users_own(shell: Any, error: BaseException, *, frames: bool = True) 
     kept = []
     step = error.__traceback__ if frames else None
     while step:
-        if step.tb_frame.f_code.co_filename not in _PLUMBING:
+        module = str(step.tb_frame.f_globals.get("__name__"))
+        if module.removeprefix("tvm_roofline_widget.") not in _HIDDEN_MODULES:
             kept.append(step)
         step = step.tb_next
     trimmed = None

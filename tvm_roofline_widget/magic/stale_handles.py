@@ -35,8 +35,8 @@ def warnings_for(
 ) -> Iterator[str]:
     """After the cell, which may have fetched some of them anew."""
     for name, value in handles.items():
-        unseen = (h for h in _unwatched(value) if not (vms_were_seen and _of_a_vm(h)))
-        if namespace.get(name) is value and any(unseen):
+        of_vms = (isinstance(h, FunctionType) or is_vm_function(h) for h in _unwatched(value))
+        if namespace.get(name) is value and any(not (vms_were_seen and vm) for vm in of_vms):
             yield (
                 f"`{name}` holds a compiled function that was fetched in an earlier cell, so its "
                 f'calls cannot be seen. Fetch it in this cell, as in `{name} = lib["main"]`.'
@@ -53,7 +53,3 @@ def _unwatched(value: Any) -> Iterator[Any]:
                 yield item
         elif isinstance(item, tvm_ffi.Function) and not isinstance(item, WatchedFunction):
             yield item
-
-
-def _of_a_vm(handle: Any) -> bool:
-    return isinstance(handle, FunctionType) or is_vm_function(handle)

@@ -109,13 +109,9 @@ def _steered_by_floats(build: Build, name: str) -> bool:
     if any(p.shape is not None and "int" in p.dtype for p in params):
         return True
     # Any size will do to find out how it depends on data.
-    placeholders = [
-        2
-        if p.shape is None
-        else TensorSpec(p.dtype, tuple(d if isinstance(d, int) else 2 for d in p.shape))
-        for p in params
-    ]
-    counted = build.count(name, placeholders)
+    sizes = {p: tuple(d if isinstance(d, int) else 2 for d in p.shape or ()) for p in params}
+    arguments = [2 if p.shape is None else TensorSpec(p.dtype, sizes[p]) for p in params]
+    counted = build.count(name, arguments)
     # A packed call's function may exist only in this process.
     return not counted.traits.opaque and counted.data_dependent
 

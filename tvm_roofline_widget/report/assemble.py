@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..data.findings import Finding, Findings
 from ..data.roofs import Roofs
-from ..data.rows import ReportData, Row, heaviest_first
+from ..data.rows import ReportData, Row, heaviest_first, share_pct
 from .advice.advise import advise
 from .roof_warnings import roof_warnings, tensor_core_warnings
 from .verdicts import make_row
@@ -31,12 +31,8 @@ def row_names(functions: Sequence[str]) -> list[str]:
 def with_shares(rows: Sequence[Row]) -> list[Row]:
     """The rows with their `time_pct`."""
     total_us = sum(row.total_time_us or 0 for row in rows)
-    return [
-        row
-        if row.total_time_us is None or not total_us
-        else replace(row, time_pct=100 * row.total_time_us / total_us)
-        for row in rows
-    ]
+    shares = (share_pct(row.total_time_us, total_us) for row in rows)
+    return [replace(row, time_pct=share) for row, share in zip(rows, shares, strict=True)]
 
 
 def assemble(

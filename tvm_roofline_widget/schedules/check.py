@@ -13,7 +13,7 @@ from ..data.work import Counted, TensorSpec, is_float
 from ..tvm_glue.tensors import spec_bytes
 from .check_inputs import ArgumentPlan, ArgumentValues, KernelParameter
 
-Array = NDArray[Any]
+Buffer = NDArray[Any]
 Version = Callable[[ArgumentValues], ArgumentValues]
 """Runs a kernel on copies of the values, and gives all of them back as it left them."""
 
@@ -44,11 +44,10 @@ def check(
     old: Version, new: Version, plan: ArgumentPlan, given: ArgumentValues | None, rtol: float
 ) -> tuple[ArgumentValues, str | None]:
     """Raises if they differ. Gives values that are fit for timing, and a warning if it is weak."""
-    results: list[Array] = []
+    results: list[Buffer] = []
     for positive in (False, True):
         values = given or plan.made_up(positive=positive)
-        expected = old(values)
-        _compare(old, values, expected, new(values), plan, rtol, made_up=not given)
+        expected = _compare(old, new, values, plan, rtol, "" if given else ASK)
         written = [after[_changed(values[at], after)] for at, after in _tensors(expected)]
         results += [part[np.isfinite(part)] for part in written]
         if given or (all(np.isfinite(part).all() for part in written) and _vary(results)):
@@ -64,15 +63,10 @@ def check(
 
 
 def _compare(
-    old: Version,
-    values: ArgumentValues,
-    expected: ArgumentValues,
-    actual: ArgumentValues,
-    plan: ArgumentPlan,
-    rtol: float,
-    *,
-    made_up: bool,
-) -> None:
+    old: Version, new: Version, values: ArgumentValues, plan: ArgumentPlan, rtol: float, hint: str
+) -> ArgumentValues:
+    """What the old version makes of `values`, if the new one agrees."""
+    expected, actual = old(values), new(values)
     shaken: list[ArgumentValues] = []
     for at, wanted in _tensors(expected):
         param, before, got = plan.parameters[at], values[at], actual[at]
@@ -82,7 +76,7 @@ def _compare(
         if _wrong(wanted, old(values)[at], allowed).any():
             raise RooflineError(
                 f"The old version gives a different {param.name!r} from run to run, so the two "
-                f"cannot be compared: it may have a race, or read out of bounds. {ASK * made_up}"
+                f"cannot be compared: it may have a race, or read out of bounds. {hint}"
             )
         # Where terms cancel, or a value lies on a step, rounding counts for far more. How much
         # more shows in what the old version makes of inputs that are off by as little.
@@ -92,9 +86,10 @@ def _compare(
         allowed = allowed + 2 * np.nan_to_num(swing, posinf=0) * _changed(before, wanted)
         if (wrong := _wrong(wanted, got, allowed)).any():
             raise RooflineError(_difference(param, before, wanted, got, wrong, rtol))
+    return expected
 
 
-def _allowance(before: Array, wanted: Array, rtol: float) -> Array:
+def _allowance(before: Buffer, wanted: Buffer, rtol: float) -> Buffer:
     if not is_float(wanted.dtype.name):
         return np.zeros(wanted.shape)
     size = np.nan_to_num(abs(_wide(wanted)), posinf=0) * _changed(before, wanted)
@@ -103,7 +98,7 @@ def _allowance(before: Array, wanted: Array, rtol: float) -> Array:
     return np.asarray(rtol * (size + typical * _changed(before, wanted)))
 
 
-def _wrong(wanted: Array, got: Array, allowed: Array) -> Array:
+def _wrong(wanted: Buffer, got: Buffer, allowed: Buffer) -> Buffer:
     """Where the old result is NaN anything goes, since max and min pass NaN on by their order."""
     with np.errstate(invalid="ignore", over="ignore"):
         near = (allowed > 0) & (abs(_wide(got) - _wide(wanted)) <= allowed)
@@ -121,7 +116,7 @@ def _nearby(values: ArgumentValues, plan: ArgumentPlan, by: float) -> Iterator[A
 
 
 def _difference(
-    param: KernelParameter, before: Array, wanted: Array, got: Array, wrong: Array, rtol: float
+    param: KernelParameter, before: Buffer, wanted: Buffer, got: Buffer, wrong: Buffer, rtol: float
 ) -> str:
     first = tuple(int(n) for n in np.argwhere(wrong)[0])
     if not _changed(before, wanted)[wrong].any():
@@ -138,17 +133,17 @@ def _difference(
     )
 
 
-def _tensors(values: ArgumentValues) -> list[tuple[int, Array]]:
+def _tensors(values: ArgumentValues) -> list[tuple[int, Buffer]]:
     return [(at, value) for at, value in enumerate(values) if isinstance(value, np.ndarray)]
 
 
-def _changed(before: Array, after: Array) -> Array:
+def _changed(before: Buffer, after: Buffer) -> Buffer:
     return np.asarray((before != after) & ~(np.isnan(before) & np.isnan(after)))
 
 
-def _vary(results: list[Array]) -> bool:
+def _vary(results: list[Buffer]) -> bool:
     return any(part.size and (part != part[0]).any() for part in results)
 
 
-def _wide(array: Array) -> Array:
+def _wide(array: Buffer) -> Buffer:
     return array.astype(np.float64)

@@ -89,8 +89,7 @@ class SaveLoweredTIR(PassInstrument):  # type: ignore[misc]
 
 
 def build_patches(
-    on_library: Callable[[Any, Mapping[str, Any], Any], None],
-    on_reload: Callable[[Any, Any], None],
+    on_library: Callable[[Any, Mapping[str, Any], Any], None], on_reload: Callable[[Any, Any], None]
 ) -> Patches:
     """Patches that call `on_library(library, functions, target)` after each build, and
     `on_reload(module, runnable)` when a library of C source is compiled and loaded again."""

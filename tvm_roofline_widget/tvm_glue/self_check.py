@@ -1,6 +1,6 @@
 """Tests, once, each thing that we assume of TVM's insides, on objects of our own.
 
-The tests are in an order in which none reads memory that an earlier one has not vouched for.
+A test reads TVM's memory only where an earlier one has shown that to be safe.
 """
 
 import ctypes

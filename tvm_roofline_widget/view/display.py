@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 
-from ..data.rows import ComparisonData, ReportData
+from ..data.rows import ViewData
 from .payload import asset
 from .text import to_text
 
@@ -29,9 +29,7 @@ def _in_terminal() -> bool:
     return isinstance(get_ipython(), TerminalInteractiveShell)
 
 
-def mimebundle(
-    data: ReportData | ComparisonData, view: OutputWidget | None = None
-) -> dict[str, Any]:
+def mimebundle(data: ViewData, view: OutputWidget | None = None) -> dict[str, Any]:
     """The widget, the picture and the table, for a front end to show the best that it can.
 
     A terminal gets the table alone.

@@ -14,7 +14,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from ..base.gc_pause import gc_paused
 from ..base.words import number, plural, shorten
-from ..data.rows import ComparisonData, ReportData, computes
+from ..data.rows import ComparisonData, ViewData, computes
 from .figure_dots import Dot, dots, draw_arrows, draw_dots, draw_legend, draw_program
 from .figure_labels import PLAIN_TEXT, Labels
 from .headline import headline
@@ -31,7 +31,7 @@ _STRIP_HEIGHT = 0.2
 """The height of the bandwidth strip, over that of the plot."""
 
 
-def plot(data: ReportData | ComparisonData, ax: Axes | None = None) -> Axes:
+def plot(data: ViewData, ax: Axes | None = None) -> Axes:
     """Draw on `ax`, or on a new pyplot figure."""
     if ax is None:
         import matplotlib.pyplot as plt
@@ -62,7 +62,7 @@ def plot(data: ReportData | ComparisonData, ax: Axes | None = None) -> Axes:
 
 
 @gc_paused()
-def to_png(data: ReportData | ComparisonData) -> bytes:
+def to_png(data: ViewData) -> bytes:
     """The picture in matplotlib's default style, made without pyplot, which would keep it."""
     from PIL import Image
 
@@ -86,9 +86,7 @@ def to_png(data: ReportData | ComparisonData) -> bytes:
     return stream.getvalue()
 
 
-def _set_limits(
-    ax: Axes, data: ReportData | ComparisonData, shown: list[Dot], lines: list[Roof]
-) -> None:
+def _set_limits(ax: Axes, data: ViewData, shown: list[Dot], lines: list[Roof]) -> None:
     points = [dot.at for dot in shown]
     wholes = (program(report) for report in reports(data) if report)
     points += [(whole.intensity, whole.gflop_per_s) for whole in wholes if whole]
@@ -100,12 +98,8 @@ def _set_limits(
     if memory and not compute:
         ys.append(max(memory) * right / _PADDING)
     ys = ys or [1.0]
-    ax.set(
-        xscale="log",
-        yscale="log",
-        xlim=(left, right),
-        ylim=(min(ys) / _PADDING, max(ys) * _PADDING),
-    )
+    bottom, top = min(ys) / _PADDING, max(ys) * _PADDING
+    ax.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, top))
 
 
 def _peaks(lines: Sequence[Roof], limit: str) -> list[float]:
@@ -123,7 +117,7 @@ def _style(ax: Axes, xlabel: str) -> None:
         axis.set_minor_formatter(NullFormatter())
 
 
-def _title(ax: Axes, data: ReportData | ComparisonData, shown: list[Dot]) -> None:
+def _title(ax: Axes, data: ViewData, shown: list[Dot]) -> None:
     head = headline(data)
     figures = head.figures[: 3 if isinstance(data, ComparisonData) else 2]
     facts = [f"{figure.value} {figure.caption}" for figure in figures]
@@ -173,9 +167,7 @@ def _split_off_strip(ax: Axes) -> Axes:
     return figure.add_subplot(grid[1])
 
 
-def _draw_strip(
-    ax: Axes, data: ReportData | ComparisonData, shown: list[Dot], lines: list[Roof]
-) -> None:
+def _draw_strip(ax: Axes, data: ViewData, shown: list[Dot], lines: list[Roof]) -> None:
     memory = sorted((roof for roof in lines if roof.limit == "memory"), key=lambda r: r.peak)
     xs = [dot.at[0] for dot in shown] + [roof.peak for roof in memory]
     ax.set(xscale="log", xlim=(min(xs) / 3.2, max(xs) * 3.2), ylim=(-1, 1), yticks=[])

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from ..base.words import shorten
-from ..data.rows import ComparisonData, ReportData, Row, heaviest_first
+from ..data.rows import ComparisonData, Row, ViewData, heaviest_first
 from .figure_labels import Labels, Point
 from .headline import tone
 from .marks import LIMITS, arrows, mark, program, reports
@@ -17,6 +17,7 @@ from .marks import LIMITS, arrows, mark, program, reports
 _COLORS = {"compute": "#0072b2", "memory": "#e69f00", None: "#8a9099"}
 _FASTER, _SLOWER, _GREY, _INK = "#009e73", "#d55e00", "#8a9099", "#24292f"
 _TONES = {"faster": _FASTER, "slower": _SLOWER, "same": _GREY}
+_LEGEND = {"alignment": "left", "fontsize": 7.5, "title_fontsize": 7.5, "frameon": False}
 _MIN_RADIUS_PT, _MAX_RADIUS_PT = 2.0, 10.0
 
 
@@ -28,7 +29,7 @@ class Dot(NamedTuple):
     old: bool
 
 
-def dots(data: ReportData | ComparisonData) -> list[Dot]:
+def dots(data: ViewData) -> list[Dot]:
     """The rows that have a place: the report in front, then the old one, each heaviest first."""
     front, behind = reports(data)
     rows = [(row, False) for row in heaviest_first(front.rows)]
@@ -71,7 +72,7 @@ def draw_dots(ax: Axes, labels: Labels, shown: list[Dot], max_names: int) -> Non
         labels.add_name(shorten(dot.row.name, 30), dot.at, dot.radius)
 
 
-def draw_program(ax: Axes, labels: Labels, data: ReportData | ComparisonData) -> None:
+def draw_program(ax: Axes, labels: Labels, data: ViewData) -> None:
     points = []
     for report, face in zip(reports(data), (_INK, "white"), strict=True):
         if report and (whole := program(report)):
@@ -94,7 +95,7 @@ def draw_arrows(ax: Axes, data: ComparisonData, shown: list[Dot]) -> None:
             _arrow(ax, start.at, end.at, (start.radius, end.radius), color)
 
 
-def draw_legend(ax: Axes, data: ReportData | ComparisonData, shown: list[Dot]) -> None:
+def draw_legend(ax: Axes, data: ViewData, shown: list[Dot]) -> None:
     front = [dot.row for dot in shown if not dot.old]
     estimated = any(row.timing == "none" for row in front)
     entries = []
@@ -113,15 +114,8 @@ def draw_legend(ax: Axes, data: ReportData | ComparisonData, shown: list[Dot]) -
         names = {_FASTER: "faster", _SLOWER: "slower", _GREY: "no clear change"}
         entries += [Line2D([], [], color=c, label=name) for c, name in names.items() if c in used]
     if entries:
-        ax.legend(
-            handles=entries,
-            loc=_emptier_corner(ax, shown),
-            title="area: time at the roof" if estimated else "area: total time",
-            alignment="left",
-            fontsize=7.5,
-            title_fontsize=7.5,
-            frameon=False,
-        )
+        title = "area: time at the roof" if estimated else "area: total time"
+        ax.legend(handles=entries, loc=_emptier_corner(ax, shown), title=title, **_LEGEND)
 
 
 def _emptier_corner(ax: Axes, shown: list[Dot]) -> Literal["upper left", "lower right"]:

@@ -10,9 +10,9 @@ from ..data.rows import (
     Kind,
     ReportData,
     Row,
+    ViewData,
     computes,
     heaviest_first,
-    is_estimate,
     total_weight_us,
 )
 
@@ -63,10 +63,10 @@ class Headline:
     warnings: tuple[str, ...]
 
 
-def headline(data: ReportData | ComparisonData) -> Headline:
+def headline(data: ViewData) -> Headline:
     if isinstance(data, ComparisonData):
         return _of_comparison(data)
-    estimate = is_estimate(data)
+    estimate = data.is_estimate
     return Headline(
         title=data.label or "Roofline",
         machine=_machine(data),
@@ -100,16 +100,16 @@ def _of_comparison(data: ComparisonData) -> Headline:
     noise = {True: "overall", False: "overall, within noise", None: "overall, noise unknown"}
     figures = [Figure(ratio(data.speedup), noise[data.significant])]
     for report, side in ((before, "before"), (after, "after")):
-        caption = f"{side}, at the roofs" if is_estimate(report) else side
-        figures.append(Figure(duration(total_weight_us(report.rows)), caption))
+        caption = f"{side}, at the roofs" if report.is_estimate else side
+        figures.append(Figure(duration(report.weight_us), caption))
     machines = dict.fromkeys((_machine(before), _machine(after)))
     return Headline(
         title=f"{before.label or 'before'} → {after.label or 'after'}",
         machine=" → ".join(machines),
-        estimate=is_estimate(before) or is_estimate(after),
+        estimate=before.is_estimate or after.is_estimate,
         figures=tuple(figures),
         shares=_shares(after),
-        leads_title="Heaviest" if is_estimate(after) else "Fix next",
+        leads_title="Heaviest" if after.is_estimate else "Fix next",
         leads=_leads(after),
         warnings=tuple(dict.fromkeys(data.warnings + after.warnings)),
     )
@@ -131,7 +131,7 @@ def _at_roofs(rows: list[Row]) -> str:
 
 
 def _measured_figures(report: ReportData) -> tuple[Figure, ...]:
-    total = total_weight_us(report.rows)
+    total = report.weight_us
     figures = [Figure(duration(total), "in total")]
     judged = [row for row in report.rows if row.roof_time_us is not None and row.measured_us]
     if judged and total:
@@ -146,7 +146,7 @@ def _measured_figures(report: ReportData) -> tuple[Figure, ...]:
 def _estimated_figures(report: ReportData) -> tuple[Figure, ...]:
     judged = [row for row in report.rows if row.roof_time_us is not None]
     figures = [Figure(_at_roofs(judged) if judged else duration(None), "at the roofs")]
-    if total := total_weight_us(report.rows):
+    if total := report.weight_us:
         memory = sum(row.weight_us or 0 for row in judged if row.bound == "memory")
         figures.append(Figure(percent(100 * memory / total), "of it memory-bound"))
     missing = sum(computes(r.kind) and r.roof_time_us is None for r in report.rows)
@@ -166,7 +166,7 @@ def _shares(report: ReportData) -> tuple[Share, ...]:
 
 
 def _leads(report: ReportData) -> tuple[Lead, ...]:
-    total = total_weight_us(report.rows)
+    total = report.weight_us
     if not total:
         return ()
     ranked = sorted(heaviest_first(report.rows), key=lambda row: -_stake(row))

@@ -12,9 +12,9 @@ from ..data.rows import (
     ComparisonData,
     ReportData,
     Row,
+    ViewData,
     computes,
     heaviest_first,
-    is_estimate,
     total_weight_us,
 )
 
@@ -52,7 +52,7 @@ class ProgramPoint:
     time_us: float
 
 
-def reports(data: ReportData | ComparisonData) -> tuple[ReportData, ReportData | None]:
+def reports(data: ViewData) -> tuple[ReportData, ReportData | None]:
     """The report in front, and the older one behind it in a comparison."""
     return (data.after, data.before) if isinstance(data, ComparisonData) else (data, None)
 
@@ -93,7 +93,7 @@ def program(report: ReportData) -> ProgramPoint | None:
     accessed = None
     if all(row.accessed_bytes is not None for row in counted):
         accessed = _quotient(ops, sum(row.calls * (row.accessed_bytes or 0) for row in counted))
-    covered = 100 * time_us / (total_weight_us(report.rows) or time_us)
+    covered = 100 * time_us / (report.weight_us or time_us)
     name = "whole program" if covered > 99 else f"counted {percent(covered)} of the program"
     return ProgramPoint(name, intensity, accessed, gflop_per_s, time_us)
 
@@ -136,7 +136,7 @@ class Roof:
     shown: bool = False
 
 
-def roofs(data: ReportData | ComparisonData) -> list[Roof]:
+def roofs(data: ViewData) -> list[Roof]:
     """Every roof of the report; of a comparison, also the old roofs that were different."""
     front, behind = reports(data)
     found = _roofs_of(front)
@@ -171,7 +171,7 @@ def _roofs_of(report: ReportData) -> list[Roof]:
     for limit in ("compute", "memory"):
         candidates = [roof for roof in found if roof.limit == limit and not roof.ceiling]
         shown |= {roof.name for roof in _choose(report, candidates, held)}
-    if not is_estimate(report):
+    if not report.is_estimate:
         shown |= _main_ceilings(report)
     return [replace(roof, shown=roof.name in shown) for roof in found]
 
@@ -179,7 +179,7 @@ def _roofs_of(report: ReportData) -> list[Roof]:
 def _choose(report: ReportData, candidates: list[Roof], held: dict[str, float]) -> list[Roof]:
     """Among the roofs of one limit, those that hold much of the time and lie well apart."""
     used = sorted((r for r in candidates if r.name in held), key=lambda r: -held[r.name])
-    if used and is_estimate(report):
+    if used and report.is_estimate:
         return used  # the dots lie on them
     least = _MINOR_SHARE * sum(held[roof.name] for roof in used)
     wanted = [roof for roof in used if held[roof.name] >= least]

@@ -9,15 +9,7 @@ from typing import Any
 
 from ..base.words import printable
 from ..base.writing import StrPath, write_text
-from ..data.rows import (
-    COLUMNS,
-    ComparisonData,
-    ReportData,
-    Row,
-    finite,
-    heaviest_first,
-    total_weight_us,
-)
+from ..data.rows import COLUMNS, ComparisonData, Row, ViewData, finite, heaviest_first, share_pct
 from ..files.csv_write import csv_text
 from .headline import headline, tone, verdict
 from .marks import Mark, arrows, mark, program, reports, roofs
@@ -33,7 +25,7 @@ def asset(name: str) -> str:
     return (resources.files(__package__) / "static" / name).read_text(encoding="utf-8")
 
 
-def rows_by_key(data: ReportData | ComparisonData) -> dict[str, Row]:
+def rows_by_key(data: ViewData) -> dict[str, Row]:
     """Every row under the name that selects it: the report in front, then the old one."""
     front, behind = reports(data)
     keyed: dict[str, Row] = {}
@@ -46,7 +38,7 @@ def rows_by_key(data: ReportData | ComparisonData) -> dict[str, Row]:
     return keyed
 
 
-def to_json(data: ReportData | ComparisonData) -> str:
+def to_json(data: ViewData) -> str:
     """ASCII JSON."""
     front, behind = reports(data)
     sides = [(front, False)] + ([(behind, True)] if behind else [])
@@ -55,11 +47,11 @@ def to_json(data: ReportData | ComparisonData) -> str:
     index: dict[tuple[bool, str], int] = {}
     table: list[list[Any]] = []
     for report, old in sides:
-        total, heavier = total_weight_us(report.rows) or 0, 0.0
+        total, heavier = report.weight_us or 0, 0.0
         for row in heaviest_first(report.rows):
             index[old, row.name] = len(table)
             time_us, script, place = row.weight_us, row.detail.script, mark(row)
-            share = 100 * time_us / total if total and time_us is not None else None
+            share = share_pct(time_us, total)
             script_id = None if script is None else scripts.setdefault(script, len(scripts))
             cells = [finite(getattr(row, name)) for name in COLUMNS]
             cells += [next(keys), old, time_us, share, heavier, script_id, row.detail.count_reason]
@@ -97,7 +89,7 @@ def _comparison(data: ComparisonData, index: dict[tuple[bool, str], int]) -> dic
     return {"changes": changes, "arrows": links}
 
 
-def write_page(data: ReportData | ComparisonData, file: StrPath) -> None:
+def write_page(data: ViewData, file: StrPath) -> None:
     """Replace `file` by the page. Where scripts are blocked, it shows the text table."""
     template = (resources.files(__package__) / "page.html").read_text(encoding="utf-8")
     page = template.format(

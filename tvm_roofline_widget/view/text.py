@@ -5,14 +5,7 @@ from collections.abc import Sequence
 
 from ..base.words import UNKNOWN, duration, number, percent, plural, printable, shorten
 from ..data.roofs import Roofs
-from ..data.rows import (
-    ComparisonData,
-    ReportData,
-    Row,
-    heaviest_first,
-    is_estimate,
-    total_weight_us,
-)
+from ..data.rows import ComparisonData, ReportData, Row, ViewData, heaviest_first, share_pct
 from .headline import Headline, headline, verdict
 
 LINE_WIDTH = 100
@@ -24,7 +17,7 @@ _ESTIMATED = ("<name", "calls", "total at roof", "share", "FLOP/byte", "<bound")
 _CHANGES = ("<before", "<after", "time before", "time after", "<change")
 
 
-def to_text(data: ReportData | ComparisonData, max_rows: int | None = 15) -> str:
+def to_text(data: ViewData, max_rows: int | None = 15) -> str:
     """The headline, the heaviest rows, advice and warnings. `max_rows=None` gives every row."""
     head = headline(data)
     table = _changes(data, max_rows) if isinstance(data, ComparisonData) else _rows(data, max_rows)
@@ -46,8 +39,8 @@ def _summary(head: Headline) -> list[str]:
 def _rows(report: ReportData, max_rows: int | None) -> list[str]:
     rows = heaviest_first(report.rows)
     shown, rest = rows[:max_rows], rows[len(rows[:max_rows]) :]
-    if is_estimate(report):
-        total = total_weight_us(rows) or 0
+    if report.is_estimate:
+        total = report.weight_us or 0
         headings: Sequence[str] = _ESTIMATED
         cells = [_estimated_cells(row, total) for row in shown]
     else:
@@ -69,9 +62,7 @@ def _measured_cells(row: Row) -> list[str]:
 
 
 def _estimated_cells(row: Row, total: float) -> list[str]:
-    time_us = row.weight_us
-    share = 100 * time_us / total if total and time_us is not None else None
-    at_roof = _at_most(row, duration(time_us))
+    at_roof, share = _at_most(row, duration(row.weight_us)), share_pct(row.weight_us, total)
     return [f"{row.calls:,}", at_roof, percent(share), number(row.intensity), _bound(row)]
 
 

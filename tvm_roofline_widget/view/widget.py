@@ -10,7 +10,7 @@ import traitlets
 
 from ..base.errors import RooflineError
 from ..base.words import did_you_mean
-from ..data.rows import ComparisonData, ReportData
+from ..data.rows import ViewData
 from .payload import asset, rows_by_key, to_json
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class OutputWidget(anywidget.AnyWidget):
     _payload = traitlets.Bytes().tag(sync=True)
     selected = traitlets.List(traitlets.Unicode()).tag(sync=True)
 
-    def __init__(self, data: ReportData | ComparisonData) -> None:
+    def __init__(self, data: ViewData) -> None:
         super().__init__(_payload=zlib.compress(to_json(data).encode()))
 
 
@@ -48,8 +48,8 @@ class RooflineWidget(OutputWidget):
         "pandas.DataFrame", read_only=True
     )
 
-    def __init__(self, data: ReportData | ComparisonData) -> None:
-        if not isinstance(data, ReportData | ComparisonData):
+    def __init__(self, data: ViewData) -> None:
+        if not isinstance(data, ViewData):
             raise RooflineError("A RooflineWidget comes from a report: call report.widget().")
         self._data = data
         self._rows = rows_by_key(data)

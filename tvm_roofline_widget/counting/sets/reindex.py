@@ -19,12 +19,13 @@ class Rank:
     """The outermost and innermost loop that the variable stands for, where time matters."""
 
 
+Ranks = dict[Var, Rank]
+Spans = dict[Var, tuple[int, int]]
+Changes = dict[Atom, Term]
+
+
 def reindex(
-    domain: Domain,
-    terms: Sequence[Term] = (),
-    *,
-    overlap: bool = False,
-    ranks: dict[Var, Rank] | None = None,
+    domain: Domain, terms: Sequence[Term] = (), *, overlap: bool = False, ranks: Ranks | None = None
 ) -> tuple[Domain, list[Term]] | None:
     """The same points and terms in simpler variables; None if there turn out to be no points.
 
@@ -52,8 +53,8 @@ def reindex(
     return domain, current
 
 
-def _start_at_zero(ranges: dict[Var, tuple[int, int]]) -> dict[Atom, Term]:
-    changes: dict[Atom, Term] = {}
+def _start_at_zero(ranges: Spans) -> Changes:
+    changes: Changes = {}
     for variable, (low, high) in ranges.items():
         if low:
             ranges[variable] = (0, high - low)
@@ -61,12 +62,7 @@ def _start_at_zero(ranges: dict[Var, tuple[int, int]]) -> dict[Atom, Term]:
     return changes
 
 
-def _merge(
-    sums: list[Term],
-    ranges: dict[Var, tuple[int, int]],
-    overlap: bool,
-    ranks: dict[Var, Rank] | None,
-) -> dict[Atom, Term]:
+def _merge(sums: list[Term], ranges: Spans, overlap: bool, ranks: Ranks | None) -> Changes:
     """Where two variables only ever appear as outer * n + inner, inner takes that sum's place."""
     uses: dict[Var, dict[int, int]] = defaultdict(dict)
     for position, term in enumerate(sums):
@@ -78,7 +74,7 @@ def _merge(
         scale = math.gcd(*coefficients.values())
         pattern = tuple((position, k // scale) for position, k in coefficients.items())
         alike[pattern, ranks[variable].nest if ranks else None].append((scale, variable))
-    changes: dict[Atom, Term] = {}
+    changes: Changes = {}
     for members in alike.values():
         members.sort(key=lambda member: member[0])
         scale, inner = members[0]
@@ -94,7 +90,7 @@ def _merge(
     return changes
 
 
-def _merge_ranks(ranks: dict[Var, Rank], outer: Var, inner: Var) -> bool:
+def _merge_ranks(ranks: Ranks, outer: Var, inner: Var) -> bool:
     above, below = ranks[outer].levels, ranks[inner].levels
     if above is None or below is None:
         return True
@@ -104,12 +100,7 @@ def _merge_ranks(ranks: dict[Var, Rank], outer: Var, inner: Var) -> bool:
     return True
 
 
-def _split(
-    sums: list[Term],
-    ranges: dict[Var, tuple[int, int]],
-    guards: list[Term],
-    ranks: dict[Var, Rank] | None,
-) -> dict[Atom, Term]:
+def _split(sums: list[Term], ranges: Spans, guards: list[Term], ranks: Ranks | None) -> Changes:
     """Writes a variable that is divided by n as outer * n + inner."""
     options = []
     for atom in (atom for term in sums for atom in term.parts):

@@ -32,14 +32,14 @@ class Touch:
         return any(term.data for term in self.index)
 
 
-def in_text_order(early: Touch, late: Touch) -> bool:
+def _in_text_order(early: Touch, late: Touch) -> bool:
     """Whether it is plain that the touch that stands first in the text also happens first."""
     if early.index == late.index and early.domain == late.domain:
         return True
     return early.domain.ranges.keys().isdisjoint(late.domain.ranges)
 
 
-def goes_first(early: Touch, late: Touch) -> Touch | None:
+def _goes_first(early: Touch, late: Touch) -> Touch | None:
     """Which of two touches, given in the order of the text, is the first to reach every element
     that they share. None if that differs between elements, or if we cannot tell."""
     common = [v for v in early.domain.ranges if v in late.domain.ranges]
@@ -138,7 +138,7 @@ def _first_visits(x: Piece, y: Piece, clocks: list[Var]) -> list[tuple[Array, Ar
     return [(once[:, p], least[:, p]) for (_, once, least), p in zip(visits, places, strict=True)]
 
 
-def count_read_first(touches: Sequence[Touch]) -> int:
+def _count_read_first(touches: Sequence[Touch]) -> int:
     """The elements whose first touch is a read, found by listing when each touch happens."""
     pieces = [
         Piece(t.domain.around(v for i in t.index for v in i.free), [*t.index]) for t in touches
@@ -199,7 +199,7 @@ def _schedule(
     return clocks, elapsed
 
 
-def measure(touches: list[Touch]) -> tuple[Amount, Amount]:
+def count_traffic(touches: list[Touch]) -> tuple[Amount, Amount]:
     """The elements that are read before they are written, and those that are written."""
     try:
         reached = [
@@ -213,7 +213,7 @@ def measure(touches: list[Touch]) -> tuple[Amount, Amount]:
     read = order.read_first(cells, _FEW_COMPARISONS)
     if not read.exact:
         try:
-            read = Amount(count_read_first([t for t in touches if t.certain or not t.writes]))
+            read = Amount(_count_read_first([t for t in touches if t.certain or not t.writes]))
         except TooLargeError:
             read = order.read_first(cells, 20 * _FEW_COMPARISONS + len(touches))
     return read, written
@@ -260,11 +260,11 @@ class _Order:
     def _leads(self, one: int, rival: int) -> bool:
         pair = (min(one, rival), max(one, rival))
         early, late = (self._touches[bit] for bit in pair)
-        if in_text_order(early, late):
+        if _in_text_order(early, late):
             return one < rival
         if pair not in self._pairs and self._comparisons_left > 0:
             self._comparisons_left -= 1
-            self._pairs[pair] = goes_first(early, late)
+            self._pairs[pair] = _goes_first(early, late)
         return self._pairs.get(pair) is self._touches[one]
 
 

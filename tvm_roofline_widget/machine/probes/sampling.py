@@ -4,9 +4,9 @@ Other work only ever slows a probe, so the best of many short samples is the est
 take turns, which spreads each one's samples over the whole time: a burst cannot spoil them all.
 """
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from time import perf_counter, process_time
 
 SAMPLE_S = 0.001
 """Shorter than a time slice of the scheduler, and far longer than the start of a thread pool."""
@@ -26,14 +26,6 @@ class Reading:
 
     value: float
     steady: bool = True
-
-
-@dataclass(frozen=True)
-class Clock:
-    """Seconds on the wall, and seconds of CPU time that all our threads got."""
-
-    wall: Callable[[], float] = time.perf_counter
-    cpu: Callable[[], float] = time.process_time
 
 
 @dataclass
@@ -80,15 +72,13 @@ def measure(
     samplers: Sequence[Sampler],
     seconds: float,
     advance: Callable[[float], object] = lambda fraction: None,
-    clock: Clock | None = None,
 ) -> dict[str, Reading]:
     """Sample for about `seconds`, and up to twice as long while some readings are unsteady."""
-    clock = clock or Clock()
     for sampler in samplers:
         sampler.calibrate()
     readings: dict[str, Reading] = {}
     for attempt in range(ATTEMPTS):
-        crowded = _sample_rounds(samplers, seconds / 2 if attempt else seconds, advance, clock)
+        crowded = _sample_rounds(samplers, seconds / 2 if attempt else seconds, advance)
         for key in dict.fromkeys(sampler.key for sampler in samplers):
             rates = sorted(rate for t in samplers if t.key == key for rate in t.rates)
             if rates:
@@ -101,20 +91,20 @@ def measure(
 
 
 def _sample_rounds(
-    samplers: Sequence[Sampler], seconds: float, advance: Callable[[float], object], clock: Clock
+    samplers: Sequence[Sampler], seconds: float, advance: Callable[[float], object]
 ) -> bool:
     """Returns whether other programs took a good part of our cores."""
-    start = clock.wall()
+    start = perf_counter()
     owed = received = 0.0
     rounds = 0
-    while rounds < _MIN_ROUNDS or clock.wall() - start < seconds:
+    while rounds < _MIN_ROUNDS or perf_counter() - start < seconds:
         for sampler in _due(samplers, rounds):
-            wall, cpu = clock.wall(), clock.cpu()
+            wall, cpu = perf_counter(), process_time()
             sampler.sample()
-            took = clock.wall() - wall
+            took = perf_counter() - wall
             if sampler.cores:
                 owed += took * sampler.cores
-                received += clock.cpu() - cpu
+                received += process_time() - cpu
             advance(took / seconds)
         rounds += 1
     return received < _FAIR_SHARE * owed

@@ -3,15 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ...data.rows import (
-    Change,
-    ComparisonData,
-    ReportData,
-    Row,
-    computes,
-    is_estimate,
-    total_weight_us,
-)
+from ...data.rows import Change, ComparisonData, ReportData, Row, computes, total_weight_us
 from . import comparability
 from .groups import Group, group
 from .noise import significant
@@ -25,7 +17,7 @@ _NO_SPREAD = (
 def compare_data(before: ReportData, after: ReportData) -> tuple[ComparisonData, list[str]]:
     """The comparison, and those of its warnings that say that it is not like for like."""
     # A time at the roofs can stand against another, but never against a measured one.
-    mixed = is_estimate(before) != is_estimate(after)
+    mixed = before.is_estimate != after.is_estimate
     groups = group(before, after)
     old, new = _total(before.rows, mixed), _total(after.rows, mixed)
     speedup = _speedup(old, new)
@@ -38,7 +30,7 @@ def compare_data(before: ReportData, after: ReportData) -> tuple[ComparisonData,
     verdict = None
     if speedup is not None and not runs and not gaps:
         verdict = significant(before.rows, after.rows)
-        if verdict is None and not is_estimate(before):
+        if verdict is None and not before.is_estimate:
             notes.append(_NO_SPREAD)
     changes = [_change(found, mixed, like_runs=not runs) for found in groups]
     changes.sort(key=lambda change: -max(change.before_us or 0.0, change.after_us or 0.0))

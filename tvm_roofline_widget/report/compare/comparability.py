@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ...data.roofs import UNNAMED_MACHINE, Roofs
-from ...data.rows import ReportData, computes, is_estimate
+from ...data.rows import ReportData, computes
 from .groups import Group
 from .kernel_rows import run_ratio, same_work, total_operations
 
@@ -47,8 +47,8 @@ def _peaks(machine: Roofs) -> dict[str, float]:
 
 
 def different_methods(before: ReportData, after: ReportData) -> list[str]:
-    if is_estimate(before) != is_estimate(after):
-        side = "before" if is_estimate(before) else "after"
+    if before.is_estimate != after.is_estimate:
+        side = "before" if before.is_estimate else "after"
         return [
             f"The report `{side}` is an estimate, with no measured times, so there is no speedup. "
             "Compare two profiles, or two estimates."
@@ -117,7 +117,7 @@ def missing_rows(before: ReportData, after: ReportData) -> list[str]:
 def notes(before: ReportData, after: ReportData) -> list[str]:
     """What the reader should know of a comparison that is sound."""
     found = []
-    if is_estimate(before) and is_estimate(after):
+    if before.is_estimate and after.is_estimate:
         found.append(
             "Both reports are estimates: the times are those at the roofs, not measured, and "
             "real kernels may gain more or less."

@@ -9,7 +9,7 @@ from tvm.script import tirx as T
 
 import tvm_roofline_widget as rl
 from tests.advice import cases
-from tests.tuning.kernels import assert_accepted, kernel_of, lookup, mapping, product
+from tests.schedules.kernels import assert_accepted, kernel_of, lookup, mapping, product
 
 pytestmark = pytest.mark.usefixtures("in_process")
 

@@ -9,7 +9,7 @@ from tvm.script import tirx as T
 import tvm_roofline_widget as rl
 from tests import rpc
 from tests.advice import cases
-from tests.tuning.kernels import assert_accepted, kernel_of, lookup, mapping
+from tests.schedules.kernels import assert_accepted, kernel_of, lookup, mapping
 
 ZEROS = np.zeros((100, 16), "float32"), np.zeros(32, "int64"), np.zeros((32, 16), "float32")
 
@@ -50,9 +50,11 @@ def test_a_version_that_hangs_is_an_error(monkeypatch):
 
 def packed(dtype):
     copy = tvm.get_global_func("runtime.TVMTensorCopyFromTo")
-    tvm.register_global_func("tests.tuning.copy", copy, override=True)
+    tvm.register_global_func("tests.schedules.copy", copy, override=True)
     x = te.placeholder((16, 64), dtype, name="X")
-    y = te.extern(x.shape, [x], lambda i, o: tvm.tirx.call_packed("tests.tuning.copy", i[0], o[0]))
+    y = te.extern(
+        x.shape, [x], lambda i, o: tvm.tirx.call_packed("tests.schedules.copy", i[0], o[0])
+    )
     return te.create_prim_func([x, y])
 
 
