@@ -2,15 +2,17 @@
 
     python benchmarks/roofs.py [--threads N] [time] [likwid] [bounds]
 
-Without arguments it runs all three at 1 and 2 threads, in about three minutes.
+Without arguments it runs all three at 1 and 2 threads, in about five minutes.
 """
 
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,10 +24,15 @@ import roofs_kernels
 from tvm_roofline_widget import measure_machine
 from tvm_roofline_widget.api.machine import machine_of
 from tvm_roofline_widget.data.roofs import Roofs
+from tvm_roofline_widget.machine.compute_roofs import cpu_plans
 from tvm_roofline_widget.machine.device import Device
 from tvm_roofline_widget.machine.measure import measure_roofs
+from tvm_roofline_widget.machine.memory_roofs import Arena
+from tvm_roofline_widget.machine.probes.cpu_kernels import memset, readers
+from tvm_roofline_widget.machine.probes.runner import ProbeRunner
+from tvm_roofline_widget.machine.probes.sampling import Sampler
 
-LIKWID_ROUNDS = 3
+LIKWID_ROUNDS = 5
 Figure = tuple[str, float, str, float]
 """Name, value, "<=" or ">=", target."""
 
@@ -48,45 +55,56 @@ def timing() -> Iterator[Figure]:
 
 
 def likwid() -> Iterator[Figure]:
-    """Each round takes our roofs afresh, then likwid's; the best runs of both are compared."""
+    """likwid-bench gives the mean rate of a long run, so our probes are run in the same way.
+
+    Both get the same threads and working set, and runs of equal length, by turns. Each side's
+    figure is the median of its rounds. A roof is a best sample, and so lies above this mean.
+    """
     if not shutil.which("likwid-bench"):
         sys.exit("likwid-bench is not installed: apt install likwid")
-    ours: dict[str, float] = {}
-    theirs: dict[str, float] = {}
-    for _ in range(LIKWID_ROUNDS):
-        machine = fresh_roofs()
-        for name, roof, test, nbytes in likwid_cases(machine):
-            ours[name] = max(ours.get(name, 0), roof)
-            theirs[name] = max(theirs.get(name, 0), run_likwid(test, nbytes, machine.threads or 1))
-    for name, roof in ours.items():
-        yield (
-            f"{name} over likwid ({roof:.1f} / {theirs[name]:.1f})",
-            roof / theirs[name],
-            ">=",
-            0.95,
-        )
+    machine = fresh_roofs()
+    for name, roof, samplers, test, nbytes in likwid_cases(machine):
+        theirs, ours = [], [[] for _ in samplers]
+        for _ in range(LIKWID_ROUNDS):
+            rate, seconds = run_likwid(test, nbytes, machine.threads or 1)
+            theirs.append(rate)
+            for sampler, rates in zip(samplers, ours, strict=True):
+                steps = math.ceil(rate * 1e9 * seconds / sampler.work)
+                rates.append(sampler.work * steps / sampler.run(steps, 1)[0] / 1e9)
+        probe, reference = max(map(statistics.median, ours)), statistics.median(theirs)
+        label = f"{name}, roof {roof:.0f}: {probe:.1f} over likwid's {reference:.1f}"
+        yield label, probe / reference, ">=", 0.95
 
 
-def likwid_cases(machine: Roofs) -> Iterator[tuple[str, float, str, int]]:
-    vectors = {512: "avx512", 256: "avx"}.get(machine.vector_bits or 0, "sse")
+def likwid_cases(machine: Roofs) -> Iterator[tuple[str, float, list[Sampler], str, int]]:
+    """A roof's name and value, our probes for it, likwid's test, and the working set."""
+    device, threads, bits = Device.of(None), machine.threads or 1, machine.vector_bits
+    runner, native = ProbeRunner(device, threads), device.info.native
+    vectors = {512: "avx512", 256: "avx"}.get(bits or 0, "sse")
     fused = "" if vectors == "sse" else "_fma"
     reads = [roof for roof in machine.memory if roof.access == "read"]
-    peak = machine_of(machine).peak_gflop_per_s
     small = (reads[0].capacity_bytes or 32768) // 2
-    yield "float32", peak("float32"), f"peakflops_sp_{vectors}{fused}", small
-    yield "float64", peak("float64"), f"peakflops_{vectors}{fused}", small
+    for dtype, test in (("float32", "peakflops_sp"), ("float64", "peakflops")):
+        probes = cpu_plans(dtype, native, None, threads)[0].probes
+        peak = machine_of(machine).peak_gflop_per_s(dtype)
+        samplers = list(map(runner.compute_sampler, probes))
+        yield dtype, peak, samplers, f"{test}_{vectors}{fused}", small
+    runner.load([*readers(bits), memset()], native)
     for roof in reads:
         share = 8 if roof.level == "L3" else 2
         nbytes = roof.capacity_bytes // share if roof.capacity_bytes else 512 << 20
-        yield roof.name, roof.gbyte_per_s, f"load_{vectors}", nbytes
+        arena = Arena(runner, threads, nbytes, memset())
+        samplers = [arena.sampler(roof.name, kernel, nbytes) for kernel in readers(bits)]
+        yield roof.name, roof.gbyte_per_s, samplers, f"load_{vectors}", nbytes
 
 
-def run_likwid(test: str, nbytes: int, threads: int) -> float:
-    """It reports a mean, which a short run keeps closest to its best."""
-    passes = max(4, (1 << 30) * threads // nbytes // (8 if "peak" in test else 1))
+def run_likwid(test: str, nbytes: int, threads: int) -> tuple[float, float]:
+    """Its rate in 10⁹ a second, and the seconds that it ran for."""
+    passes = max(4, (8 << 30) * threads // nbytes // (8 if "peak" in test else 1))
     text = output("likwid-bench", "-t", test, "-W", f"N:{nbytes}B:{threads}", "-i", str(passes))
     unit = "MFlops/s" if "peak" in test else "MByte/s"
-    return float(re.findall(rf"{unit}:\s+([\d.]+)", text)[0]) / 1000
+    rate, seconds = (float(re.findall(rf"{key}:\s+(\S+)", text)[0]) for key in (unit, "Time"))
+    return rate / 1000, seconds
 
 
 def bounds() -> Iterator[Figure]:

@@ -250,3 +250,9 @@ def test_without_total_times_a_comparison_has_the_same_headline(tmp_path):
     # 2345.678 + 3 x 1234.5 + 1200 x 0.75 + 12.25 + 4 x 0.125 µs
     assert "6.96 ms before; 6.96 ms after" in text
     assert text.splitlines()[:3] == repr(rl.compare(whole, whole)).splitlines()[:3]
+
+
+def test_a_stray_nul_does_not_change_the_encoding(tmp_path):
+    loaded = opened(tmp_path, TEXT.replace("sort", "so\0rt"))
+    assert "größe" in loaded.to_dataframe().name.tolist()
+    assert loaded.warnings == []

@@ -168,3 +168,16 @@ print(len(files), [name for name in sys.modules if name.split(".")[0] in ("tvm",
     count, modules = done.stdout.split(maxsplit=1)
     assert int(count) >= 4
     assert modules.strip() == "[]"
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        ({"wall_time_us": 1e200}, "less than or equal to 1e+100. "),
+        ({"rows": [3]}, "`rows[0]` is 3, but must be an object. "),
+    ],
+)
+def test_a_refusal_speaks_of_the_file_and_not_of_our_types(tmp_path, change, says):
+    rl.Report(example()).save(tmp_path / "saved.json")
+    document = json.loads((tmp_path / "saved.json").read_text()) | change
+    assert says in refusal(tmp_path, json.dumps(document))

@@ -69,7 +69,9 @@ def validated(
     if error["type"] == "missing":
         raise Unreadable(f"`{path}` is missing. {remedy}".strip())
     rule = re.sub(r"^(Input should|Value error, must)", "must", error["msg"])
-    raise wrong(path, error["input"], rule.replace(str(int(MAX_NUMBER)), "1e100"), remedy)
+    rule = re.sub(r"a valid dictionary.*", "an object", rule)
+    rule = re.sub(r"\d{20,}", lambda limit: f"{float(limit[0]):g}", rule)
+    raise wrong(path, error["input"], rule, remedy)
 
 
 def wrong(path: str, value: Any, rule: str, remedy: str = DAMAGED) -> Unreadable:

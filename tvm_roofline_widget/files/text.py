@@ -33,5 +33,6 @@ def read_text(file: StrPath, max_bytes: int) -> tuple[str, bool]:
         data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
     # The ranking is statistical, and odd names can put a code page above the UTF-8 that we wrote.
-    match = min(matches, key=lambda m: m.encoding != "utf_8" or b"\0" in data)
+    wide = data.count(0) > len(data) / 4  # UTF-16 and -32 of ASCII are valid UTF-8 too.
+    match = min(matches, key=lambda m: m.encoding != "utf_8" or wide)
     return str(match).lstrip("\ufeff"), match.encoding in _CODE_PAGES

@@ -44,7 +44,7 @@ def plan_memory(runner: ProbeRunner, threads: int | None) -> tuple[list[Sampler]
         capacities = listed or _sweep(runner, threads, readers[0], memory)
         sizes = topology.probe_sizes(capacities, memory)
         facts = {"swept": not listed, "cores": topology.count_cores(read, device.info.cpus) or 0}
-    arena = _Arena(runner, threads or 1, max(sizes.values()), fill=writers[-1])
+    arena = Arena(runner, threads or 1, max(sizes.values()), fill=writers[-1])
     samplers = [
         arena.sampler(f"{level} {access}", kernel, size)
         for level, size in sizes.items()
@@ -90,13 +90,13 @@ def _sweep(
     runner: ProbeRunner, threads: int, kernel: ProbeKernel, memory: int | None
 ) -> dict[Level, int]:
     largest = topology.dram_size(64 << 20, memory)
-    arena = _Arena(runner, threads, largest, cpu_kernels.memset())
+    arena = Arena(runner, threads, largest, cpu_kernels.memset())
     sizes = topology.sweep_sizes(threads, largest)
     readings = measure([arena.sampler(str(size), kernel, size) for size in sizes], _SWEEP_S)
     return topology.capacities_from_sweep({int(key): r.value for key, r in readings.items()})
 
 
-class _Arena:
+class Arena:
     """One allocation for all probes, with a slice for each task."""
 
     def __init__(self, runner: ProbeRunner, tasks: int, nbytes: int, fill: ProbeKernel) -> None:
