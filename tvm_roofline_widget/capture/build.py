@@ -82,7 +82,7 @@ class Build:
         func = self.functions[name]
         if name not in self._facts:
             self._facts[name] = TirFacts(
-                script=str(on_deep_stack(func.script)),
+                script=str(func.script()),
                 nest=nest_of(self.lowered[name]),
                 fusion_ran=self._fusion_ran,
                 vector_bits=vector_bits(self.target),

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..base.words import listed
-from ..data.findings import TirFacts
 from ..data.rows import Kind
 from ..data.work import Argument, Counted, TensorSpec, Traits
 from .build import Build
@@ -56,10 +55,6 @@ class Tally:
     def traits(self) -> Traits:
         """With no counts, it may read and write every argument."""
         return self.counted.traits if self.counted else Traits()
-
-    @property
-    def tir_facts(self) -> TirFacts:
-        return self.build.tir_facts(self.function, self.arguments) if self.build else TirFacts()
 
     @property
     def data_dependent(self) -> bool:

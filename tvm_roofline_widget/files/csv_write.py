@@ -10,8 +10,8 @@ from .schema import VERSION_KEY
 CSV_VERSION = 1
 FORMULA_STARTS = ("=", "+", "-", "@", "'")
 """Text that starts with one of these gets a leading `'`, which keeps it text in a sheet."""
-# The csv module leaves these bare, but a spreadsheet may split a cell at them, or trim it.
-_RISKY = re.compile(r"[;\t\r]|^\s|\s$")
+# The csv module leaves these, and outer spaces, bare. A spreadsheet would split or trim the cell.
+_SPLITS = re.compile(r"[;\t\r]")
 
 
 def csv_text(data: ReportData) -> str:
@@ -22,7 +22,7 @@ def csv_text(data: ReportData) -> str:
     plain.writerow([*COLUMNS, VERSION_KEY])
     for row in data.rows:
         cells = [_cell(getattr(row, name)) for name in COLUMNS]
-        risky = any(isinstance(cell, str) and _RISKY.search(cell) for cell in cells)
+        risky = any(c != c.strip() or _SPLITS.search(c) for c in cells if isinstance(c, str))
         (quoted if risky else plain).writerow([*cells, CSV_VERSION])
     return stream.getvalue()
 

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 
 from ..base.errors import RooflineError
+from ..base.gc_pause import gc_paused
 from ..base.writing import StrPath
 from ..data.rows import ReportData
 from .csv_read import is_header, read_csv
@@ -30,6 +31,7 @@ _GUESSED = (
 )
 
 
+@gc_paused()
 def load_report(file: StrPath) -> ReportData:
     """The content decides the format, not the extension."""
     try:

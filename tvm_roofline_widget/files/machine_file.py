@@ -128,7 +128,7 @@ def read_machine(file: StrPath) -> Roofs:
 
 def machine_from_dict(data: dict[str, Any]) -> Roofs:
     check_version(data.get(VERSION_KEY), MACHINE_VERSION)
-    saved = validated(_FULL_FORM, data, known_keys=_FULL_KEYS)
+    saved = validated(_FULL_FORM, data, known=list(_FULL_KEYS))
     compute = (ComputeRoof(**dict(roof)) for roof in saved.compute)
     memory = (MemoryRoof(**dict(roof)) for roof in saved.memory)
     facts = saved.model_dump(include={"source", "cores", "vector_bits"})
@@ -138,7 +138,7 @@ def machine_from_dict(data: dict[str, Any]) -> Roofs:
 def machine_from_short_dict(data: dict[str, Any], default_name: str) -> Roofs:
     """From the peaks alone, as in `{"peak_gflop_per_s": 90, "peak_gbyte_per_s": 20}`."""
     check_version(data.get(VERSION_KEY), MACHINE_VERSION)
-    typed = validated(_SHORT_FORM, data, known_keys=_ShortForm.model_fields)
+    typed = validated(_SHORT_FORM, data, known=list(_ShortForm.model_fields))
     peaks = _by_level("peak_gbyte_per_s", typed.peak_gbyte_per_s)
     sizes = _by_level("capacity_bytes", typed.capacity_bytes) | {"DRAM": None}
     if "DRAM" not in peaks:

@@ -8,11 +8,12 @@ from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
 from ..base.errors import RooflineError
+from ..base.gc_pause import gc_paused
 from ..base.writing import StrPath, write_text
 from ..data.rows import COLUMNS, Detail, ReportData, Row, finite
 from . import schema
 from .machine_file import machine_from_dict, machine_to_dict
-from .schema import VERSION_KEY, Count, Number, Text, Unreadable, wrong
+from .schema import MAX_BYTES, VERSION_KEY, Count, Number, Text, Unreadable, wrong
 
 JSON_FORMAT = "tvm-roofline-report"
 JSON_VERSION = 1
@@ -36,11 +37,11 @@ class _SavedReport(TypedDict):
     environment: dict[Text, Text]
     machine: dict[str, Any]
     sequence: list[Count]
-    rows: list[_SavedRow]
+    rows: list[Any]  # checked one by one, so that no second copy of them all is held
     scripts: list[Text]
 
 
-_SAVED_REPORT = TypeAdapter(_SavedReport)
+_SAVED_REPORT, _SAVED_ROW = TypeAdapter(_SavedReport), TypeAdapter(_SavedRow)
 
 
 def read_report(document: dict[str, Any]) -> ReportData:
@@ -49,7 +50,7 @@ def read_report(document: dict[str, Any]) -> ReportData:
     saved = schema.validated(_SAVED_REPORT, document, schema.DAMAGED)
     rows: dict[str, Row] = {}
     for number, entry in enumerate(saved["rows"]):
-        row = _read_row(dict(entry), saved["scripts"], f"rows[{number}]")
+        row = _read_row(entry, saved["scripts"], f"rows[{number}]")
         if rows.setdefault(row.name, row) is not row:
             raise wrong(f"rows[{number}].name", row.name, "an earlier row has that name")
     for place, index in enumerate(saved["sequence"]):
@@ -63,7 +64,8 @@ def read_report(document: dict[str, Any]) -> ReportData:
     return ReportData(tuple(rows.values()), machine, saved["label"], saved["wall_time_us"], *rest)
 
 
-def _read_row(cells: dict[str, Any], scripts: list[str], path: str) -> Row:
+def _read_row(entry: Any, scripts: list[str], path: str) -> Row:
+    cells: dict[str, Any] = dict(schema.validated(_SAVED_ROW, entry, schema.DAMAGED, at=path))
     saved = cells.pop("detail")
     index = saved["script"]
     if index is not None and index >= len(scripts):
@@ -72,6 +74,7 @@ def _read_row(cells: dict[str, Any], scripts: list[str], path: str) -> Row:
     return Row(**cells, detail=Detail(script, saved["count_reason"], tuple(saved["operators"])))
 
 
+@gc_paused()
 def write_json(data: ReportData, file: StrPath) -> None:
     """Replace `file` by the report, whole or not at all, and only if `load` can open it."""
     document = _document(data)
@@ -83,10 +86,10 @@ def write_json(data: ReportData, file: StrPath) -> None:
             "`to_csv` still writes its table."
         ) from None
     text = _text(document)
-    if len(text) > schema.MAX_BYTES:
+    if len(text) > MAX_BYTES:
         raise RooflineError(
             f"The report was not saved: it takes {len(text):,} bytes, and `load` opens at most "
-            f"{schema.MAX_BYTES:,}. `to_csv` writes its table without the TIR text."
+            f"{MAX_BYTES:,}. `to_csv` writes its table without the TIR text."
         )
     write_text(file, text)
 

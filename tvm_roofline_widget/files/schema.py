@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
@@ -53,18 +53,18 @@ CELLS: TypeAdapter[dict[str, Any]] = TypeAdapter(TypedDict("Cells", CELL_TYPES))
 
 
 def validated(
-    adapter: TypeAdapter[_T], value: Any, remedy: str = "", known_keys: Collection[str] = ()
+    adapter: TypeAdapter[_T], value: Any, remedy: str = "", known: Sequence[str] = (), at: str = ""
 ) -> _T:
-    """`value` in the adapter's type. A refusal names the first field that is wrong."""
+    """`value`, found `at` a path, in the adapter's type. A refusal names the first wrong field."""
     try:
         return adapter.validate_python(value)
     except ValidationError as invalid:
         # A misspelt key also makes the right one missing, so it comes first.
         error = min(invalid.errors(), key=lambda e: e["type"] != "extra_forbidden")
-    keys = [key for key in error["loc"] if key != "[key]"]
+    keys = [key for key in (at, *error["loc"]) if key not in ("", "[key]")]
     path = "".join(f"[{k}]" if isinstance(k, int) else f".{k[:60]}" for k in keys).lstrip(".")
     if error["type"] == "extra_forbidden":
-        hint = did_you_mean(str(keys[-1]), known_keys) or f"Known: {', '.join(known_keys)}."
+        hint = did_you_mean(str(keys[-1]), known) or f"Known: {', '.join(known)}."
         raise Unreadable(f"`{path}` is unknown. {hint}".strip())
     if error["type"] == "missing":
         raise Unreadable(f"`{path}` is missing. {remedy}".strip())

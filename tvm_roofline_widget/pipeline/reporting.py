@@ -16,7 +16,7 @@ from ..base.errors import NothingRanError, RooflineError
 from ..base.gc_pause import gc_paused
 from ..capture.build import Build, KernelSource
 from ..capture.run import CUDA_GRAPH, HISTORY_CALLS, TO_DEVICE, Run, Tally
-from ..data.findings import Finding, Findings, Host
+from ..data.findings import Finding, Findings, Host, TirFacts
 from ..data.roofs import Roofs
 from ..data.rows import ReportData
 from ..data.work import Counted, TensorSpec, Traits, Work
@@ -28,6 +28,7 @@ from ..timing.gpu import time_gpu_rows
 from ..timing.measurements import Measurements, summarise
 from ..timing.repeats import repeat_entries
 from ..timing.reuse import producers_of
+from ..tvm_glue.lowering import on_deep_stack
 from ..tvm_glue.tensors import spec_bytes
 from ..tvm_glue.versions import installed_version
 
@@ -80,6 +81,9 @@ def findings_of(run: Run, measured: Measurements, device: Device | None = None) 
     """`device` is where the run took place, if that is not this CPU."""
     numbers = {tally: number for number, tally in enumerate(run.rows)}
     builds, reuse, producers = run.builds, measured.reuse(run), producers_of(run.history)
+    tir = on_deep_stack(  # TVM's printer recurses.
+        lambda: {t: t.build.tir_facts(t.function, t.arguments) for t in numbers if t.build}
+    )
     rows = tuple(
         Finding(
             tally.function,
@@ -92,7 +96,7 @@ def findings_of(run: Run, measured: Measurements, device: Device | None = None) 
             build=builds.index(tally.build) if tally.build else None,
             reuse=reuse.get(tally, ()),
             producers=tuple(numbers[p] for p in producers.get(tally, ()) if p in numbers),
-            tir=tally.tir_facts,
+            tir=tir.get(tally, TirFacts()),
         )
         for tally in numbers
     )
