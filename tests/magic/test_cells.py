@@ -229,6 +229,7 @@ def test_help(notebook):
 
 
 @pytest.mark.slow
+@pytest.mark.latest_only
 def test_200_cells_do_not_keep_their_models(notebook):
     notebook.ok("from tests.models import module_of")
     cell = (

@@ -12,6 +12,7 @@ FOLDER = Path(__file__).parents[2] / "notebooks"
 NOTEBOOKS = sorted(path.stem for path in FOLDER.glob("*.ipynb"))
 
 # Each runs as a last cell. None may depend on how fast the machine is.
+LONGEST = ("meta_schedule", "transformer")
 CHECKS = {
     "matmul": """
 for report in (naive, reordered, tiled, final):
@@ -78,7 +79,10 @@ def test_every_check_has_its_notebook():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=pytest.mark.latest_only) if n in LONGEST else n for n in NOTEBOOKS],
+)
 def test_it_runs(name, tmp_path, monkeypatch):
     if name == "meta_schedule" and not shutil.which("g++"):
         pytest.skip("MetaSchedule needs a C++ compiler")

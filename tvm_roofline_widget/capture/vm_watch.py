@@ -47,7 +47,7 @@ class RunTotals:
     """If given, the calls are added to it."""
     outside: set[tuple[Tally, int]] | None = None
     """If given, the kernel arguments that the run did not allocate are added to it."""
-    _allocated: set[int] = field(default_factory=set)
+    allocated: set[int] = field(default_factory=set)
 
     def mean_us(self, tally: Tally, empty_ns: float) -> float:
         return (self.total_ns[tally] / self.calls[tally] - empty_ns) / 1e3
@@ -72,12 +72,12 @@ class LogReader:
                 history.add(plan.steps, segment.addresses)
         if totals.outside is not None:
             addresses = segment.addresses.tolist()
-            totals._allocated.update(addresses[index] for index in plan.allocations)
+            totals.allocated.update(addresses[index] for index in plan.allocations)
             totals.outside.update(
                 (tally, position)
                 for tally, slots in plan.steps
                 for position, index in slots
-                if addresses[index] not in totals._allocated
+                if addresses[index] not in totals.allocated
             )
 
     def _decode(self, words: bytes) -> _Plan:
