@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import re
 from pathlib import Path
 
 import tvm_roofline_widget as rl
@@ -24,3 +25,13 @@ def test_no_type_name_is_defined_twice():
             homes[name.lstrip("_")].append(file.name)
     assert homes["Row"] == ["rows.py"]
     assert {name: files for name, files in homes.items() if len(files) > 1} == {}
+
+
+def test_the_architecture_page_names_real_types_and_a_short_reading_order(pytestconfig):
+    page = (pytestconfig.rootpath / "docs/architecture.md").read_text(encoding="utf-8")
+    package = Path(rl.__file__).parent
+    glossary = re.findall(r"(?m)^\| `(\w+)` \| `(\S+\.py)` ", page)
+    order = re.findall(r"(?m)^\d+\. `(\S+\.py)`", page)
+    assert glossary and order
+    assert [name for name, file in glossary if name not in type_names(package / file)] == []
+    assert sum((package / file).read_bytes().count(b"\n") for file in order) < 1500

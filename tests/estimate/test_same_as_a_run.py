@@ -36,6 +36,7 @@ def test_the_features_of_relax(module, shapes):
 
 
 @pytest.mark.parametrize("pipeline", [None, networks.fused_pipeline()], ids=["unfused", "fused"])
+@pytest.mark.slow
 def test_an_encoder_with_dynamic_batch_and_length(pipeline):
     assert len(check(networks.encoder(), shapes={"ids": (2, 5)}, pipeline=pipeline)) > 10
 
@@ -43,6 +44,7 @@ def test_an_encoder_with_dynamic_batch_and_length(pipeline):
 @pytest.mark.parametrize(
     "pipeline", [None, "zero", networks.fused_pipeline()], ids=["unfused", "zero", "fused"]
 )
+@pytest.mark.slow
 def test_a_decoder_with_a_dynamic_cache(pipeline):
     # TVM 0.26 cannot compile the fused step while the cache's length is symbolic.
     past = CACHE[2] if pipeline and tvm.__version__.startswith("0.26") else None
