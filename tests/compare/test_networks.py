@@ -22,8 +22,6 @@ from tests.models import module_of
 
 pytestmark = pytest.mark.slow
 
-pytestmark = pytest.mark.slow
-
 MODELS = {
     "encoder": (networks.encoder, [np.zeros((1, 24), "int64")]),
     "long encoder": (networks.encoder, [np.zeros((1, 96), "int64")]),
