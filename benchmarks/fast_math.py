@@ -21,9 +21,9 @@ import numpy as np
 import tvm
 from tvm import relax, te, tirx
 
-from tvm_roofline_widget.schedules.graph.fast_math import use_fast_math
-from tvm_roofline_widget.schedules.graph.vector_math import vector_exp_of_negative
-from tvm_roofline_widget.schedules.rules.cpu import Cpu
+from tvm_roofline_widget.optimizer.rewrites.fast_math import use_fast_math
+from tvm_roofline_widget.optimizer.rewrites.vector_math import vector_exp_of_negative
+from tvm_roofline_widget.optimizer.rules.cpu import Cpu
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.models import module_of

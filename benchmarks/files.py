@@ -17,8 +17,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import tvm_roofline_widget as rl
-from tvm_roofline_widget.data.rows import Detail, ReportData, Row
-from tvm_roofline_widget.machine.presets import PRESETS
+from tvm_roofline_widget.core.rows import Detail, ReportData, Row
+from tvm_roofline_widget.report.files.presets import PRESETS
 
 SMALL, LARGE = 5_000, 50_000
 TARGET = 1.5

@@ -25,8 +25,8 @@ from operators_stock import CHANNELS, OPERATORS, SIDE, module_of
 from tvm import relax
 
 import tvm_roofline_widget as rl
-from tvm_roofline_widget.data.rows import IMPLAUSIBLE_PCT
-from tvm_roofline_widget.data.work import TensorSpec
+from tvm_roofline_widget.core.rows import IMPLAUSIBLE_PCT
+from tvm_roofline_widget.core.work import TensorSpec
 from tvm_roofline_widget.tvm_glue.tensors import spec_bytes, view_as
 
 INPUT_BYTES = {"L1": 8 << 10, "L2": 128 << 10, "L3": 2 << 20, "DRAM": 64 << 20}

@@ -26,7 +26,7 @@ import tvm
 from tvm import relax
 
 import tvm_roofline_widget as rl
-from tvm_roofline_widget.capture.kept_arguments import MAX_SETS
+from tvm_roofline_widget.measure.capture.saved_arguments import MAX_SETS
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks.timing import show

@@ -23,14 +23,14 @@ import roofs_kernels
 
 from tvm_roofline_widget import measure_machine
 from tvm_roofline_widget.api.machine import machine_of
-from tvm_roofline_widget.data.roofs import Roofs
-from tvm_roofline_widget.machine.compute_roofs import cpu_plans
-from tvm_roofline_widget.machine.device import Device
-from tvm_roofline_widget.machine.measure import measure_roofs
-from tvm_roofline_widget.machine.memory_roofs import Arena
-from tvm_roofline_widget.machine.probes.cpu_kernels import memset, readers
-from tvm_roofline_widget.machine.probes.runner import ProbeRunner
-from tvm_roofline_widget.machine.probes.sampling import Sampler
+from tvm_roofline_widget.core.roofs import Roofs
+from tvm_roofline_widget.measure.machine.compute_roofs import cpu_plans
+from tvm_roofline_widget.measure.machine.device import Device
+from tvm_roofline_widget.measure.machine.measure import measure_roofs
+from tvm_roofline_widget.measure.machine.memory_roofs import Arena
+from tvm_roofline_widget.measure.machine.probes.cpu_kernels import memset, readers
+from tvm_roofline_widget.measure.machine.probes.runner import ProbeRunner
+from tvm_roofline_widget.measure.machine.probes.sampling import Sampler
 
 LIKWID_ROUNDS = 5
 Figure = tuple[str, float, str, float]

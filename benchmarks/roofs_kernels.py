@@ -9,10 +9,10 @@ import tvm
 from tvm import te
 
 from tvm_roofline_widget.api.machine import machine_of
-from tvm_roofline_widget.data.findings import Finding, Reuse, Times
-from tvm_roofline_widget.data.roofs import Roofs
-from tvm_roofline_widget.data.work import Counted, Traits, Use, Work
-from tvm_roofline_widget.machine.targets import host_target
+from tvm_roofline_widget.core.findings import Finding, Reuse, Times
+from tvm_roofline_widget.core.roofs import Roofs
+from tvm_roofline_widget.core.work import Counted, Traits, Use, Work
+from tvm_roofline_widget.measure.machine.targets import host_target
 from tvm_roofline_widget.report.verdicts import make_row
 
 SIZES = [int(8192 * 2 ** (step / 2)) for step in range(33)]

@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.browser import chromium
 from tests.view.samples import large, long_run
-from tvm_roofline_widget.data.rows import ReportData
+from tvm_roofline_widget.core.rows import ReportData
 from tvm_roofline_widget.view.payload import asset, write_page
 
 ROWS = 5000
@@ -69,7 +69,7 @@ FRAME_RATE = """async ([selector, action, frames]) => {
 # time that the loop is kept waiting is measured, since its speed varies by more than that.
 BUSY_CELL = """
 import statistics, time
-from tvm_roofline_widget.base.progress import silenced, watching
+from tvm_roofline_widget.core.progress import silenced, watching
 
 def wall_over_cpu(silent):
     with silenced(silent), watching(lambda: "Running"):

@@ -7,7 +7,6 @@ import sys
 import tvm
 from tvm.runtime.module import BenchmarkResult
 
-from tvm_roofline_widget.pipeline import compare  # noqa: F401 (loads all that reads a clock)
 from tvm_roofline_widget.tvm_glue.hook import log
 
 _CLOCK_GETTIME = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_int64))

@@ -24,17 +24,17 @@ def clock(monkeypatch):
 @pytest.fixture(autouse=True)
 def _calm_machine(monkeypatch):
     """Other tests load the machine. Those of disturbance set this back."""
-    monkeypatch.setattr("tvm_roofline_widget.machine.disturbance._SHORTEST_S", math.inf)
+    monkeypatch.setattr("tvm_roofline_widget.measure.machine.disturbance._SHORTEST_S", math.inf)
 
 
 @pytest.fixture(autouse=True, scope="module")
 def _forget_imported_models():
     """Passes are followed until those are forgotten, and other tests look at what is patched."""
     yield
-    tracing = sys.modules.get("tvm_roofline_widget.layers.tracing")
+    tracing = sys.modules.get("tvm_roofline_widget.models.layers.tracing")
     if tracing and tracing._FOLLOW_PASSES.on:
         gc.collect()
-        sys.modules["tvm_roofline_widget.layers.origins"].forget_unused()
+        sys.modules["tvm_roofline_widget.models.layers.origins"].forget_unused()
 
 
 def pytest_addoption(parser):

@@ -12,7 +12,7 @@ from tvm.script import ir as I
 from tvm.script import relax as R
 from tvm.script import tirx as T
 
-from tvm_roofline_widget.data.roofs import ComputeRoof, MemoryRoof, Roofs
+from tvm_roofline_widget.core.roofs import ComputeRoof, MemoryRoof, Roofs
 from tvm_roofline_widget.tvm_glue.watched_vm import instrument_slot
 
 KB, MB = 1 << 10, 1 << 20

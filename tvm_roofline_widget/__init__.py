@@ -9,7 +9,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .base.errors import RooflineError
+from .core.errors import RooflineError
 
 if TYPE_CHECKING:
     from .api.comparing import compare
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     )
     from .api.report import Report, load
     from .api.sweeping import sweep
-    from .capture.instrument import SaveLoweredTIR
-    from .data.work import Work
+    from .core.work import Work
+    from .measure.capture.instrument import SaveLoweredTIR
     from .view.widget import RooflineWidget
 
 __all__ = [
@@ -64,10 +64,10 @@ _WITHOUT_TVM = {
     "Comparison": "api.comparison",
     "Machine": "api.machine",
     "RooflineWidget": "view.widget",
-    "Work": "data.work",
+    "Work": "core.work",
 }
 _WITH_TVM = {
-    "SaveLoweredTIR": "capture.instrument",
+    "SaveLoweredTIR": "measure.capture.instrument",
     "export": "api.exporting",
     "optimize": "api.optimizing",
     "sweep": "api.sweeping",

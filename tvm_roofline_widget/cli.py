@@ -13,15 +13,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .api.comparing import DEFAULT_TURNS_S, compare, compare_by_turns, file_labels, is_report_path
+from .api.comparing import (
+    DEFAULT_TURNS_S,
+    compare,
+    compare_interleaved_models,
+    file_labels,
+    is_report_path,
+)
 from .api.comparison import full_text
 from .api.machine import machine_of, roofs_of
 from .api.report import Report, load
-from .base.errors import RooflineError
-from .base.writing import require_distinct, require_folder, write_each, write_text
-from .files.npz import PathWithInputs, read_npz
-from .files.onnx_weights import weight_files
-from .files.tir_file import is_library_path, tir_path
+from .core.errors import RooflineError
+from .core.writing import require_distinct, require_folder, write_each, write_text
+from .models.npz import PathWithInputs, read_npz
+from .models.onnx_weights import weight_files
+from .models.tir_file import is_library_path, tir_path
 from .report.compare.gate import gate_failure
 from .report.rollup_lines import GROUPINGS
 from .tvm_glue.versions import require_tvm
@@ -147,7 +153,7 @@ def _models(given: argparse.Namespace, *files: str) -> tuple[Any, ...]:
     if any(map(is_library_path, files)):
         _refuse(given, ["fuse"], "is for a model. A library is already compiled.")
     require_tvm()
-    from .subjects.onnx_file import OnnxFile
+    from .models.onnx_file import OnnxFile
 
     return tuple((PathWithInputs if is_library_path(f) else OnnxFile)(f, arrays) for f in files)
 
@@ -281,7 +287,7 @@ def _compare(given: argparse.Namespace) -> int:
     _protect_inputs(given, list(files), ("html",))
     models = [_is_onnx(file) or is_library_path(file) for file in files]
     if all(models):
-        comparison = compare_by_turns(
+        comparison = compare_interleaved_models(
             _models(given, *files),
             entry=given.entry,
             shapes=_shapes(given),

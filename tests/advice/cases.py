@@ -14,9 +14,9 @@ from tvm.s_tir import Schedule
 
 from tests.models import module_of
 from tvm_roofline_widget.counting.signature import bind_arguments
-from tvm_roofline_widget.schedules.rewrites import REWRITES
-from tvm_roofline_widget.schedules.rules.candidates import candidates
-from tvm_roofline_widget.schedules.rules.cpu import Cpu
+from tvm_roofline_widget.optimizer.rewrites.registry import REWRITES
+from tvm_roofline_widget.optimizer.rules.candidates import candidates
+from tvm_roofline_widget.optimizer.rules.cpu import Cpu
 from tvm_roofline_widget.tvm_glue.unscheduled import SEE_SCHEDULING
 
 N = 256

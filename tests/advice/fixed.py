@@ -5,10 +5,10 @@ from unittest import mock
 
 import tvm_roofline_widget as rl
 from tests.advice.cases import CPU
-from tvm_roofline_widget.data.findings import Host, Times
-from tvm_roofline_widget.data.roofs import ComputeRoof, MemoryRoof, Roofs
-from tvm_roofline_widget.pipeline import reporting
-from tvm_roofline_widget.schedules.rules.cpu import Cpu
+from tvm_roofline_widget.core.findings import Host, Times
+from tvm_roofline_widget.core.roofs import ComputeRoof, MemoryRoof, Roofs
+from tvm_roofline_widget.optimizer.rules.cpu import Cpu
+from tvm_roofline_widget.profiler import reporting
 
 NAME = "test CPU"
 

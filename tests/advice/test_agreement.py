@@ -9,7 +9,7 @@ import tvm_roofline_widget as rl
 from tests.advice import cases
 from tests.advice.fixed import advice, cpu, profile
 from tests.models import kernels, module_of
-from tvm_roofline_widget.pipeline import rules_for_advice, suggest
+from tvm_roofline_widget.profiler import rules_for_advice, suggest
 from tvm_roofline_widget.tvm_glue.unscheduled import SEE_SCHEDULING
 
 POINTER = "The kernel's `suggest()` tries that."

@@ -12,11 +12,11 @@ import tvm_roofline_widget as rl
 from tests.advice import cases
 from tests.advice.fixed import advice, cpu, profile
 from tests.models import module_of
-from tvm_roofline_widget.capture.build import Build
+from tvm_roofline_widget.core.findings import Finding, Findings, Times
 from tvm_roofline_widget.counting.signature import bind_arguments
-from tvm_roofline_widget.data.findings import Finding, Findings, Times
-from tvm_roofline_widget.machine.presets import PRESETS
+from tvm_roofline_widget.measure.capture.build import Build
 from tvm_roofline_widget.report.assemble import assemble
+from tvm_roofline_widget.report.files.presets import PRESETS
 
 
 def on_gpu(sch, time_us):

@@ -17,7 +17,7 @@ from tvm.s_tir import Schedule
 import tvm_roofline_widget as rl
 from tests.advice import cases
 from tests.advice.fixed import advice, cpu, profile
-from tvm_roofline_widget.machine.targets import vector_bits
+from tvm_roofline_widget.measure.machine.targets import vector_bits
 from tvm_roofline_widget.report.advice import advise, loops, waste, work
 from tvm_roofline_widget.tvm_glue.unscheduled import SEE_SCHEDULING
 
@@ -168,7 +168,7 @@ _REAL_THREADS = """
 import dataclasses, json
 import tvm_roofline_widget as rl
 from tests.advice import cases, fixed
-from tvm_roofline_widget.machine.device import Device
+from tvm_roofline_widget.measure.machine.device import Device
 
 device = Device.of(None)
 machine = dataclasses.replace(fixed.cpu(device.threads, cores=2), name=device.info.name)

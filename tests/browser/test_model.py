@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.browser.view import in_both_browsers
 from tests.view import samples
-from tvm_roofline_widget.data.timeline import Event, Timeline
+from tvm_roofline_widget.core.timeline import Event, Timeline
 
 pytestmark = pytest.mark.browser
 

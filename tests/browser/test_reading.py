@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.browser.view import in_both_browsers, in_sight, on
 from tests.view import samples
-from tvm_roofline_widget.data.rows import Crossing, Detail, RunDevice
+from tvm_roofline_widget.core.rows import Detail, LevelTraffic, RunDevice
 
 pytestmark = pytest.mark.browser
 
@@ -102,7 +102,9 @@ def test_a_pinned_kernel_has_a_mark_for_each_level(show):
     # 4 MB cross L1 and L2, 2 MB L3, and 0.5 MB DRAM: 10, 20, 25 and 25.6 µs.
     sizes = {"L1": 4_000_000, "L2": 4_000_000, "L3": 2_000_000, "DRAM": 512_000}
     peaks = {roof.name: roof.gbyte_per_s for roof in samples.MACHINE.memory}
-    crossings = (Crossing(f"{at} read", size, peaks[f"{at} read"]) for at, size in sizes.items())
+    crossings = (
+        LevelTraffic(f"{at} read", size, peaks[f"{at} read"]) for at, size in sizes.items()
+    )
     mixed = samples.kernel("mixed", 1_000_000, 4_000_000, 256.0, roof_bytes=512_000)
     mixed = replace(mixed, roof_time_us=25.6, detail=Detail(crossings=tuple(crossings)))
     # Where a dot would be with the bytes of those levels alone.

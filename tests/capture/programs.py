@@ -49,7 +49,7 @@ class Models:
         return R.call_tir_inplace(Models.bump, (y,), [0], V)
 
     @R.function
-    def steered(x: V, at: R.Tensor((1,), "int64")):
+    def data_dependent(x: V, at: R.Tensor((1,), "int64")):
         return R.call_tir(Models.pick, (x, at), V)
 
     @R.function
@@ -99,7 +99,7 @@ class World:
         self.appended = 0
         self.vm = relax.VirtualMachine(executable, tvm.cpu())
         self.earlier = self.vm["pure"], library["accumulate"]
-        self.vm.save_function("steered", "saved_steered", self.tensors[1], self.at)
+        self.vm.save_function("data_dependent", "saved_steered", self.tensors[1], self.at)
         self.vm.save_function("in_place", "saved_in_place", self.tensors[2])
         self.results, self.calls = [], Counter()
 
@@ -125,8 +125,8 @@ class World:
     def on_a_temporary(self, x, y, number):
         return self.vm["on_a_temporary"](x), {"scale": 1, "bump": 1}
 
-    def steered(self, x, y, number):
-        return self.vm["steered"](x, self.at), {"pick": 1}
+    def data_dependent(self, x, y, number):
+        return self.vm["data_dependent"](x, self.at), {"pick": 1}
 
     def branch(self, x, y, number):
         flag = tvm.runtime.tensor(np.array(number % 2 == 1))
@@ -185,7 +185,7 @@ class World:
 
 
 ACTIONS = [
-    *(World.pure, World.in_place, World.on_a_temporary, World.steered, World.branch),
+    *(World.pure, World.in_place, World.on_a_temporary, World.data_dependent, World.branch),
     *(World.stateful, World.saved_steered, World.saved_in_place, World.set_input),
     *(World.earlier_handles, World.kernel, World.kernel_evaluator, World.own_index),
     *(World.pointer, World.threads),

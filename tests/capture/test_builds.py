@@ -14,7 +14,7 @@ from tvm.tirx import build as build_imported_early
 
 import tvm_roofline_widget as rl
 from tests.models import QUICK, Dense, double, kernels, matmul, module_of, ones, rows, vm_of
-from tvm_roofline_widget.capture import saved_builds
+from tvm_roofline_widget.measure.capture import saved_builds
 
 RELAX_ROUTES = {
     "compile": lambda: tvm.compile(Dense, "llvm"),

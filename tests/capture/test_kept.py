@@ -11,8 +11,8 @@ from tvm import relax
 
 import tvm_roofline_widget as rl
 from tests.models import MACHINE, MB, Dense, kernels, module_of, ones, vm_of, warned, writable_view
-from tvm_roofline_widget.base.gc_pause import gc_paused
-from tvm_roofline_widget.capture import kept_arguments
+from tvm_roofline_widget.core.gc_pause import gc_paused
+from tvm_roofline_widget.measure.capture import saved_arguments as kept_arguments
 from tvm_roofline_widget.tvm_glue.weak import weak_reference
 
 SETTINGS = {"machine": MACHINE, "budget": 1}
@@ -24,7 +24,7 @@ def small_cap(monkeypatch, clock):
     """3.5 MiB in all, and no float is copied."""
     monkeypatch.setattr(kept_arguments, "MAX_BYTES", kept_arguments.LOG_BYTES + 7 * MB // 2)
     monkeypatch.setattr(kept_arguments, "_FLOAT_BYTES_PER_RUN", 0)
-    monkeypatch.setattr("tvm_roofline_widget.timing.repeats._ENOUGH_REPEATS", 2)
+    monkeypatch.setattr("tvm_roofline_widget.measure.timing.repeats._ENOUGH_REPEATS", 2)
 
 
 def mebibytes(size, extra_rows=0):

@@ -6,7 +6,7 @@ import tvm_ffi
 
 import tvm_roofline_widget as rl
 from tests.models import QUICK, Dense, chain_of_adds, kernels, ones, put, rows, vm_of, warned
-from tvm_roofline_widget.capture import backlog, log_reader
+from tvm_roofline_widget.measure.capture import backlog, log_reader
 from tvm_roofline_widget.tvm_glue.hook import log
 from tvm_roofline_widget.tvm_glue.watched_vm import fingerprinter
 

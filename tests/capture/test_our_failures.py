@@ -7,7 +7,7 @@ import tvm
 
 import tvm_roofline_widget as rl
 from tests.models import MACHINE, QUICK, Dense, double, module_of, ones, rows, vm_of, warned
-from tvm_roofline_widget.capture import backlog
+from tvm_roofline_widget.measure.capture import backlog
 from tvm_roofline_widget.tvm_glue.hook import log
 
 

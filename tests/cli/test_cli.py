@@ -14,8 +14,8 @@ from onnx import TensorProto, helper, numpy_helper
 import tvm_roofline_widget as rl
 from tests.models import MACHINE, kernels
 from tvm_roofline_widget.cli import main
-from tvm_roofline_widget.data.rows import ReportData, Row
-from tvm_roofline_widget.files.machine_file import save_machine
+from tvm_roofline_widget.core.rows import ReportData, Row
+from tvm_roofline_widget.report.files.machine_file import save_machine
 
 FAST = ["--machine", "machine.json", "--budget", "0.05"]
 

@@ -12,7 +12,7 @@ import pytest
 import tvm_roofline_widget as rl
 from tests.cli.test_cli import FAST, folder, write_model, write_report  # noqa: F401
 from tvm_roofline_widget.cli import main
-from tvm_roofline_widget.data.changes import ComparisonData, Interval
+from tvm_roofline_widget.core.changes import ComparisonData, Interval
 from tvm_roofline_widget.report.compare.gate import gate_failure
 
 

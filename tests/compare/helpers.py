@@ -9,7 +9,7 @@ import pytest
 
 import tvm_roofline_widget as rl
 from tests.view.samples import kernel, report
-from tvm_roofline_widget.data.rows import Detail
+from tvm_roofline_widget.core.rows import Detail
 
 
 def op(name, shapes, flops=1000, time_us=100.0, calls=1, blocks="", **changes):

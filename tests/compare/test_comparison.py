@@ -9,7 +9,7 @@ import pytest
 import tvm_roofline_widget as rl
 from tests.compare.helpers import compared, op, run, through_csv
 from tests.view.samples import MACHINE, uncounted
-from tvm_roofline_widget.data.roofs import ComputeRoof
+from tvm_roofline_widget.core.roofs import ComputeRoof
 
 
 def one(time_us, calls=1, machine=MACHINE, **changes):

@@ -11,7 +11,7 @@ import tvm
 import tvm_roofline_widget as rl
 from tests.compare.helpers import compared, op, run
 from tests.models import MACHINE, Lookup, matmul, ones, warned
-from tvm_roofline_widget.machine import disturbance
+from tvm_roofline_widget.measure.machine import disturbance
 
 
 def one(time_us, waiting_pct):

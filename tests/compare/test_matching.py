@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.compare.helpers import compared, groups, op, run, through_csv
 from tests.view.samples import uncounted
-from tvm_roofline_widget.data.rows import Part
+from tvm_roofline_widget.core.rows import Part
 
 DENSE = "8x16 16x32 8x32"
 

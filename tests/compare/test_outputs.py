@@ -9,10 +9,10 @@ import pytest
 from tvm.relax import const, op
 
 import tvm_roofline_widget as rl
-from tests.graph.helpers import floats, onnx_model
 from tests.models import MACHINE, module_of
-from tvm_roofline_widget.pipeline import environment
-from tvm_roofline_widget.report.compare.outputs import OutputPair, output_difference
+from tests.rewrites.helpers import floats, onnx_model
+from tvm_roofline_widget.core.comparator import OutputPair, output_difference
+from tvm_roofline_widget.profiler import environment
 
 NAN, INF = math.nan, math.inf
 

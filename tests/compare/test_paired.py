@@ -9,14 +9,9 @@ import numpy as np
 import pytest
 
 from tests.compare.helpers import op, run
-from tvm_roofline_widget.report.compare.by_turns import compare_turns
-from tvm_roofline_widget.report.compare.paired import (
-    Turns,
-    group_speedup,
-    student_t,
-    total_speedup,
-)
-from tvm_roofline_widget.timing import turns as loop
+from tvm_roofline_widget.core.paired import PairedSamples, group_speedup, student_t, total_speedup
+from tvm_roofline_widget.measure.timing import interleave as loop
+from tvm_roofline_widget.report.compare.interleaved import compare_interleaved
 
 
 @pytest.mark.parametrize(
@@ -58,7 +53,7 @@ class Machine:
 
     def turns(self, work=1.0, seconds=4.0):
         sides = [lambda: self.turn(0, 1.0), lambda: self.turn(1, work)]
-        return loop.time_by_turns(sides, seconds, self.place)
+        return loop.time_interleaved(sides, seconds, self.place)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +92,7 @@ def test_it_ends_early_when_calm_within_the_budget_when_not_and_after_four_turns
 def made_up_turns(before_us, after_us):
     count = len(before_us)
     led = list(itertools.islice(itertools.cycle((False, True, True, False)), count))
-    return Turns([at // 4 for at in range(count)], led, (list(before_us), list(after_us)))
+    return PairedSamples([at // 4 for at in range(count)], led, (list(before_us), list(after_us)))
 
 
 def test_of_fifty_unchanged_groups_seldom_any_is_called_changed():
@@ -130,7 +125,7 @@ def test_each_group_is_judged_by_the_sum_of_its_rows():
     after = run(op("fused_matmul_relu", "8x8 8x8", 1088, 250.0), op("softmax", "4 4", 16, 505.0))
     drift = np.linspace(1, 3, 40)
     rows_us = [{r.name: r.time_us * drift for r in side._data.rows} for side in (before, after)]
-    data = compare_turns(
+    data = compare_interleaved(
         before._data, after._data, made_up_turns(1550 * drift, 755 * drift), rows_us
     )
     assert (data.speedup, data.significant, data.turns) == (pytest.approx(1550 / 755), True, 40)
@@ -143,7 +138,7 @@ def test_each_group_is_judged_by_the_sum_of_its_rows():
 
 def test_a_wide_interval_says_what_could_not_be_told():
     side = run(op("matmul", "8 8"))._data
-    data = compare_turns(side, side, made_up_turns([100, 130, 90, 100], [120, 100, 100, 90]))
+    data = compare_interleaved(side, side, made_up_turns([100, 130, 90, 100], [120, 100, 100, 90]))
     assert data.significant is False
     assert "In 4 turns each" in data.doubt and data.doubt in data.warnings
 

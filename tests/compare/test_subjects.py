@@ -9,9 +9,9 @@ from tvm.script import tirx as T
 import tvm_roofline_widget as rl
 from tests import models
 from tests.models import MACHINE, QUICK, Dense, matmul, module_of, ones
-from tvm_roofline_widget.capture.run import Entry
-from tvm_roofline_widget.pipeline import environment
-from tvm_roofline_widget.timing import side_by_side
+from tvm_roofline_widget.measure.capture.run import Entry
+from tvm_roofline_widget.measure.timing import side_by_side
+from tvm_roofline_widget.profiler import environment
 from tvm_roofline_widget.tvm_glue.tensors import address_of
 from tvm_roofline_widget.tvm_glue.vm_fields import exchange_constants
 

@@ -144,7 +144,7 @@ class Oracle:
 
     def __init__(self, func, seed=0, given=None):
         func = before_flattening(func)["main"]
-        self.tally, self.names, self.allocations = Counter(), {}, {}
+        self.stats, self.names, self.allocations = Counter(), {}, {}
         self.repeats, self.variables = Repeats(func.body), set()
         random = np.random.default_rng(seed)
         tensors = self.bind(func.params, given) if given else dict.fromkeys(func.params)
@@ -181,11 +181,11 @@ class Oracle:
     def counts(self):
         sides = [(len(s), m.bits) for m in self.arguments for s in (m.read_first, m.written)]
         return {
-            **{name: self.tally[name] for name in ("flops", "special_ops", "int_ops")},
+            **{name: self.stats[name] for name in ("flops", "special_ops", "int_ops")},
             "useful_ops": len(self.repeats.seen),
             "bytes": sum(math.ceil(elements * bits / 8) for elements, bits in sides),
             "scratch_bytes": sum(self.allocations.values()),
-            "accessed_bytes": math.ceil(self.tally["bits"] / 8),
+            "accessed_bytes": math.ceil(self.stats["bits"] / 8),
         }
 
     def allocate(self, buffer):
@@ -252,7 +252,7 @@ class Oracle:
         memory, address = self.names[buffer], 0
         for index, extent in zip(indices, memory.shape, strict=True):
             address = address * extent + self.index(index)
-        self.tally["bits"] += memory.bits * memory.is_global
+        self.stats["bits"] += memory.bits * memory.is_global
         return memory, address
 
     def index(self, expr):
@@ -284,9 +284,9 @@ class Oracle:
         values, loaded = zip(*(self.value(operand, counted) for operand in operands), strict=True)
         dtype = str(expr.ty.dtype)
         if counted and any(name in table for table in (ARITHMETIC, MATH, PLAIN_CALLS)):
-            self.tally["flops"] += "float" in dtype
-            self.tally["special_ops"] += name in MATH
-            self.tally["int_ops"] += "int" in dtype and any(loaded)
+            self.stats["flops"] += "float" in dtype
+            self.stats["special_ops"] += name in MATH
+            self.stats["int_ops"] += "int" in dtype and any(loaded)
             if "float" in dtype or ("int" in dtype and any(loaded)):
                 self.repeats.evaluate(expr)
         if "float" not in dtype:

@@ -6,8 +6,8 @@ from tvm import te, topi
 
 from tests.counting.kernels import analyse, from_tensor, kernel, matmul, parse
 from tests.counting.oracle import before_flattening
+from tvm_roofline_widget.core.work import TensorSpec, Use
 from tvm_roofline_widget.counting.analysis import KernelAnalysis
-from tvm_roofline_widget.data.work import TensorSpec, Use
 
 
 def floats(*shape):

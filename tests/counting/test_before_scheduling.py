@@ -10,8 +10,8 @@ from tvm.s_tir import Schedule, dlight, meta_schedule
 
 import tvm_roofline_widget as rl
 from tests.models import MACHINE, kernels, matmul, module_of, ones, vm_of
-from tvm_roofline_widget.capture.build import Build
 from tvm_roofline_widget.counting.signature import bind_arguments
+from tvm_roofline_widget.measure.capture.build import Build
 from tvm_roofline_widget.tvm_glue import unscheduled
 
 LLVM = tvm.target.Target("llvm")

@@ -7,14 +7,14 @@ from tvm import relax, te, topi
 
 from tests.counting.kernels import from_tensor, kernel, matmul
 from tvm_roofline_widget import count
-from tvm_roofline_widget.base.errors import RooflineError
+from tvm_roofline_widget.core.errors import RooflineError
+from tvm_roofline_widget.core.work import TensorSpec
 from tvm_roofline_widget.counting.signature import (
     bind_arguments,
     operator_signatures,
     parameters,
     specialize,
 )
-from tvm_roofline_widget.data.work import TensorSpec
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,8 @@ import tvm_roofline_widget as rl
 from tests.counting.kernels import RandomNest, kernel
 from tests.counting.oracle import Oracle, before_flattening
 from tests.models import QUICK, kernels, ones
+from tvm_roofline_widget.core.work import TensorSpec
 from tvm_roofline_widget.counting.analysis import KernelAnalysis
-from tvm_roofline_widget.data.work import TensorSpec
 
 HEADS, KV_HEADS, SIZE = 4, 2, 4
 WHOLE = ("flops", "special_ops", "bytes", "accessed_bytes")

@@ -11,10 +11,10 @@ import tvm_roofline_widget as rl
 from tests.cuda import hopper
 from tests.estimate.helpers import CPU
 from tests.models import kernels
-from tvm_roofline_widget.machine.compute_roofs import device_notes, gpu_plans
-from tvm_roofline_widget.machine.probes import gpu_kernels
-from tvm_roofline_widget.machine.probes.sampling import Reading
-from tvm_roofline_widget.machine.probes.tvmscript import compile_probes
+from tvm_roofline_widget.measure.machine.compute_roofs import device_notes, gpu_plans
+from tvm_roofline_widget.measure.machine.probes import gpu_kernels
+from tvm_roofline_widget.measure.machine.probes.sampling import Reading
+from tvm_roofline_widget.measure.machine.probes.tvmscript import compile_probes
 from tvm_roofline_widget.tvm_glue.cuda_libraries import use_cuda_wheels
 
 H100 = Target("nvidia/nvidia-h100", host="llvm")

@@ -20,7 +20,7 @@ PROMPT, STEPS = 10, 40
 
 def serve():
     """The kernels' rows, the runs, the warnings, and the contexts at which decode was timed."""
-    from tvm_roofline_widget.timing import on_device
+    from tvm_roofline_widget.measure.timing import on_device
 
     target = tvm.target.Target({"kind": "cuda", "arch": "sm_80"}, host="llvm")
     module, weights = llama(CONFIG, target)
@@ -61,7 +61,7 @@ def test_its_kernels_are_counted_and_timed_on_real_tables(gpus):
 
 def test_without_all_its_tables_a_kernel_is_not_run_again(gpus):
     def serve_past_the_limit():
-        with mock.patch("tvm_roofline_widget.capture.variants.MOST_VARIANTS", 3):
+        with mock.patch("tvm_roofline_widget.measure.capture.variants.MOST_VARIANTS", 3):
             return serve()
 
     table, _, warnings, timed_at = gpus.run(serve_past_the_limit)

@@ -14,7 +14,7 @@ from tests.cuda import models
 from tests.cuda.stand_in.process import DRIVER, RUNTIME
 from tests.estimate.helpers import CPU
 from tests.models import kernels
-from tvm_roofline_widget.machine import cache
+from tvm_roofline_widget.measure.machine import cache
 
 pytestmark = pytest.mark.slow
 EXTRA = re.escape('pip install "tvm-roofline-widget[cuda]"')

@@ -11,9 +11,9 @@ from tvm.relax.frontend.nn.llm import kv_cache
 
 import tvm_roofline_widget as rl
 from tests.models import kernels, module_of
-from tvm_roofline_widget.capture.build import Build
 from tvm_roofline_widget.counting.signature import bind_arguments, parameters
-from tvm_roofline_widget.machine.presets import PRESETS
+from tvm_roofline_widget.measure.capture.build import Build
+from tvm_roofline_widget.report.files.presets import PRESETS
 
 GBYTE_PER_S = {"h100-sxm": 3350, "a100-80gb-sxm": 2039, "rtx-4090": 1008, "t4": 320, "mi300x": 5300}
 GBYTE_PER_S |= {"h200": 4800, "b200": 8000, "l4": 300}

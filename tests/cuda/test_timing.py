@@ -14,8 +14,8 @@ from tests.cuda import models
 from tests.estimate.helpers import CPU, assert_same_calls_and_counts
 from tests.models import kernels, matmul, module_of
 from tests.models import rows as table
-from tvm_roofline_widget.capture import kept_arguments
-from tvm_roofline_widget.machine.device import Device
+from tvm_roofline_widget.measure.capture import saved_arguments as kept_arguments
+from tvm_roofline_widget.measure.machine.device import Device
 from tvm_roofline_widget.tvm_glue.hook import records
 from tvm_roofline_widget.tvm_glue.self_check import self_check
 
@@ -143,7 +143,7 @@ def test_profile_stays_in_this_process_and_agrees_with_an_estimate(gpu, monkeypa
         return device
 
     monkeypatch.setattr(Device, "of", find)
-    monkeypatch.setattr("tvm_roofline_widget.pipeline.profile.findings_from_child", None)
+    monkeypatch.setattr("tvm_roofline_widget.profiler.profile.findings_from_child", None)
     report = rl.profile(lookup(), target=gpu.target, machine=CPU, budget=0)
     assert kernels(report).timing.tolist() == ["isolated"]
     assert_same_calls_and_counts(report, rl.estimate(lookup(), CPU, gpu.target))

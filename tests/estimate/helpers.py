@@ -1,7 +1,7 @@
 import pandas as pd
 
 from tests.models import rows
-from tvm_roofline_widget.data.roofs import ComputeRoof, MemoryRoof, Roofs
+from tvm_roofline_widget.core.roofs import ComputeRoof, MemoryRoof, Roofs
 
 CPU = Roofs(
     "test CPU",

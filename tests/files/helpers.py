@@ -9,8 +9,8 @@ import pytest
 
 import tvm_roofline_widget as rl
 from tests.view.samples import kernel, report, uncounted
-from tvm_roofline_widget.data.rows import Detail
-from tvm_roofline_widget.files.csv_write import csv_text
+from tvm_roofline_widget.core.rows import Detail
+from tvm_roofline_widget.report.files.csv_write import csv_text
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 NAMES = [

@@ -19,7 +19,7 @@ from tests.files.helpers import (
     refusal,
 )
 from tests.view.samples import kernel, report
-from tvm_roofline_widget.files.csv_write import csv_text, lines_as_csv
+from tvm_roofline_widget.report.files.csv_write import csv_text, lines_as_csv
 
 TEXT = csv_text(example())
 ROWS = columns_only(example().rows)

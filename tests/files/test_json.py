@@ -46,7 +46,7 @@ def test_what_load_would_refuse_is_not_saved_and_the_old_file_stays(tmp_path, mo
     with pytest.raises(rl.RooflineError, match=r"not saved.*rows\[0\]\.time_us"):
         saved(tmp_path, report(kernel("k", 1, 1, -1.0)))
     for module in ("report_json", "load"):
-        monkeypatch.setattr(f"tvm_roofline_widget.files.{module}.MAX_BYTES", len(text))
+        monkeypatch.setattr(f"tvm_roofline_widget.report.files.{module}.MAX_BYTES", len(text))
     assert opened(tmp_path, saved(tmp_path, example())).label == "Example"
     with pytest.raises(rl.RooflineError, match=r"not saved.*at most"):
         saved(tmp_path, replace(example(), label="Example!"))

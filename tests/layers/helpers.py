@@ -8,9 +8,10 @@ from onnx import helper, numpy_helper
 
 import tvm_roofline_widget as rl
 from tests.estimate.helpers import CPU
-from tvm_roofline_widget.capture.saved_builds import SAVE_BUILDS, builds_of
-from tvm_roofline_widget.layers.sites import call_sites
-from tvm_roofline_widget.subjects.subject import as_subject, lower_relax
+from tvm_roofline_widget.measure.capture.saved_builds import SAVE_BUILDS, builds_of
+from tvm_roofline_widget.measure.compiling import lower_relax
+from tvm_roofline_widget.models.layers.sites import call_sites
+from tvm_roofline_widget.models.workload import as_subject
 
 LLVM = tvm.target.Target("llvm")
 PRODUCTS = ("conv2d", "matmul")

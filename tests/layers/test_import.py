@@ -22,8 +22,8 @@ from tests.layers.helpers import (
     two_blocks,
 )
 from tvm_roofline_widget.api.machine import machine_of
-from tvm_roofline_widget.pipeline.record import record_cell
-from tvm_roofline_widget.pipeline.reporting import Settings
+from tvm_roofline_widget.profiler.record import record_cell
+from tvm_roofline_widget.profiler.reporting import Settings
 
 
 def flops_of_two_blocks(batch):
@@ -112,7 +112,7 @@ def test_the_users_model_is_left_as_it_was():
 def test_telling_a_model_from_other_values_imports_no_framework():
     code = (
         "import sys, tvm\nbefore = set(sys.modules)\n"
-        "from tvm_roofline_widget.subjects.subject import is_subject\n"
+        "from tvm_roofline_widget.models.workload import is_subject\n"
         "assert not is_subject(3) and not {'torch', 'onnx'} & (set(sys.modules) - before)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

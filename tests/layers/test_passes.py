@@ -25,9 +25,10 @@ from tests.layers.helpers import (
     two_blocks,
 )
 from tests.networks import fused_pipeline
-from tvm_roofline_widget.capture.saved_builds import SAVE_BUILDS, forget_abandoned
-from tvm_roofline_widget.layers import tracing
-from tvm_roofline_widget.subjects.subject import as_subject, lower_relax
+from tvm_roofline_widget.measure.capture.saved_builds import SAVE_BUILDS, forget_abandoned
+from tvm_roofline_widget.measure.compiling import lower_relax
+from tvm_roofline_widget.models.layers import tracing
+from tvm_roofline_widget.models.workload import as_subject
 from tvm_roofline_widget.tvm_glue import pass_patches
 from tvm_roofline_widget.tvm_glue.weak import weak_reference
 

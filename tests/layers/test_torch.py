@@ -17,7 +17,7 @@ from tests.layers.helpers import (
 )
 from tests.networks import fused_pipeline
 from tvm_roofline_widget.api.machine import machine_of
-from tvm_roofline_widget.capture.saved_builds import SAVE_BUILDS
+from tvm_roofline_widget.measure.capture.saved_builds import SAVE_BUILDS
 
 pytestmark = pytest.mark.torch
 TOKENS, WIDTH, HEADS, WORDS = 8, 128, 4, 200

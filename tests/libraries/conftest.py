@@ -4,7 +4,7 @@ import pytest
 
 import tvm_roofline_widget as rl
 from tests.libraries.helpers import compiled, two_layers
-from tests.subjects.onnx_models import shell  # noqa: F401 (a fixture)
+from tests.workloads.onnx_models import shell  # noqa: F401 (a fixture)
 
 
 @pytest.fixture(scope="session")

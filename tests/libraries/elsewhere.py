@@ -11,7 +11,7 @@ from traitlets.config import Config
 import tvm_roofline_widget as rl
 from tests.llama import Server
 from tests.models import MACHINE, QUICK, ones
-from tvm_roofline_widget.files.machine_file import save_machine
+from tvm_roofline_widget.report.files.machine_file import save_machine
 
 CELL = """%%roofline --quiet --machine machine.json --budget 0.05
 vm = tvm.relax.VirtualMachine(earlier, tvm.cpu())

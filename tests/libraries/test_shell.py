@@ -13,7 +13,7 @@ import tvm
 import tvm_roofline_widget as rl
 from tests.libraries.helpers import expected, has_times_only, layer_flops
 from tests.models import double, kernels, rows
-from tests.subjects.onnx_models import FAST, F, node, write
+from tests.workloads.onnx_models import FAST, F, node, write
 from tvm_roofline_widget.cli import main
 
 

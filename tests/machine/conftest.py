@@ -1,8 +1,8 @@
 import pytest
 
-from tvm_roofline_widget.machine import measure, topology
-from tvm_roofline_widget.machine.probes import runner, sampling
-from tvm_roofline_widget.machine.probes.tvmscript import compile_probes
+from tvm_roofline_widget.measure.machine import measure, topology
+from tvm_roofline_widget.measure.machine.probes import runner, sampling
+from tvm_roofline_widget.measure.machine.probes.tvmscript import compile_probes
 
 _built = {}
 

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from tvm_roofline_widget.machine import cache
-from tvm_roofline_widget.machine.cache import Cache
-from tvm_roofline_widget.machine.probes.sampling import Reading
+from tvm_roofline_widget.measure.machine import cache
+from tvm_roofline_widget.measure.machine.cache import Cache
+from tvm_roofline_widget.measure.machine.probes.sampling import Reading
 
 READINGS = {"steady": Reading(97.5), "disturbed": Reading(12.0, steady=False)}
 
@@ -71,7 +71,7 @@ def test_a_device_without_a_name_is_remembered_for_its_session_alone(quick):
 
 def test_processes_take_turns_and_lose_nothing(quick):
     code = """
-from tvm_roofline_widget.machine.cache import Cache, Reading
+from tvm_roofline_widget.measure.machine.cache import Cache, Reading
 for _ in range(25):
     with Cache("a").turn(local=True):
         count = Cache("a").read().get("count", Reading(0)).value

@@ -8,12 +8,19 @@ import pytest
 from tests import rpc
 from tests.machine.test_topology import MIB, two_chiplets
 from tvm_roofline_widget import RooflineError
-from tvm_roofline_widget.machine import cache, cgroups, device, device_info, memory_roofs, topology
-from tvm_roofline_widget.machine.cgroups import Limits
-from tvm_roofline_widget.machine.device import Device
-from tvm_roofline_widget.machine.measure import measure_roofs
-from tvm_roofline_widget.machine.probes import runner
-from tvm_roofline_widget.machine.topology import dram_size
+from tvm_roofline_widget.measure.machine import (
+    cache,
+    cgroups,
+    device,
+    device_info,
+    memory_roofs,
+    topology,
+)
+from tvm_roofline_widget.measure.machine.cgroups import Limits
+from tvm_roofline_widget.measure.machine.device import Device
+from tvm_roofline_widget.measure.machine.measure import measure_roofs
+from tvm_roofline_widget.measure.machine.probes import runner
+from tvm_roofline_widget.measure.machine.topology import dram_size
 
 GIB = 1 << 30
 V1_UNLIMITED = 9223372036854771712

@@ -7,11 +7,11 @@ import pytest
 import tvm
 from tvm.target import Target
 
-from tvm_roofline_widget.machine.compute_roofs import cpu_plans
-from tvm_roofline_widget.machine.probes import cpu_kernels
-from tvm_roofline_widget.machine.probes.cpu_kernels import Unit
-from tvm_roofline_widget.machine.probes.tvmscript import compile_probes
-from tvm_roofline_widget.machine.targets import host_target, vector_bits
+from tvm_roofline_widget.measure.machine.compute_roofs import cpu_plans
+from tvm_roofline_widget.measure.machine.probes import cpu_kernels
+from tvm_roofline_widget.measure.machine.probes.cpu_kernels import Unit
+from tvm_roofline_widget.measure.machine.probes.tvmscript import compile_probes
+from tvm_roofline_widget.measure.machine.targets import host_target, vector_bits
 
 TASKS, STEPS, BLOCKS, PITCH = 2, 3, 5, 4096
 BITS = vector_bits(None)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tvm_roofline_widget import RooflineError
 from tvm_roofline_widget.api.machine import machine_of, roofs_of
-from tvm_roofline_widget.data.roofs import LEVELS, ComputeRoof, MemoryRoof, Roofs
-from tvm_roofline_widget.files.machine_file import machine_from_dict, machine_to_dict
+from tvm_roofline_widget.core.roofs import LEVELS, ComputeRoof, MemoryRoof, Roofs
+from tvm_roofline_widget.report.files.machine_file import machine_from_dict, machine_to_dict
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "machine-v1.json"
 SHORT = '{\n"name": "Büro",\n"peak_gflop_per_s": 90,\n"peak_gbyte_per_s": 20.5\n}\n'

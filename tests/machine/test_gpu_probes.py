@@ -9,10 +9,10 @@ from tvm.target import Target
 
 from tvm_roofline_widget import RooflineError, measure_machine
 from tvm_roofline_widget.api.machine import roofs_of
-from tvm_roofline_widget.machine.compute_roofs import FLOATS, INTEGERS, gpu_plans
-from tvm_roofline_widget.machine.device import Device
-from tvm_roofline_widget.machine.probes import gpu_kernels
-from tvm_roofline_widget.machine.probes.tvmscript import compile_probes
+from tvm_roofline_widget.measure.machine.compute_roofs import FLOATS, INTEGERS, gpu_plans
+from tvm_roofline_widget.measure.machine.device import Device
+from tvm_roofline_widget.measure.machine.probes import gpu_kernels
+from tvm_roofline_widget.measure.machine.probes.tvmscript import compile_probes
 
 A100 = Target({"kind": "cuda", "arch": "sm_80"}, host="llvm")
 STREAMS = ("read", "update", "copy", "fill")

@@ -10,14 +10,14 @@ from tvm.target import Target
 
 from tvm_roofline_widget import RooflineError, measure_machine
 from tvm_roofline_widget.api.machine import roofs_of
-from tvm_roofline_widget.machine import cache, measure, memory_roofs, topology
-from tvm_roofline_widget.machine.compute_roofs import compute_roofs, cpu_plans
-from tvm_roofline_widget.machine.device import Device
-from tvm_roofline_widget.machine.measure import measure_roofs
-from tvm_roofline_widget.machine.probes import runner
-from tvm_roofline_widget.machine.probes.cpu_kernels import memset
-from tvm_roofline_widget.machine.probes.sampling import Reading
-from tvm_roofline_widget.machine.probes.tvmscript import compile_probes
+from tvm_roofline_widget.measure.machine import cache, measure, memory_roofs, topology
+from tvm_roofline_widget.measure.machine.compute_roofs import compute_roofs, cpu_plans
+from tvm_roofline_widget.measure.machine.device import Device
+from tvm_roofline_widget.measure.machine.measure import measure_roofs
+from tvm_roofline_widget.measure.machine.probes import runner
+from tvm_roofline_widget.measure.machine.probes.cpu_kernels import memset
+from tvm_roofline_widget.measure.machine.probes.sampling import Reading
+from tvm_roofline_widget.measure.machine.probes.tvmscript import compile_probes
 
 ZEN3 = Target({"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "znver3"})
 

@@ -3,8 +3,8 @@ from unittest import mock
 
 import pytest
 
-from tvm_roofline_widget.machine.probes import sampling
-from tvm_roofline_widget.machine.probes.sampling import Sampler, measure
+from tvm_roofline_widget.measure.machine.probes import sampling
+from tvm_roofline_widget.measure.machine.probes.sampling import Sampler, measure
 
 
 class FakeMachine:

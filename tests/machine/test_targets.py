@@ -2,14 +2,14 @@ import pytest
 from tvm.target import Target
 
 from tvm_roofline_widget import RooflineError
-from tvm_roofline_widget.machine import targets
-from tvm_roofline_widget.machine.presets import PRESETS
-from tvm_roofline_widget.machine.targets import (
+from tvm_roofline_widget.measure.machine import targets
+from tvm_roofline_widget.measure.machine.targets import (
     check_runnable,
     check_runnable_on,
     resolve_target,
     vector_bits,
 )
+from tvm_roofline_widget.report.files.presets import PRESETS
 
 
 def x86(**options):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tvm_roofline_widget.machine import topology
+from tvm_roofline_widget.measure.machine import topology
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -96,7 +96,7 @@ def test_tvms_pinning_of_the_main_thread_hides_no_cpu():
 import os, tvm
 free = len(os.sched_getaffinity(0))
 tvm.runtime.num_threads()
-from tvm_roofline_widget.machine.device_info import local_cpu
+from tvm_roofline_widget.measure.machine.device_info import local_cpu
 pinned = os.sched_getaffinity(0)
 print(len(local_cpu().cpus) >= free, os.sched_getaffinity(0) == pinned)
 """

@@ -8,7 +8,7 @@ from IPython.utils.capture import capture_output
 from traitlets.config import Config
 
 from tests.models import MACHINE
-from tvm_roofline_widget.files.machine_file import save_machine
+from tvm_roofline_widget.report.files.machine_file import save_machine
 
 SETUP = """
 import numpy as np, tvm

@@ -39,7 +39,7 @@ print("line", captured.outputs)"""
 WAITS = """
 import time
 from IPython.utils.capture import capture_output
-from tvm_roofline_widget.base import progress
+from tvm_roofline_widget.core import progress
 from tvm_roofline_widget.view import figure
 progress._TICK_S, shown = 0.02, [""]
 publisher = get_ipython().display_pub

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tvm_roofline_widget.base import progress
+from tvm_roofline_widget.core import progress
 
 
 class Terminal(io.StringIO):

@@ -12,10 +12,10 @@ from tvm.script import tirx as T
 import tvm_roofline_widget as rl
 from tests.estimate import modules
 from tests.models import MACHINE, Dense, calling_out, double, module_of, ones, rows, vm_of, warned
-from tvm_roofline_widget.capture import recorder, registers
+from tvm_roofline_widget.core.roofs import MemoryRoof
+from tvm_roofline_widget.core.work import TensorSpec
 from tvm_roofline_widget.counting.workspace import Workspace
-from tvm_roofline_widget.data.roofs import MemoryRoof
-from tvm_roofline_widget.data.work import TensorSpec
+from tvm_roofline_widget.measure.capture import recorder, registers
 from tvm_roofline_widget.tvm_glue import vm_fields
 from tvm_roofline_widget.tvm_glue.lowering import lower
 

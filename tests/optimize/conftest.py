@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from tests.optimize.helpers import dictate
-from tvm_roofline_widget.pipeline import optimize_kernels
+from tvm_roofline_widget.optimizer import kernel_queue as optimize_kernels
 
 
 @pytest.fixture

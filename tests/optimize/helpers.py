@@ -9,17 +9,14 @@ from tvm import relax
 
 from tests.models import MACHINE, module_of
 from tvm_roofline_widget.api import optimizing
-from tvm_roofline_widget.data.changes import Interval
-from tvm_roofline_widget.pipeline import (
-    optimize,
-    optimize_graph,
-    optimize_kernels,
-    optimize_notes,
-    reporting,
-)
-from tvm_roofline_widget.report.compare.paired import Speedup
-from tvm_roofline_widget.schedules import runner, search
-from tvm_roofline_widget.schedules.proposals import Proposal
+from tvm_roofline_widget.core.changes import Interval
+from tvm_roofline_widget.core.paired import Speedup
+from tvm_roofline_widget.optimizer import graph_search as optimize_graph
+from tvm_roofline_widget.optimizer import kernel_queue as optimize_kernels
+from tvm_roofline_widget.optimizer import notes as optimize_notes
+from tvm_roofline_widget.optimizer import runner, search
+from tvm_roofline_widget.optimizer.proposals import Proposal
+from tvm_roofline_widget.profiler import optimize, reporting
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((12, 32), np.float32)
@@ -108,5 +105,5 @@ def dictate(monkeypatch, kernel_gain=2.0, model_gain=3.0):
     monkeypatch.setattr(optimize_kernels, "_NEGLIGIBLE", -math.inf)
     monkeypatch.setattr(optimize, "compare_versions", compare_versions)
     monkeypatch.setattr(optimizing, "DEFAULT_TURNS_S", 0)
-    monkeypatch.setattr("tvm_roofline_widget.pipeline.model_runs._REPEATS_S", 0)
+    monkeypatch.setattr("tvm_roofline_widget.profiler.model_runs._REPEATS_S", 0)
     monkeypatch.setattr(reporting, "measured_roofs", lambda *_: MACHINE)

@@ -8,7 +8,6 @@ from tvm import relax
 from tvm.relax import const, op
 
 import tvm_roofline_widget as rl
-from tests.graph.helpers import constant_bytes, emit, floats, onnx_model
 from tests.models import module_of
 from tests.optimize.helpers import (
     W1,
@@ -21,9 +20,10 @@ from tests.optimize.helpers import (
     two_layers,
     use_rewrites,
 )
-from tvm_roofline_widget.schedules.graph.calls import operator_of, replace_calls
-from tvm_roofline_widget.schedules.graph.fusion import fuse
-from tvm_roofline_widget.schedules.rewrites import REWRITES
+from tests.rewrites.helpers import constant_bytes, emit, floats, onnx_model
+from tvm_roofline_widget.optimizer.rewrites.calls import operator_of, replace_calls
+from tvm_roofline_widget.optimizer.rewrites.fusion import fuse
+from tvm_roofline_widget.optimizer.rewrites.registry import REWRITES
 
 pytestmark = pytest.mark.usefixtures("dictated")
 

@@ -8,16 +8,16 @@ from tvm import relax
 import tvm_roofline_widget as rl
 from tests.models import MACHINE, matmul
 from tests.optimize.helpers import X, two_layers, two_layers_in_numpy
-from tvm_roofline_widget.machine.device import Device
-from tvm_roofline_widget.pipeline import model_runs
-from tvm_roofline_widget.pipeline.optimize_graph import GraphSearch
-from tvm_roofline_widget.pipeline.output_check import OutputCheck, more_samples
-from tvm_roofline_widget.pipeline.profile import compile_subject
-from tvm_roofline_widget.pipeline.reporting import Settings
-from tvm_roofline_widget.schedules.proposals import rule_proposals
-from tvm_roofline_widget.schedules.rewrites import FOR_A_CPU
-from tvm_roofline_widget.subjects.inputs import subject_and_calls
-from tvm_roofline_widget.subjects.subject import as_subject
+from tvm_roofline_widget.measure.machine.device import Device
+from tvm_roofline_widget.measure.output_check import OutputCheck, more_samples
+from tvm_roofline_widget.models.inputs import subject_and_calls
+from tvm_roofline_widget.models.workload import as_subject
+from tvm_roofline_widget.optimizer.graph_search import GraphSearch
+from tvm_roofline_widget.optimizer.proposals import rule_proposals
+from tvm_roofline_widget.optimizer.rewrites.registry import FOR_A_CPU
+from tvm_roofline_widget.profiler import model_runs
+from tvm_roofline_widget.profiler.profile import compile_subject
+from tvm_roofline_widget.profiler.reporting import Settings
 
 A100 = tvm.target.Target("nvidia/nvidia-a100")
 
@@ -59,7 +59,9 @@ def test_totals_are_timed_by_turns_on_any_device():
 
 
 def test_a_gpu_that_is_absent_is_an_error(monkeypatch):
-    monkeypatch.setattr("tvm_roofline_widget.machine.device_info.attribute", lambda *_: None)
+    monkeypatch.setattr(
+        "tvm_roofline_widget.measure.machine.device_info.attribute", lambda *_: None
+    )
     with pytest.raises(rl.RooflineError, match="There is no cuda device on this machine"):
         rl.optimize(two_layers(), target=A100)
 

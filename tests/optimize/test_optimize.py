@@ -26,11 +26,13 @@ from tests.optimize.helpers import (
     use_rewrites,
 )
 from tests.schedules.kernels import mapping
-from tvm_roofline_widget.pipeline import optimize, optimize_graph, optimize_kernels
-from tvm_roofline_widget.schedules import search
-from tvm_roofline_widget.schedules.graph.fusion import fuse
-from tvm_roofline_widget.schedules.graph.packing import Packing
-from tvm_roofline_widget.schedules.proposals import Proposal
+from tvm_roofline_widget.optimizer import graph_search as optimize_graph
+from tvm_roofline_widget.optimizer import kernel_queue as optimize_kernels
+from tvm_roofline_widget.optimizer import search
+from tvm_roofline_widget.optimizer.proposals import Proposal
+from tvm_roofline_widget.optimizer.rewrites.fusion import fuse
+from tvm_roofline_widget.optimizer.rewrites.packing import Packing
+from tvm_roofline_widget.profiler import optimize
 
 
 def test_a_model_end_to_end(dictated):

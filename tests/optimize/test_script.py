@@ -15,7 +15,6 @@ from tvm import relax, te
 from tvm.s_tir import Schedule
 
 import tvm_roofline_widget as rl
-from tests.graph.helpers import convolved, floats, onnx_model
 from tests.models import MACHINE, matmul, module_of
 from tests.optimize.helpers import (
     W1,
@@ -26,8 +25,10 @@ from tests.optimize.helpers import (
     scheduled,
     two_layers,
 )
+from tests.rewrites.helpers import convolved, floats, onnx_model
 from tvm_roofline_widget.cli import main
-from tvm_roofline_widget.schedules import graph, replay
+from tvm_roofline_widget.optimizer import replay
+from tvm_roofline_widget.optimizer import rewrites as graph
 from tvm_roofline_widget.tvm_glue import batch_norms, relax_reader, type_hash
 
 _WITHOUT_US = """

@@ -16,11 +16,11 @@ from tests.advice.fixed import cpu
 from tests.models import matmul
 from tests.optimize.helpers import InProcess, dictate, replacement
 from tests.schedules.kernels import assert_accepted, kernel_of, mapping
-from tvm_roofline_widget.machine.device import Device
-from tvm_roofline_widget.pipeline import suggest, try_schedule
-from tvm_roofline_widget.schedules import runner, search, side_by_side
-from tvm_roofline_widget.schedules.proposals import Proposal
-from tvm_roofline_widget.timing.child_process import OutOfTimeError
+from tvm_roofline_widget.measure.child_process import OutOfTimeError
+from tvm_roofline_widget.measure.machine.device import Device
+from tvm_roofline_widget.optimizer import runner, search, side_by_side
+from tvm_roofline_widget.optimizer.proposals import Proposal
+from tvm_roofline_widget.profiler import suggest, try_schedule
 
 
 def assert_multiplies(func, rows=24):
@@ -167,7 +167,7 @@ def test_bad_schedules_are_dropped_and_the_best_outlives_the_child(monkeypatch):
     with search.searching() as searcher:
         while searcher.try_next(found):
             if found.tried == 5:
-                monkeypatch.setattr("tvm_roofline_widget.timing.child_process.GRACE_S", 3.0)
+                monkeypatch.setattr("tvm_roofline_widget.measure.child_process.GRACE_S", 3.0)
     reasons = dict(found.dropped)
     assert list(reasons) == ["wrong", "unbuildable", "stale", "crashes", "hangs"]
     assert "wrong result" in reasons["wrong"]

@@ -11,8 +11,8 @@ import tvm_roofline_widget as rl
 from tests import rpc
 from tests.estimate.helpers import CPU
 from tests.models import matmul, module_of
-from tvm_roofline_widget.machine.device import Device
-from tvm_roofline_widget.timing import on_device
+from tvm_roofline_widget.measure.machine.device import Device
+from tvm_roofline_widget.measure.timing import on_device
 
 
 @pytest.mark.parametrize("fate", ["kill", "suspend"])
@@ -23,7 +23,7 @@ def test_a_server_that_is_lost_while_timing(monkeypatch, fate):
         processes = rpc.processes(server)
 
         def lose_it_first(*arguments, **options):
-            monkeypatch.setattr("tvm_roofline_widget.machine.rpc.ANSWER_S", 0.5)
+            monkeypatch.setattr("tvm_roofline_widget.measure.machine.rpc.ANSWER_S", 0.5)
             for process in processes:
                 getattr(process, fate)()
             return time_alone(*arguments, **options)

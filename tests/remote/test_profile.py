@@ -12,7 +12,7 @@ from tests.estimate import modules
 from tests.estimate.helpers import CPU, assert_same_calls_and_counts
 from tests.models import kernels, matmul, module_of
 from tests.models import rows as table
-from tvm_roofline_widget.machine.device import Device
+from tvm_roofline_widget.measure.machine.device import Device
 
 QUICK = {"machine": CPU, "budget": 0}
 
@@ -170,7 +170,7 @@ def test_inputs_that_do_not_fit_are_refused(board):
 
 
 def test_the_steps_one_by_one(board, sent, monkeypatch):
-    monkeypatch.setattr("tvm_roofline_widget.pipeline.environment.measure_roofs", lambda *_: CPU)
+    monkeypatch.setattr("tvm_roofline_widget.profiler.environment.measure_roofs", lambda *_: CPU)
     module, ids = lookup(10), np.array([-9, 0, 4])
     saved = rl.SaveLoweredTIR()
     with tvm.transform.PassContext(instruments=[saved]):

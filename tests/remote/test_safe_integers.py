@@ -10,12 +10,12 @@ from tests import networks
 from tests.counting.kernels import kernel
 from tests.estimate.helpers import CPU
 from tests.models import kernels, module_of
-from tvm_roofline_widget.machine.device import Device
-from tvm_roofline_widget.pipeline.profile import lower_and_compile
-from tvm_roofline_widget.pipeline.reporting import Settings
-from tvm_roofline_widget.pipeline.safe_inputs import with_safe_inputs
-from tvm_roofline_widget.pipeline.try_schedule import schedule_job
-from tvm_roofline_widget.subjects.inputs import realise, subject_and_calls
+from tvm_roofline_widget.measure.machine.device import Device
+from tvm_roofline_widget.measure.safe_inputs import with_safe_inputs
+from tvm_roofline_widget.models.inputs import realise, subject_and_calls
+from tvm_roofline_widget.profiler.profile import lower_and_compile
+from tvm_roofline_widget.profiler.reporting import Settings
+from tvm_roofline_widget.profiler.try_schedule import schedule_job
 
 QUICK = {"machine": CPU, "budget": 0}
 
@@ -68,7 +68,7 @@ def test_a_kernel_is_timed_on_indices_inside_its_table(board, sent, index, rows,
 def test_a_schedule_is_checked_on_indices_inside_its_table(board, index, rows, dtype):
     found = rl.profile(lookup(index, rows, dtype), remote=board, **QUICK).kernel("main")
     plan = schedule_job(found._row, found._kept, Device.of(None, board)).plan
-    drawn = np.concatenate([plan.made_up(positive=positive)[1] for positive in (False, True)])
+    drawn = np.concatenate([plan.synthetic(positive=positive)[1] for positive in (False, True)])
     for numbers in drawn.reshape(2, 6):
         assert_inside(index, rows, numbers)
     assert len(set(drawn)) > 1 or rows == 1 or "8" in index

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from tvm_roofline_widget.data.findings import Finding, Findings, Reuse, Times
-from tvm_roofline_widget.data.roofs import ComputeRoof, MemoryRoof, Roofs
-from tvm_roofline_widget.data.work import Counted, TensorSpec, Traits, Use, Work
+from tvm_roofline_widget.core.findings import Finding, Findings, Reuse, Times
+from tvm_roofline_widget.core.roofs import ComputeRoof, MemoryRoof, Roofs
+from tvm_roofline_widget.core.work import Counted, TensorSpec, Traits, Use, Work
 from tvm_roofline_widget.report.assemble import assemble
 from tvm_roofline_widget.view.text import to_text
 

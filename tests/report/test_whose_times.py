@@ -9,8 +9,8 @@ import pytest
 import tvm_roofline_widget as rl
 from tests.files.helpers import SAMPLES
 from tests.models import matmul
-from tvm_roofline_widget.data.rows import RunDevice
-from tvm_roofline_widget.machine.device import Device
+from tvm_roofline_widget.core.rows import RunDevice
+from tvm_roofline_widget.measure.machine.device import Device
 
 H100 = "NVIDIA H100 SXM (data sheet)"
 

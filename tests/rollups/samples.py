@@ -3,8 +3,8 @@
 import dataclasses
 
 from tests.models import MACHINE
-from tvm_roofline_widget.data.rows import Detail, Part, ReportData, Row
-from tvm_roofline_widget.data.timeline import Block, Event, Timeline
+from tvm_roofline_widget.core.rows import Detail, Part, ReportData, Row
+from tvm_roofline_widget.core.timeline import Block, Event, Timeline
 
 
 def layered(*layers):

@@ -14,8 +14,8 @@ from tvm.script import tirx as T
 import tvm_roofline_widget as rl
 from tests.files.helpers import SAMPLES
 from tests.models import MACHINE, QUICK, Dense, calling_out, double, ones, rows, vm_of
-from tvm_roofline_widget.capture import entry_calls
 from tvm_roofline_widget.counting import intrinsics
+from tvm_roofline_widget.measure.capture import entry_calls
 
 SUMS = "calls total_time_us time_pct total_flops total_bytes total_roof_time_us efficiency_pct"
 

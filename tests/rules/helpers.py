@@ -1,10 +1,10 @@
 import numpy as np
 import tvm
 
-from tvm_roofline_widget.data.work import TensorSpec
-from tvm_roofline_widget.machine.targets import host_target
-from tvm_roofline_widget.schedules.graph.packing import pack
-from tvm_roofline_widget.schedules.rules.cpu import Cpu
+from tvm_roofline_widget.core.work import TensorSpec
+from tvm_roofline_widget.measure.machine.targets import host_target
+from tvm_roofline_widget.optimizer.rewrites.packing import pack
+from tvm_roofline_widget.optimizer.rules.cpu import Cpu
 
 NEON, AVX2, AVX512 = Cpu(128, 32, 1 << 19, 4), Cpu(256, 16, 1 << 19, 1), Cpu(512, 32, 1 << 20, 2)
 

@@ -4,12 +4,12 @@ import pytest
 
 from tests.rules.helpers import AVX2, AVX512, NEON, arguments_of, assert_right
 from tests.rules.operators import OPERATORS, Draw
-from tvm_roofline_widget.schedules.rules.candidates import candidates, first_suggestion
+from tvm_roofline_widget.optimizer.rules.candidates import candidates, first_suggestion
 
 
 @pytest.fixture(autouse=True)
 def _threads_for_small_kernels(monkeypatch):
-    monkeypatch.setattr("tvm_roofline_widget.schedules.rules.scheduler._WORTH_THREADS", 0)
+    monkeypatch.setattr("tvm_roofline_widget.optimizer.rules.scheduler._WORTH_THREADS", 0)
 
 
 def draw_and_check(operator, seed):

@@ -12,8 +12,8 @@ from tvm.script import tirx as T
 from tests.models import matmul
 from tests.rules.helpers import AVX2, AVX512, NEON, assert_right
 from tests.rules.operators import Drawn
-from tvm_roofline_widget.data.work import TensorSpec
-from tvm_roofline_widget.schedules.rules.candidates import candidates, first_suggestion
+from tvm_roofline_widget.core.work import TensorSpec
+from tvm_roofline_widget.optimizer.rules.candidates import candidates, first_suggestion
 
 
 def specs(*shapes):

@@ -1,6 +1,6 @@
 import pytest
 
-from tvm_roofline_widget.pipeline import try_schedule
+from tvm_roofline_widget.profiler import try_schedule
 
 
 @pytest.fixture

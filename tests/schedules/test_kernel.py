@@ -15,7 +15,7 @@ from tvm.script import tirx as T
 import tvm_roofline_widget as rl
 from tests.advice import cases, fixed
 from tests.schedules.kernels import assert_accepted, kernel_of, mapping, product
-from tvm_roofline_widget.schedules import side_by_side
+from tvm_roofline_widget.optimizer import side_by_side
 
 pytestmark = pytest.mark.usefixtures("in_process")
 

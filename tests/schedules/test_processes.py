@@ -42,8 +42,8 @@ def test_a_version_that_hangs_is_an_error(monkeypatch):
         for n in range(T.int64(1 << 50)):
             Y[n % 16, 0] = T.sin(Y[n % 16, 0]) + X[0, 0]
 
-    monkeypatch.setattr("tvm_roofline_widget.timing.child_process.GRACE_S", 2.0)
-    monkeypatch.setattr("tvm_roofline_widget.timing.hang_limit._SLOWEST_VERSION", 0)
+    monkeypatch.setattr("tvm_roofline_widget.measure.child_process.GRACE_S", 2.0)
+    monkeypatch.setattr("tvm_roofline_widget.measure.timing.hang_limit._SLOWEST_VERSION", 0)
     with pytest.raises(rl.RooflineError, match="new version hung for 2 s"):
         kernel_of(mapping(lambda x, i, j: x[i, j])).profile(endless)
 

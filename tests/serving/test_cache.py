@@ -183,7 +183,7 @@ def test_the_python_hook_gives_the_same_counts(built, monkeypatch):
 
 
 def test_too_many_distinct_calls_are_unknown_and_say_so(built, monkeypatch):
-    monkeypatch.setattr("tvm_roofline_widget.capture.variants.MOST_VARIANTS", 5)
+    monkeypatch.setattr("tvm_roofline_widget.measure.capture.variants.MOST_VARIANTS", 5)
     report, _ = served(built, 8)
     row = kernels(report).loc[DECODE]
     assert (row.calls, row.count_quality) == (16, "unknown")

@@ -6,7 +6,7 @@ from tvm import relax, tirx
 
 import tvm_roofline_widget as rl
 from tests.models import module_of
-from tvm_roofline_widget.data.roofs import ComputeRoof, MemoryRoof, Roofs
+from tvm_roofline_widget.core.roofs import ComputeRoof, MemoryRoof, Roofs
 
 # The ridge is at 10 operations a byte.
 RIDGE_10 = Roofs(

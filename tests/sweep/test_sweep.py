@@ -22,8 +22,8 @@ from tests.sweep.helpers import (
     scores,
     symbol,
 )
-from tvm_roofline_widget.pipeline import profile as steps
-from tvm_roofline_widget.timing import child_process
+from tvm_roofline_widget.measure import child_process
+from tvm_roofline_widget.profiler import profile as steps
 
 ROLL_UP = [
     *("calls", "total_time_us", "time_pct", "total_flops", "total_bytes", "total_roof_time_us"),

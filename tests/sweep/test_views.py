@@ -11,7 +11,7 @@ import pytest
 import tvm_roofline_widget as rl
 from tests.sweep.helpers import RIDGE_10, across_the_ridge, estimated, over_two, projection
 from tvm_roofline_widget.api.sweeping import Sweep
-from tvm_roofline_widget.data.sweep import SweepPoint
+from tvm_roofline_widget.core.sweep import SweepPoint
 from tvm_roofline_widget.view.forms import to_json
 
 BATCHES = [1, 16, 32, 256]

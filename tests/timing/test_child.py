@@ -13,9 +13,9 @@ from tvm.script import tirx as T
 
 import tvm_roofline_widget as rl
 from tests.models import QUICK, in_new_process, kernels, module_of
-from tvm_roofline_widget.base.errors import tvm_errors
-from tvm_roofline_widget.pipeline import child
-from tvm_roofline_widget.timing.child_process import call_in_child
+from tvm_roofline_widget.core.errors import tvm_errors
+from tvm_roofline_widget.measure import isolation as child
+from tvm_roofline_widget.measure.child_process import call_in_child
 
 LOOKUP = module_of(
     lambda table, ids: relax.op.take(table, ids, axis=0), table=(1000, 64), ids=((8,), "int32")
@@ -58,8 +58,8 @@ def test_a_crash_asks_for_real_inputs(kernel):
 
 
 def test_a_hang_asks_for_real_inputs(monkeypatch):
-    monkeypatch.setattr("tvm_roofline_widget.timing.child_process.GRACE_S", 1)
-    monkeypatch.setattr("tvm_roofline_widget.timing.hang_limit._UNCOUNTED_S", 0)
+    monkeypatch.setattr("tvm_roofline_widget.measure.child_process.GRACE_S", 1)
+    monkeypatch.setattr("tvm_roofline_widget.measure.timing.hang_limit._UNCOUNTED_S", 0)
     with pytest.raises(rl.RooflineError, match=r"hung.*real inputs"):
         rl.profile(endless, **QUICK)
 
@@ -81,14 +81,14 @@ def test_weights_and_constants_reach_the_child_as_they_are():
     big = 1 << 40
     constant = relax.const([[big]], "int64")
 
-    def build(table, made_up, array, tensor, transposed, half):
+    def build(table, synthetic, array, tensor, transposed, half):
         emit, op = relax.BlockBuilder.current().emit, relax.op
         corner = emit(op.take(emit(op.reshape(transposed, (4,))), relax.const([1]), axis=0))
-        terms = (made_up, constant, array, tensor, corner, emit(op.astype(half, "int64")))
+        terms = (synthetic, constant, array, tensor, corner, emit(op.astype(half, "int64")))
         return op.take(table, functools.reduce(lambda a, b: emit(a + b), terms), axis=0)
 
     one = ((1, 1), "int64")
-    shapes = {"made_up": one, "array": one, "tensor": one, "transposed": ((2, 2), "int64")}
+    shapes = {"synthetic": one, "array": one, "tensor": one, "transposed": ((2, 2), "int64")}
     module = module_of(build, table=(4, 2), **shapes, half=((1, 1), "bfloat16"))
     array = np.full((1, 1), 2 * big)
     array.flags.writeable = False

@@ -26,8 +26,8 @@ from tests.models import (
     rows,
     vm_of,
 )
-from tvm_roofline_widget.capture import kept_arguments
-from tvm_roofline_widget.timing import safety
+from tvm_roofline_widget.measure.capture import saved_arguments as kept_arguments
+from tvm_roofline_widget.measure.timing import safety
 
 W = ones(32, 16)
 

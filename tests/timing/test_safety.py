@@ -12,8 +12,8 @@ from tvm.script import tirx as T
 
 import tvm_roofline_widget as rl
 from tests.models import QUICK, Dense, InPlace, Lookup, kernels, module_of, ones, vm_of, warned
-from tvm_roofline_widget.capture import kept_arguments
-from tvm_roofline_widget.counting.steering import steering_of
+from tvm_roofline_widget.counting.data_dependence import dependence_of
+from tvm_roofline_widget.measure.capture import saved_arguments as kept_arguments
 from tvm_roofline_widget.tvm_glue.lowering import lower
 from tvm_roofline_widget.tvm_glue.vm_fields import origin_of
 
@@ -91,7 +91,9 @@ class TestWhatTheVmStores:
             vm.save_function("main", name, ones(8, 4), at)
             vm[name]()
             at.copyfrom(np.full(2, WILD))
-        assert_not_repeated(recording, "take is steered by an input of which we have no copy")
+        assert_not_repeated(
+            recording, "take is data_dependent by an input of which we have no copy"
+        )
 
     def test_a_tensor_that_is_written(self):
         x = ones(64)
@@ -133,7 +135,9 @@ class TestWhatTheVmStores:
             vm = vm_of(takes_or_advances())
             vm["main"](tvm.runtime.tensor(np.array(False)), ones(8, 4))
             vm["main"](tvm.runtime.tensor(np.array(advanced)), ones(rows, 4))
-        assert warned(recording.report, "take is steered by an input of which we") == advanced
+        assert (
+            warned(recording.report, "take is data_dependent by an input of which we") == advanced
+        )
 
 
 @pytest.mark.parametrize("copied", [True, False])
@@ -177,7 +181,7 @@ def test_a_branch_that_would_go_the_other_way(monkeypatch):
         vm_of(Branch)["main"](x)
         x.copyfrom(np.array(-1, "float32"))
     assert not made
-    assert_not_repeated(recording, "read_if_cond is steered")
+    assert_not_repeated(recording, "read_if_cond is data_dependent")
 
 
 @pytest.mark.parametrize("saved", [False, True])
@@ -265,6 +269,6 @@ def not_at_all(x: T.Buffer(8), n: T.Buffer(8, "int32"), y: T.Buffer(8)):
     ids=lambda kernel: str(kernel.attrs["global_symbol"]),
 )
 def test_which_parameter_steers(kernel):
-    steering = steering_of(lower(kernel))
-    assert steering.parameters == (set() if kernel is not_at_all else {1})
-    assert not steering.raw_pointers
+    dependence = dependence_of(lower(kernel))
+    assert dependence.parameters == (set() if kernel is not_at_all else {1})
+    assert not dependence.raw_pointers

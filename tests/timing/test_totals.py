@@ -20,7 +20,7 @@ class Costly:
     """Each kernel passes its integer to the test, in a call that we take for no work."""
 
     @T.prim_func(private=True, s_tir=True)
-    def steered(n: T.Buffer((1,), "int32"), x: T.Buffer((64,)), y: T.Buffer((64,))):
+    def data_dependent(n: T.Buffer((1,), "int32"), x: T.Buffer((64,)), y: T.Buffer((64,))):
         for i in range(n[0]):
             y[i] = x[i]
         y[0] = T.Cast("float32", T.call_packed("test.cost", n[0]))
@@ -31,7 +31,7 @@ class Costly:
 
     @R.function
     def decode(n: R.Tensor((1,), "int32"), x: R.Tensor((64,), "float32")):
-        return R.call_tir(Costly.steered, (n, x), R.Tensor((64,), "float32"))
+        return R.call_tir(Costly.data_dependent, (n, x), R.Tensor((64,), "float32"))
 
     @R.function
     def plain(n: R.Tensor((1,), "int32"), x: R.Tensor((64,), "float32")):
@@ -106,7 +106,7 @@ def test_a_kernel_that_a_callback_calls_has_only_its_own_row(clock, costs):
     costs(float)
     with rl.record(machine=MACHINE, budget=0) as recording:
         library, vm = (
-            tvm.compile(Costly["steered"].with_attr("global_symbol", "k")),
+            tvm.compile(Costly["data_dependent"].with_attr("global_symbol", "k")),
             calling_out(callback),
         )
         vm["main"](ones(64))
@@ -127,23 +127,25 @@ class TestWhereDataSteers:
     def test_the_users_calls_give_the_time(self, costs, positions):
         costs(float)
         recording = run("decode", positions)
-        assert total_ms(recording, "steered") == pytest.approx(sum(positions), rel=1e-3)
-        assert rows(recording.report).timing["steered"] == "observed"
+        assert total_ms(recording, "data_dependent") == pytest.approx(sum(positions), rel=1e-3)
+        assert rows(recording.report).timing["data_dependent"] == "observed"
         assert recording.report.wall_time_us == pytest.approx(1e3 * sum(positions), rel=0.02)
         assert not warned(recording.report, "repeats")
 
     def test_repeats_warm_the_first_call(self, costs):
         cold = itertools.chain([100], itertools.repeat(0))
         costs(lambda n: n + next(cold))
-        assert total_ms(run("decode", [5, 6, 7]), "steered") == pytest.approx(18, rel=1e-3)
+        assert total_ms(run("decode", [5, 6, 7]), "data_dependent") == pytest.approx(18, rel=1e-3)
 
     def test_a_long_first_call_is_not_taken_for_a_cold_one(self, costs):
         costs(float)
-        assert total_ms(run("decode", [60, 1, 1], 0), "steered") == pytest.approx(62, rel=1e-3)
+        assert total_ms(run("decode", [60, 1, 1], 0), "data_dependent") == pytest.approx(
+            62, rel=1e-3
+        )
 
     def test_repeats_stand_for_a_single_call(self, costs):
         costs(float)
-        row = rows(run("decode", [9]).report).loc["steered"]
+        row = rows(run("decode", [9]).report).loc["data_dependent"]
         assert (row.timing, row.time_us) == ("in_model", pytest.approx(9000))
 
 

@@ -17,7 +17,7 @@ from tests.models import (
     rows,
     vm_of,
 )
-from tvm_roofline_widget.timing.calibration import HookedRun, TimedRun, calibrate
+from tvm_roofline_widget.measure.timing.calibration import HookedRun, TimedRun, calibrate
 
 RUNS = 41
 

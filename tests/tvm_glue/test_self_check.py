@@ -8,7 +8,7 @@ import tvm
 
 import tvm_roofline_widget as rl
 from tests.models import MACHINE, QUICK, Dense, double, kernels, matmul, ones, vm_of
-from tvm_roofline_widget.capture.recorder import PYTHON_HOOK_NOTE
+from tvm_roofline_widget.measure.capture.recorder import PYTHON_HOOK_NOTE
 from tvm_roofline_widget.tvm_glue import abi, closures, lowering, self_check, vm_fields
 from tvm_roofline_widget.tvm_glue.hook import instruments
 from tvm_roofline_widget.tvm_glue.watched_vm import WeakHandle

@@ -3,10 +3,10 @@
 import random
 from dataclasses import replace
 
-from tvm_roofline_widget.data.changes import Change, ComparisonData
-from tvm_roofline_widget.data.roofs import ComputeRoof, MemoryRoof, Roofs
-from tvm_roofline_widget.data.rows import Detail, Part, ReportData, Row
-from tvm_roofline_widget.data.timeline import Block, Event, Timeline
+from tvm_roofline_widget.core.changes import Change, ComparisonData
+from tvm_roofline_widget.core.roofs import ComputeRoof, MemoryRoof, Roofs
+from tvm_roofline_widget.core.rows import Detail, Part, ReportData, Row
+from tvm_roofline_widget.core.timeline import Block, Event, Timeline
 
 MACHINE = Roofs(
     "Test CPU",

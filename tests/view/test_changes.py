@@ -9,8 +9,8 @@ import tvm_roofline_widget as rl
 from tests.view import samples
 from tests.view.test_figure import drawn
 from tests.view.test_text import TIMES, cells
-from tvm_roofline_widget.base.words import ratio
-from tvm_roofline_widget.data.changes import Change, Interval, OutputDifference
+from tvm_roofline_widget.core.changes import Change, Interval, OutputDifference
+from tvm_roofline_widget.core.words import ratio
 from tvm_roofline_widget.view.text import to_text
 
 SAMPLES = Path(__file__).parents[1] / "samples"

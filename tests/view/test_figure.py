@@ -10,8 +10,8 @@ from PIL import Image
 
 import tvm_roofline_widget as rl
 from tests.view import samples
-from tvm_roofline_widget.data.roofs import ComputeRoof, MemoryRoof, Roofs
-from tvm_roofline_widget.data.rows import ReportData, Row
+from tvm_roofline_widget.core.roofs import ComputeRoof, MemoryRoof, Roofs
+from tvm_roofline_widget.core.rows import ReportData, Row
 from tvm_roofline_widget.view.figure import plot, to_png
 
 

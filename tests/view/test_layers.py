@@ -8,7 +8,7 @@ import pytest
 from tests.view import samples
 from tests.view.test_figure import drawn, points, texts
 from tests.view.test_text import cells
-from tvm_roofline_widget.data.rows import Detail
+from tvm_roofline_widget.core.rows import Detail
 from tvm_roofline_widget.report.memory_fit import fit_warnings
 from tvm_roofline_widget.view.layer_names import in_brief
 from tvm_roofline_widget.view.payload import to_json

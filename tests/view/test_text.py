@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.view import samples
-from tvm_roofline_widget.base.words import duration, number, percent
+from tvm_roofline_widget.core.words import duration, number, percent
 from tvm_roofline_widget.view.text import to_text
 
 TIMES = "\N{MULTIPLICATION SIGN}"

@@ -9,8 +9,8 @@ import pytest
 
 from tests.view import samples
 from tvm_roofline_widget import RooflineError, RooflineWidget
-from tvm_roofline_widget.data.roofs import Roofs
-from tvm_roofline_widget.data.rows import COLUMNS, Crossing, Detail
+from tvm_roofline_widget.core.roofs import Roofs
+from tvm_roofline_widget.core.rows import COLUMNS, Detail, LevelTraffic
 from tvm_roofline_widget.view.payload import write_page
 
 
@@ -94,7 +94,7 @@ def test_only_the_roofs_that_matter_are_shown_at_first():
 
 def test_a_dot_above_the_level_that_binds_it_gets_a_line_above_it():
     # 1 MB in 20 µs is 50 GB/s. A quarter of it comes from DRAM, at 12.5 GB/s.
-    crossings = (Crossing("L3 read", 1_000_000, 80.0), Crossing("DRAM read", 250_000, 20.0))
+    crossings = (LevelTraffic("L3 read", 1_000_000, 80.0), LevelTraffic("DRAM read", 250_000, 20.0))
     row = samples.kernel("copy", 0, 1_000_000, 20.0, detail=Detail(crossings=crossings))
     data = samples.report(replace(row, roof_bytes=250_000, roof_time_us=12.5))
     assert {"DRAM read", "L3 read"} <= shown_roofs(data)

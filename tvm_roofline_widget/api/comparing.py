@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..base.errors import RooflineError
-from ..base.writing import StrPath
-from ..data.roofs import Roofs
+from ..core.errors import RooflineError
+from ..core.roofs import Roofs
+from ..core.writing import StrPath
 from ..report.compare.changes import compare_data
 from ..tvm_glue.versions import require_tvm
 from .comparison import Comparison
@@ -45,7 +45,7 @@ def compare(
         RooflineError: the subjects take different inputs, or a run of one changes state.
     """
     if not isinstance(before, Report) and not isinstance(after, Report):
-        return compare_by_turns((before, after), inputs, target, entry, shapes, budget)
+        return compare_interleaved_models((before, after), inputs, target, entry, shapes, budget)
     for side, report in (("before", before), ("after", after)):
         if not isinstance(report, Report):
             raise RooflineError(
@@ -64,7 +64,7 @@ def compare(
     return Comparison(data)
 
 
-def compare_by_turns(
+def compare_interleaved_models(
     given: tuple[Any, Any],
     inputs: Sequence[Any] = (),
     target: Any = None,
@@ -83,9 +83,9 @@ def compare_by_turns(
                 f"{str(path)!r} is not a model. Open saved reports with `load`, and compare those."
             )
     require_tvm()
-    from ..pipeline.compare import compare_subjects
-    from ..pipeline.reporting import Settings, check_budget
-    from ..subjects.pairs import SIDES
+    from ..models.pairs import SIDES
+    from ..profiler.compare import compare_subjects
+    from ..profiler.reporting import Settings, check_budget
 
     settings = Settings(machine, check_budget(budget), pipeline=pipeline)
     labels = file_labels(paths) if len(set(paths)) == 2 else SIDES

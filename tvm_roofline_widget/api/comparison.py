@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..base.writing import StrPath
-from ..data.changes import ComparisonData, ViewData
+from ..core.changes import ComparisonData, ViewData
+from ..core.writing import StrPath
 from ..view.payload import write_page
 from ..view.text import to_text
 

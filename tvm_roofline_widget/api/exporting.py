@@ -5,13 +5,13 @@ from typing import Any
 
 import tvm
 
-from ..base.errors import RooflineError
-from ..base.writing import StrPath, require_folder
-from ..files.tir_file import LIBRARY_SUFFIXES, is_library_path, tir_path
-from ..machine.targets import resolve_target
-from ..pipeline.libraries import export_compiled, export_subject
-from ..pipeline.reporting import Settings
-from ..subjects.subject import is_subject, whole_subject
+from ..core.errors import RooflineError
+from ..core.writing import StrPath, require_folder
+from ..measure.machine.targets import resolve_target
+from ..models.tir_file import LIBRARY_SUFFIXES, is_library_path, tir_path
+from ..models.workload import is_subject, whole_subject
+from ..profiler.libraries import export_compiled, export_subject
+from ..profiler.reporting import Settings
 
 
 def export(

@@ -7,15 +7,15 @@ import textwrap
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..base.errors import RooflineError
-from ..base.words import did_you_mean, duration, percent, plural, printable
-from ..data.changes import ComparisonData
-from ..data.rows import ReportData, Row
+from ..core.changes import ComparisonData
+from ..core.errors import RooflineError
+from ..core.rows import ReportData, Row
+from ..core.words import did_you_mean, duration, percent, plural, printable
 from ..view.text import LINE_WIDTH
 from .comparison import Comparison
 
 if TYPE_CHECKING:
-    from ..capture.kernel_source import KernelSource
+    from ..measure.capture.kernel_source import KernelSource
 
 
 def find_kernel(data: ReportData, sources: Mapping[str, Any], name: str) -> Kernel:
@@ -64,7 +64,7 @@ class Kernel:
     def assembly(self) -> str:
         """Its machine code as text, for the target that it ran with; for a GPU, the device code."""
         source = self._source("assembly")
-        from ..schedules.versions import assembly_of
+        from ..optimizer.versions import assembly_of
 
         return assembly_of(source)
 
@@ -85,7 +85,7 @@ class Kernel:
                 gives a different result.
         """
         source = self._source("profile")
-        from ..pipeline.try_schedule import try_schedule
+        from ..profiler.try_schedule import try_schedule
 
         machine, row = self._data.machine, self._row
         data = try_schedule(machine, row, source, schedule, inputs, budget, remote)
@@ -100,7 +100,7 @@ class Kernel:
             RooflineError: the kernel did not run on this machine, or cannot run on its own.
         """
         source = self._source("suggest")
-        from ..pipeline.suggest import suggest
+        from ..profiler.suggest import suggest
 
         return suggest(self._row, source)
 
@@ -111,7 +111,7 @@ class Kernel:
     def _try_fix(self, on_progress: Callable[[str], object]) -> tuple[Trial, str] | None:
         """The trial of what `suggest` would give, and code that makes it with TVM alone."""
         source = self._source("suggest")
-        from ..pipeline.suggest import try_fix
+        from ..profiler.suggest import try_fix
 
         found = try_fix(self._data.machine, self._row, source, on_progress)
         return found and (Trial(found[0], self._data, self._row), found[1])

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ..base.errors import RooflineError
-from ..base.writing import StrPath
-from ..data.roofs import Roofs
-from ..files.machine_file import save_machine
-from ..machine.presets import preset_or_file
+from ..core.errors import RooflineError
+from ..core.roofs import Roofs
+from ..core.writing import StrPath
+from ..report.files.machine_file import save_machine
+from ..report.files.presets import preset_or_file
 from ..view.text import machine_text
 
 

@@ -9,18 +9,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from ..base.errors import RooflineError
-from ..base.words import printable
-from ..data.roofs import Roofs
-from ..layers.tracing import keep_tracing
-from ..machine.device import Device
-from ..pipeline.optimize import Optimized, OptimizeRequest, optimize_subject
-from ..pipeline.reporting import Settings, check_budget
-from ..schedules.rewrites import checked_skip
-from ..subjects.inputs import subject_and_calls
-from ..subjects.model_import import is_onnx
-from ..subjects.onnx_file import graph_names
-from ..subjects.relax_specs import Shapes
+from ..core.errors import RooflineError
+from ..core.roofs import Roofs
+from ..core.words import printable
+from ..measure.machine.device import Device
+from ..models.inputs import subject_and_calls
+from ..models.layers.tracing import keep_tracing
+from ..models.model_import import is_onnx
+from ..models.onnx_file import graph_names
+from ..models.relax_specs import Shapes
+from ..optimizer.rewrites.registry import checked_skip
+from ..profiler.optimize import Optimized, OptimizeRequest, optimize_subject
+from ..profiler.reporting import Settings, check_budget
 from ..view.text import LINE_WIDTH
 from .comparing import DEFAULT_TURNS_S
 from .comparison import Comparison

@@ -6,23 +6,23 @@ from typing import Any
 
 import tvm
 
-from ..base.errors import NothingRanError, RooflineError
-from ..base.writing import StrPath
-from ..capture.own_runs import Trace
+from ..core.errors import NothingRanError, RooflineError
+from ..core.work import Work
+from ..core.writing import StrPath
 from ..counting.analysis import count_by_names
-from ..data.work import Work
-from ..layers.tracing import keep_tracing
-from ..machine.device import Device
-from ..machine.targets import resolve_target
-from ..pipeline import profile as steps
-from ..pipeline.libraries import opened
-from ..pipeline.record import record_block
-from ..pipeline.reporting import DEFAULT_BUDGET_S, Profile, Settings, check_budget
-from ..subjects import model_import
-from ..subjects.inputs import invocations, realise, subject_and_calls
-from ..subjects.library import OpenLibrary
-from ..subjects.relax_specs import Shapes
-from ..subjects.subject import as_subject
+from ..measure.capture.own_runs import Trace
+from ..measure.machine.device import Device
+from ..measure.machine.targets import resolve_target
+from ..models import model_import
+from ..models.inputs import invocations, realise, subject_and_calls
+from ..models.layers.tracing import keep_tracing
+from ..models.library import OpenLibrary
+from ..models.relax_specs import Shapes
+from ..models.workload import as_subject
+from ..profiler import profile as steps
+from ..profiler.libraries import opened
+from ..profiler.record import record_block
+from ..profiler.reporting import DEFAULT_BUDGET_S, Profile, Settings, check_budget
 from ..tvm_glue.call_patches import REMOTE_NOTE
 from ..tvm_glue.lowering import lower
 from ..tvm_glue.runtime_modules import VM_KIND, raw_function

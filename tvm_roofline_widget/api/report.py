@@ -7,13 +7,13 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..base.errors import RooflineError
-from ..base.writing import StrPath, write_text
-from ..data.rows import ReportData
-from ..files.chrome_trace import trace_text
-from ..files.csv_write import csv_text, lines_as_csv
-from ..files.load import load_report
-from ..files.report_json import write_json
+from ..core.errors import RooflineError
+from ..core.rows import ReportData
+from ..core.writing import StrPath, write_text
+from ..report.files.chrome_trace import trace_text
+from ..report.files.csv_write import csv_text, lines_as_csv
+from ..report.files.load import load_report
+from ..report.files.report_json import write_json
 from ..report.memory_fit import why_no_peak
 from ..report.rollup_lines import rollup_columns, rollup_lines
 from .comparison import Viewable

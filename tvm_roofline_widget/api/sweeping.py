@@ -8,20 +8,20 @@ from itertools import islice
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from ..base.errors import RooflineError
-from ..base.words import shorten
-from ..base.writing import StrPath, write_text
-from ..data.sweep import SweepData
-from ..files.tir_file import is_library_path
-from ..machine.targets import resolve_target
-from ..pipeline.libraries import opened
-from ..pipeline.reporting import DEFAULT_BUDGET_S
-from ..pipeline.sweep import sweep_subject
+from ..core.errors import RooflineError
+from ..core.sweep import SweepData
+from ..core.words import shorten
+from ..core.writing import StrPath, write_text
+from ..measure.machine.targets import resolve_target
+from ..models.model_import import import_model, is_model, is_onnx
+from ..models.onnx_file import import_onnx
+from ..models.relax_specs import Shapes, checked_shapes
+from ..models.tir_file import is_library_path
+from ..models.workload import as_subject
+from ..profiler.libraries import opened
+from ..profiler.reporting import DEFAULT_BUDGET_S
+from ..profiler.sweep import sweep_subject
 from ..report.sweep_lines import FIGURES, sweep_lines
-from ..subjects.model_import import import_model, is_model, is_onnx
-from ..subjects.onnx_file import import_onnx
-from ..subjects.relax_specs import Shapes, checked_shapes
-from ..subjects.subject import as_subject
 from ..view.sweep.payload import sweep_csv, sweep_page
 from ..view.sweep.summary import sweep_text
 from .machine import roofs_of

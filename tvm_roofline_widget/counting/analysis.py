@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..base.errors import RooflineError
-from ..data.work import (
+from ..core.errors import RooflineError
+from ..core.work import (
     TABLE_DTYPES,
     Argument,
     Counted,

@@ -1,6 +1,6 @@
 """What TIR's operators compute, and what the counting rules charge for them."""
 
-from ..data.work import bits_of, is_float, is_integer
+from ..core.work import bits_of, is_float, is_integer
 from ..tvm_glue.tir_nodes import Node
 from .sets.algebra import apply, can_evaluate, equal, join, negate, nonnegative, truth
 from .sets.terms import ONE, Term, unknown_value, wrap

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
-from ..base.errors import RooflineError
-from ..data.work import Argument, TensorSpec, is_float
+from ..core.errors import RooflineError
+from ..core.work import Argument, TensorSpec, is_float
 from ..tvm_glue.tir_nodes import Function, Node
 from .arithmetic import constant
 from .sets.algebra import simplify

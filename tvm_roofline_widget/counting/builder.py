@@ -7,7 +7,7 @@ from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..data.work import is_float, is_integer
+from ..core.work import is_float, is_integer
 from .program import (
     Access,
     Arithmetic,

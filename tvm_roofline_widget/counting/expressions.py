@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from ..data.work import bits_of, is_float
+from ..core.work import bits_of, is_float
 from ..tvm_glue.tir_nodes import Layout, Node, Step, run
 from .arithmetic import COSTS, DIVISIONS, MATH_FUNCTIONS, constant, result_of
 from .builder import Computed, PendingOps, ProgramBuilder

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..data.work import bits_of
+from ..core.work import bits_of
 from ..tvm_glue.tir_nodes import Node, Step
 from .arithmetic import COSTS
 from .builder import Computed, PendingOps

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..data.findings import LoopNest
+from ..core.findings import LoopNest
 from ..tvm_glue.tir_nodes import Node, descendants
 from ..tvm_glue.tir_reader import TirReader
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from ..data.work import bits_of
+from ..core.work import bits_of
 from ..tvm_glue.tir_nodes import Node, descendants
 from .execution import Execution
 from .program import Index, OpCounts, Product, Scope, Storage

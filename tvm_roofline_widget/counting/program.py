@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..data.work import is_float
+from ..core.work import is_float
 from .sets.algebra import multiply
 from .sets.terms import ONE, ZERO, Term, Var, combine
 

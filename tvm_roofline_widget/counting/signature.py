@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..base.errors import RooflineError
-from ..data.work import Argument, TensorSpec
+from ..core.errors import RooflineError
+from ..core.work import Argument, TensorSpec
 from ..tvm_glue.lowering import lower
 from ..tvm_glue.tir_nodes import Node
 from ..tvm_glue.tir_reader import TirReader, require_prim_func, shape_of

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 
-from ..data.work import Traits
+from ..core.work import Traits
 from .execution import Execution
 from .footprint import Footprint
 from .products import matrix_types

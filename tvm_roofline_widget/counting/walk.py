@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ..data.work import is_float
+from ..core.work import is_float
 from ..tvm_glue.tir_nodes import Function, Layout, Node, Step, run
 from . import intrinsics
 from .builder import Computed, PendingOps

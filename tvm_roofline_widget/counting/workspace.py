@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..data.work import Argument, bits_of
+from ..core.work import Argument, bits_of
 from ..tvm_glue.lowering import with_shared_storage
 from ..tvm_glue.tir_nodes import Node, Step, run
 from ..tvm_glue.tir_reader import TirReader

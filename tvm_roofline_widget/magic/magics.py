@@ -12,10 +12,10 @@ from IPython.display import display
 from ..api.comparing import compare
 from ..api.comparison import Comparison
 from ..api.report import Report
-from ..base.errors import NothingRanError, RooflineError
-from ..base.progress import silenced, waiting, watching
-from ..capture.saved_builds import forget_abandoned
-from ..pipeline.record import record_cell, save_builds
+from ..core.errors import NothingRanError, RooflineError
+from ..core.progress import silenced, waiting, watching
+from ..measure.capture.saved_builds import forget_abandoned
+from ..profiler.record import record_cell, save_builds
 from ..view.display import attempt, load_drawing, say
 from .cell import Cell
 from .options import HELP, Options, cell_options, help_needs_no_body, line_options, split_label

@@ -13,9 +13,9 @@ from IPython.core.error import UsageError
 
 from ..api.machine import roofs_of
 from ..api.report import Report
-from ..base.errors import RooflineError
-from ..base.writing import require_distinct
-from ..pipeline.reporting import DEFAULT_BUDGET_S, Settings, check_budget
+from ..core.errors import RooflineError
+from ..core.writing import require_distinct
+from ..profiler.reporting import DEFAULT_BUDGET_S, Settings, check_budget
 
 _FLAG = re.compile(r"\s*(--[A-Za-z]|-h\s*$)")
 _ASKS_FOR_HELP = re.compile(r"\s*%%roofline\s+(--help|-h)\s*")

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ..data.findings import Finding, Findings, ScheduleRules
-from ..data.roofs import Roofs
-from ..data.rows import ReportData, Row, RunDevice, heaviest_first, share_pct
+from ..core.findings import Finding, Findings, ScheduleRules
+from ..core.roofs import Roofs
+from ..core.rows import ReportData, Row, RunDevice, heaviest_first, share_pct
 from .advice.advise import advise
 from .disturbance import disturbance_warnings
 from .memory_fit import fit_warnings

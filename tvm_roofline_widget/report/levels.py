@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ..data.findings import Reuse
-from ..data.roofs import LEVELS, MemoryRoof, Roofs
-from ..data.rows import Crossing
+from ..core.findings import Reuse
+from ..core.roofs import LEVELS, MemoryRoof, Roofs
+from ..core.rows import LevelTraffic
 
 _READ_ONLY_BELOW = 0.04
 _BALANCED_FROM = 0.45
@@ -12,7 +12,7 @@ _KEEPS_NOTHING_FROM = 4
 """In capacities. DRAM is probed on at least so many: what a cache keeps there is in its rate."""
 
 
-def crossings(size: int, reuse: Sequence[Reuse], machine: Roofs) -> tuple[Crossing, ...]:
+def crossings(size: int, reuse: Sequence[Reuse], machine: Roofs) -> tuple[LevelTraffic, ...]:
     """Innermost first. All `size` bytes cross that level, and those that it misses the next."""
     total = sum(part.size for part in reuse)
     found, held = [], 0
@@ -23,7 +23,7 @@ def crossings(size: int, reuse: Sequence[Reuse], machine: Roofs) -> tuple[Crossi
             break
         written = sum(part.written * share for part, share in missed)
         if roof := _roof_for_mix(machine, level, written / crossing):
-            found.append(Crossing(roof.name, level_bytes, roof.gbyte_per_s))
+            found.append(LevelTraffic(roof.name, level_bytes, roof.gbyte_per_s))
             held = max(held, roof.capacity_bytes or 0)
     return tuple(found)
 

@@ -1,8 +1,8 @@
 """Whether a model's peak memory fits its machine."""
 
-from ..base.words import byte_size
-from ..data.rows import ReportData
-from ..data.timeline import MemoryKind
+from ..core.rows import ReportData
+from ..core.timeline import MemoryKind
+from ..core.words import byte_size
 
 _TIGHT_ABOVE = 0.9
 """The runtime, the driver and the allocators' pools need room too."""

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..data.rows import ReportData, Total, computes
+from ..core.rows import ReportData, Total, computes
 from .rollups import roll_up
 
 

@@ -5,9 +5,9 @@ import numbers
 from collections.abc import Iterator
 from typing import Any
 
-from ..base.errors import RooflineError
-from ..base.words import did_you_mean
-from ..data.rows import ReportData, Runs, Tokens, Total, share_pct
+from ..core.errors import RooflineError
+from ..core.rows import ReportData, Runs, Tokens, Total, share_pct
+from ..core.words import did_you_mean
 from .phases import has_tokens, is_timed, per_second, phases_of
 from .rollups import roll_up
 

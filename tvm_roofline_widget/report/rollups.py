@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from ..data.findings import RunCalls
-from ..data.layers import enclosing_layers
-from ..data.rows import Amounts, Part, Row, Runs, Total, computes, share_pct
+from ..core.findings import RunCalls
+from ..core.layers import enclosing_layers
+from ..core.rows import Amounts, Part, Row, Runs, Total, computes, share_pct
 
 OTHER = "(other)"
 _NEGLIGIBLE = 0.01

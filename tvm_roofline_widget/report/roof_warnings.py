@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..base.words import listed
-from ..data.roofs import Roofs
-from ..data.rows import IMPLAUSIBLE_PCT, Row, RunDevice
+from ..core.roofs import Roofs
+from ..core.rows import IMPLAUSIBLE_PCT, Row, RunDevice
+from ..core.words import listed
 
 
 def roof_warnings(rows: Sequence[Row], machine: Roofs, device: RunDevice | None) -> Iterator[str]:

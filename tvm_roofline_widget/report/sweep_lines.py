@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from ..data.rows import ReportData, Row, share_pct, total_weight_us
-from ..data.sweep import SweepData, SweepPoint
+from ..core.rows import ReportData, Row, share_pct, total_weight_us
+from ..core.sweep import SweepData, SweepPoint
 from .phases import is_timed
 from .rollup_lines import TOTAL_COLUMNS
 from .rollups import Share, total_of

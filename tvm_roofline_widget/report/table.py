@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from ..data.changes import Change, OutputLine
-from ..data.rows import COLUMNS, ReportData, Row
-from ..data.steps import OptimizationStep
-from ..data.sweep import SweepData
-from ..data.timeline import Block
+from ..core.changes import Change, OutputLine
+from ..core.rows import COLUMNS, ReportData, Row
+from ..core.steps import OptimizationStep
+from ..core.sweep import SweepData
+from ..core.timeline import Block
 from .rollup_lines import rollup_columns, rollup_lines
 from .sweep_lines import sweep_columns
 

@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from ..base.words import listed, number
-from ..data.findings import Finding
-from ..data.roofs import ComputeRoof, Roofs
-from ..data.rows import Row
-from ..data.work import TensorSpec, Traits, bits_of, is_float
+from ..core.findings import Finding
+from ..core.roofs import ComputeRoof, Roofs
+from ..core.rows import Row
+from ..core.words import listed, number
+from ..core.work import TensorSpec, Traits, bits_of, is_float
 
 _DTYPE = "float16"
 """dlight has no intrinsics for bfloat16, and TVM cannot compile what it makes of int8."""

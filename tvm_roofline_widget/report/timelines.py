@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..data.rows import Row
-from ..data.timeline import Timeline
+from ..core.rows import Row
+from ..core.timeline import Timeline
 
 
 def placed(timeline: Timeline, moved: Sequence[int], rows: Sequence[Row]) -> Timeline:

@@ -3,10 +3,10 @@
 import sys
 from dataclasses import replace
 
-from ..data.findings import Finding, Reuse, Times
-from ..data.roofs import ComputeRoof, Roofs
-from ..data.rows import COLUMNS, Detail, Row
-from ..data.work import Traits
+from ..core.findings import Finding, Reuse, Times
+from ..core.roofs import ComputeRoof, Roofs
+from ..core.rows import COLUMNS, Detail, Row
+from ..core.work import Traits
 from .levels import crossings
 from .tensor_cores import unused_tensor_roof
 

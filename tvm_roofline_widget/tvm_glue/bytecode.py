@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..base.errors import RooflineError
+from ..core.errors import RooflineError
 from .runtime_modules import raw_function
 from .self_check import self_check
 from .vm_fields import constant_dtypes, function_starts, origin_of

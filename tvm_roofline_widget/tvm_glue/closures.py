@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import tvm
 import tvm_ffi
 
-from ..base.errors import RooflineError
+from ..core.errors import RooflineError
 from . import abi
 from .callees import INVOKE_CLOSURE, INVOKE_STATEFUL, Callee, Timer, runnable_of
 from .diversion import original_entry

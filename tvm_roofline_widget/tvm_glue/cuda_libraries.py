@@ -15,7 +15,7 @@ from pathlib import Path
 
 import tvm
 
-from ..base.errors import tvm_cause
+from ..core.errors import tvm_cause
 
 _EXTRA = 'Run `pip install "tvm-roofline-widget[cuda]"`'
 _RESTART = f"{_EXTRA}, then restart Python."

@@ -9,7 +9,7 @@ from typing import Any
 
 import tvm
 
-from ..base.errors import tvm_errors
+from ..core.errors import tvm_errors
 from .lowering import on_deep_stack
 from .type_hash import mend_type_hash
 

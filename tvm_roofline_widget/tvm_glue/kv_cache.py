@@ -7,7 +7,7 @@ from typing import Any
 
 import tvm_ffi
 
-from ..data.rows import Tokens
+from ..core.rows import Tokens
 from .abi import type_index
 from .patches import SharedContext
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol
 
-from ..data.rows import Tokens
+from ..core.rows import Tokens
 from . import abi
 from .callees import Callee
 from .hook.log import Log

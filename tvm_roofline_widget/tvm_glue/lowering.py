@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import tvm
 from tvm.ir import _ffi_instrument_api
 
-from ..base.errors import tvm_errors
+from ..core.errors import tvm_errors
 from .tir_pipelines import lower_by_kind, require_device_target
 
 SAVED_BEFORE = "tirx.BindTarget"

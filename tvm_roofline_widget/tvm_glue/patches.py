@@ -8,7 +8,7 @@ from typing import Any
 
 import tvm_ffi
 
-from ..base.errors import RooflineError
+from ..core.errors import RooflineError
 
 
 class SharedContext:

@@ -10,7 +10,7 @@ from typing import Any
 
 import tvm
 
-from ..base.errors import RooflineError
+from ..core.errors import RooflineError
 from .placeholders import HeldTranspositions, make_placeholder, operation_of
 
 LARGE_BYTES = 1 << 20

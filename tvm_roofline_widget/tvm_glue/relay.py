@@ -7,7 +7,7 @@ from typing import Any
 import tvm
 import tvm_ffi
 
-from ..data.work import TensorSpec
+from ..core.work import TensorSpec
 from .abi import function_at, handle
 from .hook.instruments import c_string
 from .runtime_modules import raw_function

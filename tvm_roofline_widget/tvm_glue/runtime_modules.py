@@ -10,7 +10,7 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from ..base.writing import require_room
+from ..core.writing import require_room
 
 VM_KIND = "relax.VirtualMachine"
 EXECUTABLE_KIND = "relax.VMExecutable"

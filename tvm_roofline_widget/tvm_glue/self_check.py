@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import tvm
 import tvm_ffi
 
-from ..base.errors import RooflineError
-from ..data.work import TensorSpec
+from ..core.errors import RooflineError
+from ..core.work import TensorSpec
 from . import abi, lowering
 from .hook import instruments, records
 from .hook.log import Log

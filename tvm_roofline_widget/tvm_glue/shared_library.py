@@ -10,7 +10,7 @@ from typing import Any
 
 import tvm_ffi
 
-from ..base.writing import scratch_folder
+from ..core.writing import scratch_folder
 from . import abi
 from .closures import code_address
 from .runtime_modules import import_tree, raw_function, require_room_for

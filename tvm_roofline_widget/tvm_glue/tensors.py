@@ -10,7 +10,7 @@ from typing import Any
 import tvm
 import tvm_ffi
 
-from ..data.work import Argument, TensorSpec
+from ..core.work import Argument, TensorSpec
 
 CPU = 1  # kDLCPU
 _SEQUENCES = (list, tuple, tvm_ffi.Array)

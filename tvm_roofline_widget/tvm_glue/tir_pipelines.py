@@ -10,7 +10,7 @@ from typing import Any
 import tvm
 import tvm_ffi
 
-from ..base.errors import RooflineError
+from ..core.errors import RooflineError
 
 _BY_KIND = "tvm_roofline_widget.by_kind"
 _DEVICE_ENTRY = "tirx.device_entry"

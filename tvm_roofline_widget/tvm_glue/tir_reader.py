@@ -6,7 +6,7 @@ from typing import Any
 
 import tvm
 
-from ..base.errors import RooflineError
+from ..core.errors import RooflineError
 from .tir_nodes import Function, Layout, LeafBlock, Loop, Node, Step, run
 
 _BINARY = "Add Sub Mul Div Mod FloorDiv FloorMod Min Max EQ NE LT LE GT GE And Or"

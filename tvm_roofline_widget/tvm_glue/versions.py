@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from ..base.errors import RooflineError
+from ..core.errors import RooflineError
 
 _TVM_RELEASES = ((0, 26), (0, 27))
 _OLDEST_FFI, _NEWEST_FFI = (0, 1, 14), (0, 1, 16)

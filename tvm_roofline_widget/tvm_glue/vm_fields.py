@@ -14,7 +14,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from ..base.errors import RooflineError
+from ..core.errors import RooflineError
 from . import abi
 from .runtime_modules import raw_function
 from .self_check import LARGEST_VM_BYTES, attempt, self_check

@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-from ..base.words import duration, number, ratio
-from ..data.changes import Change, ComparisonData, Interval
-from ..data.rows import Row, finite, heaviest_first
+from ..core.changes import Change, ComparisonData, Interval
+from ..core.rows import Row, finite, heaviest_first
+from ..core.words import duration, number, ratio
 from .marks import LIMITS, mark
 
 Tone = Literal["faster", "slower", "same", "unsure"]

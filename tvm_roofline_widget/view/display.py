@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 
-from ..base.errors import RooflineError, tvm_cause
+from ..core.errors import RooflineError, tvm_cause
 from .forms import Shown, to_png, to_text
 from .payload import asset
 

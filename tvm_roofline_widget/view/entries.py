@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from ..data.rows import ReportData, finite
+from ..core.rows import ReportData, finite
 from ..report.phases import is_timed
 from ..report.rollups import Share
 from .icicle import portions

@@ -12,10 +12,10 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from ..base.gc_pause import gc_paused
-from ..base.words import number, plural, shorten
-from ..data.changes import ComparisonData, ViewData
-from ..data.rows import computes
+from ..core.changes import ComparisonData, ViewData
+from ..core.gc_pause import gc_paused
+from ..core.rows import computes
+from ..core.words import number, plural, shorten
 from .changes import arrows
 from .figure_dots import Arrows, Dot, dots, draw_dots, draw_legend, draw_program, places
 from .figure_labels import PLAIN_TEXT, Labels, Point

@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from ..base.words import shorten
-from ..data.changes import ComparisonData, ViewData
-from ..data.rows import Row, heaviest_first
+from ..core.changes import ComparisonData, ViewData
+from ..core.rows import Row, heaviest_first
+from ..core.words import shorten
 from .changes import Tone
 from .figure_labels import Labels, Point
 from .layer_names import dot_labels

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..data.changes import ViewData
-from ..data.sweep import SweepData
+from ..core.changes import ViewData
+from ..core.sweep import SweepData
 from . import payload, text
 from .sweep.payload import lines_by_key, sweep_json
 from .sweep.summary import sweep_text

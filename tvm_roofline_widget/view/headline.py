@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..base.words import duration, number, percent, plural, ratio, shorten
-from ..data.changes import CONFIDENCE_PCT, ComparisonData, ViewData
-from ..data.rows import Kind, ReportData, Row, computes, heaviest_first, total_weight_us
+from ..core.changes import CONFIDENCE_PCT, ComparisonData, ViewData
+from ..core.rows import Kind, ReportData, Row, computes, heaviest_first, total_weight_us
+from ..core.words import duration, number, percent, plural, ratio, shorten
 from ..report.memory_fit import fit, fit_warnings
 from ..report.phases import phases_of
 from .changes import certainty, shifts, signed, span

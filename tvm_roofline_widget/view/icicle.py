@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..data.layers import enclosing_layers
-from ..data.rows import Part, ReportData, Row, finite, share_pct
+from ..core.layers import enclosing_layers
+from ..core.rows import Part, ReportData, Row, finite, share_pct
 from ..report.rollups import OTHER, Share, total_of
 from .notes import roof_sign
 

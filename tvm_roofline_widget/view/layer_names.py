@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ..base.words import printable, shorten
-from ..data.layers import enclosing_layers
-from ..data.rows import Row
+from ..core.layers import enclosing_layers
+from ..core.rows import Row
+from ..core.words import printable, shorten
 
 _NUMBER = re.compile(r"(0|[1-9][0-9]{0,8})")
 _MAX_RANGES = 3

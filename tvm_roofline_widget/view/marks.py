@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from importlib import resources
 from typing import Literal
 
-from ..base.words import percent
-from ..data.changes import ComparisonData, ViewData
-from ..data.rows import ReportData, Row, computes, finite, total_weight_us
+from ..core.changes import ComparisonData, ViewData
+from ..core.rows import ReportData, Row, computes, finite, total_weight_us
+from ..core.words import percent
 
 Limit = Literal["compute", "memory"]
 LIMITS = json.loads((resources.files(__package__) / "limits.json").read_bytes())

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..data.rows import Kind, Row
+from ..core.rows import Kind, Row
 
 _OVERHEAD_ADVICE: dict[Kind, str] = {
     "alloc": (

@@ -7,11 +7,11 @@ from dataclasses import asdict, fields
 from importlib import resources
 from typing import Any
 
-from ..base.words import printable
-from ..base.writing import StrPath, write_text
-from ..data.changes import ComparisonData, ViewData
-from ..data.rows import COLUMNS, Row, finite, heaviest_first, share_pct
-from ..files.csv_write import csv_text
+from ..core.changes import ComparisonData, ViewData
+from ..core.rows import COLUMNS, Row, finite, heaviest_first, share_pct
+from ..core.words import printable
+from ..core.writing import StrPath, write_text
+from ..report.files.csv_write import csv_text
 from .changes import shifts, signed
 from .entries import entries
 from .headline import headline

@@ -5,10 +5,10 @@ import textwrap
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ..base.words import UNKNOWN, byte_size, duration, number, percent, plural, printable, shorten
-from ..data.changes import ComparisonData, ViewData
-from ..data.roofs import Roofs
-from ..data.rows import ReportData, Row, heaviest_first, share_pct
+from ..core.changes import ComparisonData, ViewData
+from ..core.roofs import Roofs
+from ..core.rows import ReportData, Row, heaviest_first, share_pct
+from ..core.words import UNKNOWN, byte_size, duration, number, percent, plural, printable, shorten
 from ..report.memory_fit import fit
 from ..report.rollup_lines import rollup_columns, rollup_lines
 from .changes import shifts, signed

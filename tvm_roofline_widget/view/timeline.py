@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..data.rows import ReportData, computes, finite, share_pct
-from ..data.timeline import Block, Timeline
+from ..core.rows import ReportData, computes, finite, share_pct
+from ..core.timeline import Block, Timeline
 
 _NS, _PS = 1e-3, 1e-6
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from IPython.core.getipython import get_ipython
 
-from ..base.errors import RooflineError, tvm_cause
-from ..base.progress import silenced
-from ..base.words import duration, percent, printable
-from ..data.changes import ComparisonData
+from ..core.changes import ComparisonData
+from ..core.errors import RooflineError, tvm_cause
+from ..core.progress import silenced
+from ..core.words import duration, percent, printable
 from .changes import shifts
 from .marks import mark
 

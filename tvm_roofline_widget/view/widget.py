@@ -12,8 +12,8 @@ import traitlets
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from ..base.errors import RooflineError
-from ..base.words import did_you_mean
+from ..core.errors import RooflineError
+from ..core.words import did_you_mean
 from .display import Bundle, mimebundle, with_picture
 from .forms import Shown, frame_of, rows_by_key, to_json
 from .payload import asset

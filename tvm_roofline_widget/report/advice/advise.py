@@ -3,9 +3,9 @@
 import collections
 from collections.abc import Sequence
 
-from ...data.findings import Finding, Findings, Host, ScheduleRules
-from ...data.roofs import Roofs
-from ...data.rows import Row
+from ...core.findings import Finding, Findings, Host, ScheduleRules
+from ...core.roofs import Roofs
+from ...core.rows import Row
 from ..tensor_cores import tensor_core_advice
 from . import loops, waste, weights, work
 from .case import NEAR_ROOF_PCT, Case, Fault

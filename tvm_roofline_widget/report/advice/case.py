@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...base.words import listed
-from ...data.findings import Finding, Host, LoopNest, ScheduleRules
-from ...data.roofs import Roofs
-from ...data.rows import Row
-from ...data.work import Traits, bits_of
+from ...core.findings import Finding, Host, LoopNest, ScheduleRules
+from ...core.roofs import Roofs
+from ...core.rows import Row
+from ...core.words import listed
+from ...core.work import Traits, bits_of
 from .waste import performed_ops
 
 NEAR_ROOF_PCT = 75

@@ -1,6 +1,6 @@
 """Rules about the loops of a CPU kernel. Each gives a fault, or None if it does not apply."""
 
-from ...base.words import duration, number, plural
+from ...core.words import duration, number, plural
 from .case import Case, Fault
 
 _LONG_STRIDE = 8

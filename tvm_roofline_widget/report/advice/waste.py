@@ -1,8 +1,8 @@
 """Rules about operations that a kernel could do without. They rest on its counts."""
 
-from ...base.words import number
-from ...data.rows import Row
-from ...data.work import Traits
+from ...core.rows import Row
+from ...core.words import number
+from ...core.work import Traits
 
 _WORTH_SAYING = 1.1
 

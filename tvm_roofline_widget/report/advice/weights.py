@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ...base.words import byte_size
-from ...data.findings import Finding
-from ...data.rows import Row
+from ...core.findings import Finding
+from ...core.rows import Row
+from ...core.words import byte_size
 
 
 def only_weights(finding: Finding, row: Row, consumers: Sequence[Row]) -> str | None:

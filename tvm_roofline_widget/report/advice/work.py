@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ...base.words import byte_size, duration, number, percent
-from ...data.findings import Finding
-from ...data.rows import IMPLAUSIBLE_PCT, Row
+from ...core.findings import Finding
+from ...core.rows import IMPLAUSIBLE_PCT, Row
+from ...core.words import byte_size, duration, number, percent
 from .case import Case, Fault
 from .waste import performed_ops, recomputed
 

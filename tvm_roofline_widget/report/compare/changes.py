@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from ...base.words import percent
-from ...data.changes import Change, ComparisonData
-from ...data.rows import VM_LOOP, ReportData, Row, computes, total_weight_us
+from ...core.changes import Change, ComparisonData
+from ...core.rows import VM_LOOP, ReportData, Row, computes, total_weight_us
+from ...core.words import percent
 from . import comparability
 from .groups import Group, group
 from .noise import least_change, significant

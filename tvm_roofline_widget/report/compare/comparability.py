@@ -4,8 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from ...data.roofs import UNNAMED_MACHINE, Roofs
-from ...data.rows import ReportData, RunDevice, computes
+from ...core.roofs import UNNAMED_MACHINE, Roofs
+from ...core.rows import ReportData, RunDevice, computes
 from ..disturbance import is_disturbed
 from .groups import Group
 from .kernel_rows import has_useful_ops, run_ratio, same_work, total_operations

@@ -2,8 +2,8 @@
 
 import math
 
-from ...base.errors import RooflineError
-from ...data.changes import ComparisonData
+from ...core.changes import ComparisonData
+from ...core.errors import RooflineError
 from .noise import sampling_error
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...data.rows import VM_LOOP, ReportData, Row, computes
+from ...core.rows import VM_LOOP, ReportData, Row, computes
 from .kernel_rows import KernelRow
 from .links import Links, finer_first, link
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 
-from ...data.rows import ReportData, Row, computes
+from ...core.rows import ReportData, Row, computes
 
 _TENSOR = re.compile(r"\b\w+\[[^\[\]]*\]")
 # What fusion, decompose_reduction, blockize and rfactor add to a block's name: T_add1, C_update_o.

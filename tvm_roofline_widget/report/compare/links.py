@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from fractions import Fraction
 
-from ...data.rows import ReportData
+from ...core.rows import ReportData
 from .kernel_rows import KernelRow, kernels, run_ratio
 
 Pair = tuple[KernelRow, KernelRow]

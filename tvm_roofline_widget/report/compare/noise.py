@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...data.rows import Row
+from ...core.rows import Row
 from ..disturbance import is_disturbed
 
 # Clock speed, the placing of pages and neighbours move a whole profile, and more samples do not

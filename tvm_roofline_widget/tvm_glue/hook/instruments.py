@@ -16,8 +16,8 @@ from typing import Any
 import tvm
 import tvm_ffi
 
-from ...base.writing import scratch_folder
-from ...data.work import TABLE_DTYPES, TABLE_ELEMENTS
+from ...core.work import TABLE_DTYPES, TABLE_ELEMENTS
+from ...core.writing import scratch_folder
 from ..abi import FLOAT, FUNCTION, INT, PYTHON_DATA_OFFSET, SHAPE, TENSOR
 from ..tensors import address_of, contents_of, dtype_code
 from .records import HAS_CALLS, MAX_NAME, MAX_RANK, MAX_VALUES, SLOTS, TABLE, TICK_NS, State

@@ -31,7 +31,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from ...data.work import TABLE_ELEMENTS, Argument, Tables, TensorSpec
+from ...core.work import TABLE_ELEMENTS, Argument, Tables, TensorSpec
 from ..abi import BOOL, FLOAT, FUNCTION, INT, SHAPE, TENSOR
 from ..tensors import CPU, dtype_name, spec_bytes
 

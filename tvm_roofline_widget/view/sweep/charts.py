@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ...base.words import byte_size, duration, number, percent
-from ...data.rows import ReportData, Row, share_pct, total_weight_us
-from ...data.sweep import SweepData, sizes_in_words
+from ...core.rows import ReportData, Row, share_pct, total_weight_us
+from ...core.sweep import SweepData, sizes_in_words
+from ...core.words import byte_size, duration, number, percent
 from ...report.sweep_lines import main_bound, sweep_lines
 from ..layer_names import in_brief, layers_of
 from ..marks import Roof, mark, program, roofs

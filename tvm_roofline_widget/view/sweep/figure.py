@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator
 
-from ...base.words import printable, shorten
-from ...data.sweep import SweepData
+from ...core.sweep import SweepData
+from ...core.words import printable, shorten
 from ..figure import draw_roofs, png_of, set_limits, style
 from ..figure_labels import PLAIN_TEXT, Labels
 from .charts import INK, Lines, Series, curves, trail_roofs, trails

@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from ...data.sweep import SweepData, sizes_in_words
-from ...files.csv_write import lines_as_csv
+from ...core.sweep import SweepData, sizes_in_words
+from ...report.files.csv_write import lines_as_csv
 from ...report.sweep_lines import sweep_columns, sweep_lines
 from ..payload import file_stem, page_of
 from .charts import curves, trail_roofs, trails

@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ...base.words import UNKNOWN, byte_size, duration, listed, number, percent, plural, printable
-from ...data.rows import computes
-from ...data.sweep import SweepData, sizes_in_words
+from ...core.rows import computes
+from ...core.sweep import SweepData, sizes_in_words
+from ...core.words import UNKNOWN, byte_size, duration, listed, number, percent, plural, printable
 from ...report.sweep_lines import sweep_line, sweep_lines
 from ..headline import Headline
 from ..notes import roof_sign

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...base.words import listed, shorten
-from ...data.rows import ReportData, Row, computes, share_pct, total_weight_us
-from ...data.sweep import SweepData, sizes_in_words
+from ...core.rows import ReportData, Row, computes, share_pct, total_weight_us
+from ...core.sweep import SweepData, sizes_in_words
+from ...core.words import listed, shorten
 from ...report.sweep_lines import main_bound
 
 _MAX_TRAILS = 6

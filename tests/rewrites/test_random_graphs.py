@@ -1,0 +1,119 @@
+"""Each rewrite against the unrewritten graph, on small drawn graphs and inputs with edge values."""
+
+import numpy as np
+import pytest
+import tvm_ffi
+from tvm import relax
+from tvm.relax import const, op
+
+from tests.rewrites.helpers import constant_bytes, emit, runner, taking
+from tvm_roofline_widget.optimizer.rewrites.registry import REWRITES
+
+SHAPE = (2, 6, 6, 6)
+SEEDS = range(8)
+EDGES = [0.0, -0.0, 1, -1, 10, 35, 60, 88.5, -88.5, -100, 1.7e6, 1e-30, np.inf, -np.inf, np.nan]
+
+
+def steps_of(random):
+    """Each keeps the shape. All but the products work on exact values, or on one rounding."""
+
+    def weight(*shape):
+        return const(random.normal(0, 0.4, shape).astype("float32"))
+
+    def number():
+        return const(float(random.choice([1, 0.1, -3, 10, 25, 1.7e6])))
+
+    def norm(x):
+        statistics = weight(6), weight(6), weight(6), op.abs(weight(6))
+        return op.nn.batch_norm(x, *statistics, axis=1, training=False)[0]
+
+    def tied(x):
+        values = random.normal(0, 0.4, (12, 6)).astype("float32")
+        return op.matmul(op.matmul(x, const(values.T.copy())), const(values))
+
+    def quantised(x):
+        stored = const(random.integers(-9, 9, (6, 6)).astype("int8"))
+        small = op.astype(op.astype(op.greater(x, const(0.0)), "int8"), "int32")
+        return op.astype(op.matmul(small, op.astype(stored, "int32")), "float32")
+
+    products = [
+        lambda x: op.nn.conv2d(x, weight(6, 6, 3, 3), padding=1),
+        lambda x: norm(op.nn.conv2d(x, weight(6, 2, 1, 1), groups=3)),
+        lambda x: op.nn.conv2d_transpose(x, weight(6, 6, 1, 1)) * weight(6, 1, 1),
+        lambda x: (op.matmul(x, op.permute_dims(weight(6, 6))) - number()) / number(),
+        tied,
+    ]
+    exact = [
+        quantised,
+        lambda x: op.floor((x - number()) / number()),
+        lambda x: (x - number()) / number(),
+        lambda x: op.nn.max_pool2d(x, 3, padding=1),
+        lambda x: op.max(op.stack([x, op.negative(x)]), 0),
+        lambda x: op.min(op.stack([x, x * number()]), 0),
+        lambda x: op.sum(op.stack([x, op.abs(x)]), 0),
+        lambda x: op.concat([emit(op.split(x, 2, 1))[n] for n in (1, 0)], 1),
+        lambda x: op.nn.dropout(x)[0],
+        op.nn.relu,
+    ]
+    functions = [
+        *(op.exp, op.tanh, op.erf, op.sigmoid, op.nn.silu, op.nn.gelu, op.nn.gelu_tanh),
+        lambda x: op.log(op.nn.softmax(x, int(random.integers(4)))),
+        lambda x: op.power(x, const(3.0)),
+    ]
+    return products, exact, functions
+
+
+def drawn_graph(seed):
+    """Several short chains from one input. A step never follows what may round differently."""
+    random = np.random.default_rng(seed)
+    products, exact, functions = steps_of(random)
+
+    def build(x):
+        outputs = []
+        for last in (products, products, functions, exact):
+            y = x
+            for steps in (exact, last):
+                y = emit(steps[random.integers(len(steps))](y))
+            outputs.append(y)
+        return relax.Tuple(outputs)
+
+    return taking(build, np.zeros(SHAPE, "float32"))
+
+
+def drawn_inputs(seed):
+    random = np.random.default_rng(seed)
+    normal = random.normal(size=SHAPE)
+    sparse = np.where(random.random(SHAPE) < 0.02, random.choice(EDGES, SHAPE), normal)
+    for values in (normal, random.integers(0, 500, SHAPE), sparse, random.choice(EDGES, SHAPE)):
+        yield values.astype("float32")
+
+
+def assert_same(got, wanted, is_product, what):
+    """A sum's rounding goes by its largest term, and anything else's by its own size."""
+    finite = np.isfinite(wanted)
+    np.testing.assert_array_equal(got[~finite], wanted[~finite], what)
+    floor = 1e-5 * abs(wanted[finite]).max(initial=0) if is_product else 1e-6
+    np.testing.assert_allclose(got[finite], wanted[finite], 1e-5, floor, err_msg=what)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_each_rewrite_gives_what_the_graph_gave(seed):
+    module, inputs = drawn_graph(seed), list(drawn_inputs(seed))
+    expected, most_bytes = list(map(runner(module), inputs)), constant_bytes(module)
+    for name, rewrite in REWRITES.items():
+        before, module = module, rewrite(module)
+        if tvm_ffi.structural_equal(before, module):
+            continue
+        assert constant_bytes(module) <= most_bytes + 256, name
+        for results, wanted in zip(map(runner(module), inputs), expected, strict=True):
+            for at, pair in enumerate(zip(results, wanted, strict=True)):
+                assert_same(*pair, at < 2, f"output {at} after {name}")
+
+
+def test_the_drawn_graphs_reach_every_rewrite():
+    reached = set()
+    for module in map(drawn_graph, SEEDS):
+        for name, rewrite in REWRITES.items():
+            before, module = module, rewrite(module)
+            reached |= set() if tvm_ffi.structural_equal(before, module) else {name}
+    assert reached == set(REWRITES)

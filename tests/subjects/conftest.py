@@ -1,1 +1,0 @@
-from tests.subjects.onnx_models import shell  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.workloads.onnx_models import shell  # noqa: F401

@@ -1,1 +1,0 @@
-"""Errors, wording, whole-file writing and progress: what every other package uses."""

@@ -1,0 +1,125 @@
+"""A speedup and its confidence interval, from two things that were timed by turns.
+
+The turns of a pair are close in time, so their ratio is free of the machine's drift. Neighbouring
+pairs are not independent, but blocks of them nearly are: the interval comes from how blocks differ.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .changes import CONFIDENCE_PCT, Interval
+from .findings import SHORTEST_US
+
+# Where code and intermediate tensors lie favours one side in every block alike, so no number of
+# turns shows it. A total averages that over its kernels.
+_TOTAL_BIAS, _GROUP_BIAS = 0.01, 0.03
+_RUN_BIAS_US, _CALL_BIAS_US = 0.002, 0.05
+# A call that follows long kernels has its code evicted, or not, by where that lies.
+_COLD_CALL_US, _EVICTING_US = 0.5, 100
+_LEAST_BLOCKS = 8
+_TRIMMED = 0.2
+_WIDEST = 20.0
+"""As a logarithm; it keeps the bounds finite."""
+_NARROW_SHARE, _NARROW_AT_MOST = 0.25, 0.025
+
+
+@dataclass
+class PairedSamples:
+    """One item in each list for each pair of turns. Pairs of lists are before, then after."""
+
+    blocks: list[int] = field(default_factory=list)
+    after_led: list[bool] = field(default_factory=list)
+    run_us: tuple[list[float], list[float]] = field(default_factory=lambda: ([], []))
+
+
+class Speedup(NamedTuple):
+    ratio: float
+    interval: Interval
+
+
+def total_speedup(turns: PairedSamples) -> Speedup:
+    centre, margin = _log_ratio(turns, *turns.run_us, tests=1)
+    resolution = _RUN_BIAS_US / _shorter_us(*turns.run_us)
+    return _speedup(centre, math.hypot(margin, _TOTAL_BIAS, resolution))
+
+
+def group_speedup(
+    turns: PairedSamples,
+    times_us: Sequence[ArrayLike],
+    *,
+    groups: int,
+    calls: int,
+    misplaced_us: float = 0.0,
+) -> Speedup:
+    """For one of `groups` parts of a run, whose intervals are to hold all at once."""
+    before, after = times_us
+    centre, margin = _log_ratio(turns, before, after, tests=groups)
+    shorter_us = _shorter_us(before, after)
+    cold_calls = min(calls, 1 + _shorter_us(*turns.run_us) / _EVICTING_US)
+    bias_us = calls * _CALL_BIAS_US + cold_calls * _COLD_CALL_US
+    margin = math.hypot(margin, _GROUP_BIAS, bias_us / shorter_us)
+    return _speedup(centre, margin + math.log1p(misplaced_us / shorter_us))
+
+
+def drift_factors(before_us: float, after_us: float, ratio: float) -> tuple[float, float]:
+    """What brings each side's median halfway to the paired `ratio`, which drift has not moved."""
+    factor = math.sqrt(ratio * after_us / before_us)
+    return factor, 1 / factor
+
+
+def is_settled(turns: PairedSamples) -> bool:
+    """Whether more turns would tell little: the margin is within the bias, or the change clear."""
+    centre, margin = _log_ratio(turns, *turns.run_us, tests=1)
+    return margin <= max(_TOTAL_BIAS, min(_NARROW_SHARE * abs(centre), _NARROW_AT_MOST))
+
+
+def _speedup(centre: float, margin: float) -> Speedup:
+    margin = min(margin, abs(centre) + _WIDEST)
+    return Speedup(math.exp(centre), Interval(math.exp(centre - margin), math.exp(centre + margin)))
+
+
+def _shorter_us(*sides: ArrayLike) -> float:
+    return max(min(float(np.median(np.asarray(side))) for side in sides), SHORTEST_US)
+
+
+def _log_ratio(
+    turns: PairedSamples, before: ArrayLike, after: ArrayLike, tests: int
+) -> tuple[float, float]:
+    """The trimmed mean of the blocks, and its margin by Tukey and McLaughlin's winsorised t."""
+    ratios = np.log(np.maximum(before, SHORTEST_US) / np.maximum(after, SHORTEST_US))
+    values = np.sort(_by_block(turns, ratios))
+    count = len(values)
+    cut = int(_TRIMMED * count) if count >= _LEAST_BLOCKS else 0
+    kept = values[cut : count - cut]
+    winsorised = np.clip(values, kept[0], kept[-1])
+    error = math.sqrt(count * winsorised.var() / (len(kept) * (len(kept) - 1)))
+    risk = (1 - CONFIDENCE_PCT / 100) / tests
+    return float(kept.mean()), student_t(risk, len(kept) - 1) * error
+
+
+def _by_block(turns: PairedSamples, ratios: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Medians ignore interruptions, and the mean of the two orders cancels what leading costs.
+
+    So few blocks that each is a single round tell more as pairs.
+    """
+    starts = np.flatnonzero(np.diff(turns.blocks)) + 1
+    if len(starts) + 1 < _LEAST_BLOCKS:
+        return ratios
+    blocks = zip(np.split(ratios, starts), np.split(np.array(turns.after_led), starts), strict=True)
+    return np.array([(np.median(block[led]) + np.median(block[~led])) / 2 for block, led in blocks])
+
+
+@functools.lru_cache(maxsize=256)
+def student_t(risk: float, freedom: int) -> float:
+    """The value that Student's t exceeds, on either side, with the probability `risk`."""
+    # The angle whose cotangent is t over the root of `freedom` has a power of a sine as density.
+    edges = np.linspace(0, math.pi / 2, 8193)
+    mass = np.cumsum(np.sin((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
+    angle = np.interp(risk * mass[-1], np.append(0, mass), edges)
+    return math.sqrt(freedom) / math.tan(angle)

@@ -1,0 +1,339 @@
+"""The contents of a report, which views draw and files hold."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from types import NoneType
+from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
+
+from .roofs import UNNAMED_MACHINE, Roofs
+from .timeline import Timeline
+from .words import plural
+from .work import Quality
+
+Kind = Literal["kernel", "extern", "alloc", "copy", "vm"]
+Timing = Literal["in_model", "observed", "isolated", "none"]
+
+VM_LOOP = "vm.loop"
+"""The function of the row that holds a VM's time between its calls. A call of it is one run."""
+IMPLAUSIBLE_PCT = 110
+"""Above this share of its roof, a kernel's count or its roof must be wrong."""
+_EXCESS_SHOWN_ABOVE = 1.1
+
+
+def computes(kind: Kind) -> bool:
+    """Whether calls of this kind do the model's work, unlike allocations, copies and the VM's."""
+    return kind in ("kernel", "extern")
+
+
+class LevelTraffic(NamedTuple):
+    """The bytes of one call that must cross one level of memory, and that level's roof."""
+
+    roof: str
+    bytes: int
+    gbyte_per_s: float
+
+    @property
+    def time_us(self) -> float:
+        return self.bytes / self.gbyte_per_s / 1e3
+
+
+class Amounts(NamedTuple):
+    """The true sums of some calls of a row whose counts are a mean."""
+
+    operations: int = 0
+    flops: int = 0
+    bytes: int = 0
+
+    def plus(self, other: Amounts | None) -> Amounts:
+        return Amounts(*map(operator.add, self, other)) if other else self
+
+
+class Tokens(NamedTuple):
+    """What a run put through a paged KV cache. Those of several runs are summed."""
+
+    number: int
+    context: int | None
+    """The length of its longest sequence, these tokens included."""
+
+    def times(self, runs: int) -> Tokens:
+        return Tokens(runs * self.number, self.context and runs * self.context)
+
+    def plus(self, other: Tokens | None) -> Tokens:
+        if other is None:
+            return self
+        context = self.context and other.context and self.context + other.context
+        return Tokens(self.number + other.number, context)
+
+
+class Part(NamedTuple):
+    """Those of a row's calls that have one layer, operator and entry."""
+
+    layer: str | None
+    operator: str | None
+    entry: str | None
+    calls: int
+    time_us: float | None
+    """Of them all."""
+    amounts: Amounts | None = None
+
+
+@dataclass(frozen=True)
+class Detail:
+    """What a row knows beyond the table's columns."""
+
+    script: str | None = None
+    """The kernel's TVMScript."""
+    count_reason: str | None = None
+    """Why its count is not exact."""
+    operators: tuple[str, ...] = ()
+    """A signature for each computation in the kernel, which survives fusion and renaming."""
+    crossings: tuple[LevelTraffic, ...] = ()
+    """Innermost level first."""
+    parts: tuple[Part, ...] = ()
+    """They add up to the row. In order of first call."""
+    only_weights: bool = False
+    """Every call reads only weights, so its cure is to remove it, and not to schedule it."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of the table; docs/columns.md defines the fields. Unknown is None, never 0."""
+
+    name: str
+    function: str
+    shapes: str
+    calls: int
+    kind: Kind
+    time_us: float | None = None
+    time_iqr_us: float | None = None
+    samples: int | None = None
+    total_time_us: float | None = None
+    time_pct: float | None = None
+    timing: Timing = "none"
+    flops: int | None = None
+    special_ops: int | None = None
+    int_ops: int | None = None
+    bytes: int | None = None
+    scratch_bytes: int | None = None
+    accessed_bytes: int | None = None
+    count_quality: Quality = "unknown"
+    dtype: str | None = None
+    intensity: float | None = None
+    gflop_per_s: float | None = None
+    gbyte_per_s: float | None = None
+    compute_roof: str | None = None
+    peak_gflop_per_s: float | None = None
+    memory_roof: str | None = None
+    peak_gbyte_per_s: float | None = None
+    bound: Literal["compute", "memory"] | None = None
+    roof_time_us: float | None = None
+    efficiency_pct: float | None = None
+    recoverable_us: float | None = None
+    advice: str | None = None
+    useful_ops: int | None = None
+    roof_bytes: int | None = None
+    layer: str | None = None
+    entry: str | None = None
+    detail: Detail = Detail()
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """A CSV, or a file of format 1, does not say how a row's calls divide."""
+        whole = Part(self.layer, None, self.entry, self.calls, self.measured_us)
+        return self.detail.parts or (whole,)
+
+    @property
+    def layers(self) -> list[str]:
+        """In order of first call."""
+        return list(dict.fromkeys(part.layer for part in self.parts if part.layer))
+
+    @property
+    def executed_ops(self) -> int | None:
+        # Reports of TVM's removed profiler count no integer operations.
+        return None if self.flops is None else self.flops + (self.int_ops or 0)
+
+    @property
+    def operations(self) -> int | None:
+        """Those that its verdict rests on: the executed ones in a file of format 1."""
+        return self.executed_ops if self.useful_ops is None else self.useful_ops
+
+    @property
+    def excess(self) -> float | None:
+        """Executed over useful operations, where the gap is so wide that views show both."""
+        executed, useful = self.executed_ops, self.useful_ops
+        if executed is None or useful is None or executed <= _EXCESS_SHOWN_ABOVE * useful:
+            return None
+        return executed / useful if useful else math.inf
+
+    @property
+    def crossings(self) -> tuple[LevelTraffic, ...]:
+        """Its bytes at each level. A CSV, or a file of format 1, has only the level that binds."""
+        if self.detail.crossings or not (self.memory_roof and self.peak_gbyte_per_s):
+            return self.detail.crossings
+        # TVM's removed profiler knew only accessed bytes, and judged by those.
+        size = self.roof_bytes or (self.accessed_bytes if self.bytes is None else self.bytes)
+        return (LevelTraffic(self.memory_roof, size, self.peak_gbyte_per_s),) if size else ()
+
+    @property
+    def compute_time_us(self) -> float | None:
+        operations, peak = self.operations, self.peak_gflop_per_s
+        return operations / peak / 1e3 if peak and operations is not None else None
+
+    @property
+    def memory_time_us(self) -> float | None:
+        return max((crossing.time_us for crossing in self.crossings), default=None)
+
+    @property
+    def compute_pct(self) -> float | None:
+        return share_pct(self.compute_time_us, self.time_us)
+
+    @property
+    def memory_pct(self) -> float | None:
+        return share_pct(self.memory_time_us, self.time_us)
+
+    @property
+    def missing_roof(self) -> Literal["compute", "memory"] | None:
+        """The roof that the machine lacks, where `roof_time_us` rests on the other alone."""
+        if self.bound or self.roof_time_us is None:
+            return None
+        return "memory" if self.memory_roof is None else "compute"
+
+    @property
+    def measured_us(self) -> float | None:
+        """Its total time, also where a file has lost that column."""
+        return None if self.timing == "none" else self.weight_us
+
+    @property
+    def weight_us(self) -> float | None:
+        """Its total time; if it was not measured, its total time at the roof."""
+        each = self.roof_time_us if self.timing == "none" else self.time_us
+        total = None if self.timing == "none" else self.total_time_us
+        if total is None and each is not None:
+            total = self.calls * each
+        return total if total is not None and 0 <= total < math.inf else None
+
+
+class Column(NamedTuple):
+    """The values that one column may take."""
+
+    type: type
+    optional: bool = False
+    choices: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, hint: Any) -> Column:
+        optional = NoneType in get_args(hint)
+        hint = get_args(hint)[0] if optional else hint
+        literal = get_origin(hint) is Literal
+        return cls(str, optional, get_args(hint)) if literal else cls(hint, optional)
+
+
+COLUMNS = {name: Column.of(hint) for name, hint in get_type_hints(Row).items() if name != "detail"}
+
+
+class RunDevice(NamedTuple):
+    """The device that a report's times are from, whichever machine's roofs they are held to."""
+
+    name: str
+    threads: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}, {plural(self.threads, 'thread')}" if self.threads else self.name
+
+
+class Total(NamedTuple):
+    """Some calls of any rows, summed. docs/rollups.md says when a sum is None."""
+
+    calls: int
+    time_us: float | None
+    flops: int | None
+    bytes: int | None
+    roof_time_us: float | None
+    efficiency_pct: float | None
+
+
+class Runs(NamedTuple):
+    """One of the user's runs, or several of one entry that were only summed."""
+
+    entry: str
+    number: int
+    total: Total
+    tokens: Tokens | None = None
+
+
+@dataclass(frozen=True)
+class ReportData:
+    """Everything that a report shows and saves."""
+
+    rows: tuple[Row, ...]
+    """Longest total time first."""
+    machine: Roofs
+    label: str | None = None
+    wall_time_us: float | None = None
+    warnings: tuple[str, ...] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Versions, targets and the date, as text."""
+    sequence: tuple[int, ...] = ()
+    """Indices into `rows`: the kernel and extern calls of one run of each entry, in order."""
+    device: RunDevice | None = None
+    """None for an estimate, and where a file does not say."""
+    runs: tuple[Runs, ...] = ()
+    """In the order in which they began."""
+    timelines: tuple[Timeline, ...] = ()
+    """One for each Relax function that the user called, heaviest first."""
+    waiting_pct: float | None = None
+    """The share of the timed period in which the run waited for a CPU; None if not known."""
+    wall_observed: bool = False
+    """`wall_time_us` is from the user's own calls, and not from repeats."""
+
+    @property
+    def fullest(self) -> Timeline | None:
+        """The run that holds most memory, if that of all is known."""
+        if any(t.peak_bytes is None or not t.largest for t in self.timelines):
+            return None
+        return max(self.timelines, key=lambda timeline: timeline.peak_bytes or 0, default=None)
+
+    @property
+    def setting(self) -> str:
+        """The device that ran, and whose roofs it is held to if they are not its own."""
+        machine, device = self.machine, self.device
+        roofs = str(RunDevice(machine.name, machine.threads))
+        if machine.source == "data sheet" and "data sheet" not in machine.name:
+            roofs += ", data-sheet roofs"
+        if machine.name == UNNAMED_MACHINE:
+            return f"{device}, against unnamed roofs" if device else roofs
+        own = str(device) == roofs if device else machine.source == "measured"
+        if own or self.is_estimate:
+            return roofs
+        return f"{device or 'an unnamed device'}, against the roofs of {roofs}"
+
+    @functools.cached_property
+    def is_estimate(self) -> bool:
+        return bool(self.rows) and all(row.timing == "none" for row in self.rows)
+
+    @functools.cached_property
+    def weight_us(self) -> float | None:
+        return total_weight_us(self.rows)
+
+
+def heaviest_first(rows: Iterable[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: -(row.weight_us or 0))
+
+
+def total_weight_us(rows: Iterable[Row]) -> float | None:
+    known = [weight for row in rows if (weight := row.weight_us) is not None]
+    return math.fsum(known) if known else None
+
+
+def share_pct(part: float | None, whole: float | None) -> float | None:
+    return 100 * part / whole if whole and part is not None else None
+
+
+def finite(value: Any) -> Any:
+    """`value`, or None for NaN and infinity, which say that a number is not known."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value

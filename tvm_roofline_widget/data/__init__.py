@@ -1,1 +1,0 @@
-"""The plain, frozen types that cross packages."""

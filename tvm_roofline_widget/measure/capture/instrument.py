@@ -1,0 +1,56 @@
+"""The instrument that users put in a PassContext themselves."""
+
+from typing import Any
+
+from tvm.ir import _ffi_instrument_api
+from tvm.ir.instrument import PassInstrument
+
+from ...core.layers import CallSites
+from ...models.layers.sites import call_sites
+from ...models.layers.tracing import Follower, best_effort
+from ...tvm_glue.saved_tir import SavedFunctions
+
+_LAST_RELAX_PASS = "AttachGlobalSymbol"
+
+
+class TracedFunctions(SavedFunctions):
+    """Saved PrimFuncs, with the call sites of the last Relax module that was lowered."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sites: tuple[CallSites, bool] = {}, False
+
+
+class SaveLoweredTIR(PassInstrument):  # type: ignore[misc]
+    """A pass instrument that saves each PrimFunc of a build, for `roofline_from_existing`.
+
+    It keeps no Relax function, and so no weights. A later build replaces functions of the
+    same name: use one instrument for each model.
+    """
+
+    __slots__ = ("__dict__",)
+
+    def __init__(self) -> None:
+        self._functions = functions = TracedFunctions()
+        follower = Follower()
+
+        def before(module: Any, info: Any) -> None:
+            functions.before_pass(module, info)
+            follower.before_pass(module, info)
+
+        def after(module: Any, info: Any) -> None:
+            follower.after_pass(module, info)
+            if info.name == _LAST_RELAX_PASS:
+                with best_effort:
+                    functions.sites = call_sites(module)
+
+        # The base class would hand TVM a method of ours, a cycle that is never collected.
+        self.__init_handle_by_constructor__(
+            _ffi_instrument_api.PassInstrument,
+            *("SaveLoweredTIR", None, follower.reset, None, before, after),
+        )
+
+    @property
+    def functions(self) -> dict[str, Any]:
+        """Name to PrimFunc, as each entered `BindTarget`."""
+        return self._functions

@@ -1,0 +1,196 @@
+"""Chooses a model's synthetic integers so that every index that follows from them is in range."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.errors import RooflineError
+from ..core.work import TensorSpec, is_float
+from ..counting.index_check import Hazard
+from ..counting.signature import parameters
+from ..models.fills import Fills, choose_fills, holds_integers, is_fillable
+from ..models.inputs import Invocation, SyntheticInput
+from ..models.relax_specs import CacheSpec, ScalarSpec, Spec
+from .capture.build import Build
+from .capture.call_stats import CallStats
+from .capture.kinds import is_generated
+from .machine.device import Device
+from .predict.predict import predict
+from .predict.values import Given, KernelCall, Operand, Written
+from .timing.device_arguments import ArgumentSource, HostTensor, hazards_of, index_inputs
+from .timing.real_arguments import Intermediates
+
+_NO_GRAPH = "a library does not say which of its kernels they reach"
+_BEYOND_ANY_TABLE = 1 << 24
+
+
+class CheckedCalls(NamedTuple):
+    calls: list[Invocation]
+    hazard: str | None = None
+    """Why they are not shown to be safe."""
+
+
+def with_safe_inputs(
+    lowered: Any, library: Any, build: Build, calls: Sequence[Invocation], device: Device
+) -> CheckedCalls:
+    """The calls, with other synthetic integers where the usual ones would be bad indices.
+
+    `lowered` is the module that was compiled, or None for an exported model, and `library` has its
+    kernels on the device. Those that make indices are run one by one, each after its own check.
+    On this CPU, where a child process contains a crash, only those on integers are.
+    """
+    specs = [spec for call in calls for spec in call.synthetic]
+    if any(isinstance(spec, CacheSpec) for spec in specs) or not any(map(_is_integer, specs)):
+        return CheckedCalls(list(calls))
+    scalars = any(isinstance(spec, ScalarSpec) for spec in specs)
+    kernels = (name for name in build.functions if not is_generated(name))
+    if build.functions and not any(_takes_indices(build, name, scalars) for name in kernels):
+        return CheckedCalls(list(calls))
+    if lowered is None:
+        return CheckedCalls(list(calls), _NO_GRAPH)
+
+    def checked(call: Invocation) -> tuple[Invocation, str | None]:
+        def hazards(fills: Fills) -> list[Hazard]:
+            return list(_InputCheck(device, library).hazards(lowered, build, _filled(call, fills)))
+
+        try:
+            choice = choose_fills(hazards)
+        except RooflineError as error:  # A run of its own says more about inputs that do not fit.
+            return call, str(error)
+        return _filled(call, choice.fills), choice.hazard
+
+    found = [checked(call) for call in calls]
+    return CheckedCalls([call for call, _ in found], next((why for _, why in found if why), None))
+
+
+def with_highest_indices(
+    lowered: Any, library: Any, build: Build, call: Invocation, device: Device
+) -> Invocation:
+    """A safe call whose synthetic indices know the end of their tables, for a check to reach it."""
+
+    def hazards(fills: Fills) -> list[Hazard]:
+        return list(_InputCheck(device, library).hazards(lowered, build, _filled(call, fills)))
+
+    highest: dict[int, int] = {}
+    for at, value in enumerate(call.inputs):
+        spec = value.spec if isinstance(value, SyntheticInput) and not value.sets_shape else None
+        if not isinstance(spec, TensorSpec) or not is_fillable(spec) or spec.dtype == "bool":
+            continue
+        with contextlib.suppress(RooflineError):
+            beyond = min(np.iinfo(spec.dtype).max, _BEYOND_ANY_TABLE)
+            excess = max((hazard.excess for hazard in hazards({**highest, at: beyond})), default=0)
+            ends = (value.fill or 0, beyond - excess)
+            if 0 < excess < beyond and not any(hazards({**highest, at: end}) for end in ends):
+                highest[at] = beyond - excess
+    inputs = enumerate(call.inputs)
+    known = (replace(v, highest_index=highest[at]) if at in highest else v for at, v in inputs)
+    return replace(call, inputs=tuple(known))
+
+
+def devices_of(device: Device) -> Callable[[CallStats], Device]:
+    """A model for a GPU may leave some kernels to the GPU's host."""
+    host = functools.cache(lambda: Device.of(device.target.host, device.remote))
+    return lambda stats: host() if stats.on_cpu and device.is_gpu else device
+
+
+class _DataSource(NamedTuple):
+    """Where a tensor's contents come from."""
+
+    inputs: frozenset[int] = frozenset()
+    """The positions of the synthetic integer inputs."""
+    computable: bool = True
+    """We may run the kernels that make it."""
+
+    def joined(self, other: "_DataSource") -> "_DataSource":
+        return _DataSource(self.inputs | other.inputs, self.computable and other.computable)
+
+
+class _InputCheck:
+    """One walk of the model, on one choice of inputs."""
+
+    def __init__(self, device: Device, library: Any) -> None:
+        self._must_show = device.is_gpu or device.remote is not None
+        self._intermediates = Intermediates(devices_of(device), library)
+        self._origins: dict[KernelCall, _DataSource] = {}
+        self._all = self._scalars = frozenset[int]()
+
+    def hazards(self, lowered: Any, build: Build, call: Invocation) -> Iterator[Hazard]:
+        for at, value in enumerate(call.inputs):
+            for spec in filter(_is_integer, Invocation(call.entry, (value,)).synthetic):
+                self._all |= {at}
+                self._scalars |= {at} if isinstance(spec, ScalarSpec) else set()
+        prediction = predict(lowered, build, [call], self._fetch, counts_tables=False)
+        if self._must_show and prediction.liveness.unknown:
+            yield Hazard(prediction.liveness.unknown, frozenset())
+        dependence: dict[CallStats, list[int]] = {}
+        for kernel in prediction.every_kernel_call:
+            if kernel.stats not in dependence:
+                dependence[kernel.stats] = index_inputs(kernel.stats)
+            yield from self._of_kernel(kernel, dependence[kernel.stats])
+
+    def _of_kernel(self, call: KernelCall, dependence: Sequence[int]) -> Iterator[Hazard]:
+        origins = {at: self._origin(call.operands[at]) for at in dependence}
+        doubtful = [at for at, origin in origins.items() if origin.inputs]
+        if not doubtful or not (self._must_show or all(o.computable for o in origins.values())):
+            return
+        values: list[ArgumentSource] = []
+        for at, operand in enumerate(call.operands):
+            if isinstance(operand, Operand):
+                data = self._fetch(operand) if at in dependence else None
+                values.append(operand.spec if data is None else HostTensor(data))
+            else:
+                values.append(operand)
+        for hazard in hazards_of(call.stats, values, doubtful):
+            inputs = frozenset[int]().union(*(origins[at].inputs for at in hazard.inputs))
+            yield Hazard(f"in {call.stats.function}, {hazard.reason}", inputs, hazard.excess)
+
+    def _fetch(self, operand: Operand) -> Any:
+        return self._intermediates.fetch(operand) if self._origin(operand).computable else None
+
+    def _origin(self, operand: Operand | int | float | None) -> _DataSource:
+        if not isinstance(operand, Operand):
+            return _DataSource(self._scalars)
+        source, computable = operand.source, self._must_show or holds_integers(operand.spec)
+        if isinstance(source, Given):
+            synthetic = isinstance(source.value, SyntheticInput) and holds_integers(operand.spec)
+            return _DataSource(frozenset([source.value.seed] if synthetic else ()), computable)
+        if source is None:
+            return _DataSource(self._all, computable=False)
+        waiting = [source.call]  # Not recursion: a model can be thousands of kernels deep.
+        while waiting:
+            call = waiting[-1]
+            read = [x for at, x in enumerate(call.operands) if _is_input(call, at)]
+            sources = (x.source for x in read if isinstance(x, Operand))
+            earlier = (each.call for each in sources if isinstance(each, Written))
+            if missing := [each for each in earlier if each not in self._origins]:
+                waiting += missing
+            elif waiting.pop() not in self._origins:
+                own = _DataSource(computable=not call.stats.traits.opaque)
+                self._origins[call] = functools.reduce(
+                    _DataSource.joined, map(self._origin, read), own
+                )
+        return self._origins[source.call].joined(_DataSource(computable=computable))
+
+
+def _is_input(call: KernelCall, at: int) -> bool:
+    return not isinstance(call.operands[at], Operand) or call.stats.traits.may_read(at)
+
+
+def _filled(call: Invocation, fills: Fills) -> Invocation:
+    inputs = (replace(v, fill=fills[at]) if at in fills else v for at, v in enumerate(call.inputs))
+    return replace(call, inputs=tuple(inputs))
+
+
+def _is_integer(spec: Spec) -> bool:
+    return isinstance(spec, TensorSpec | ScalarSpec) and not is_float(spec.dtype)
+
+
+def _takes_indices(build: Build, name: str, scalars: bool) -> bool:
+    """Whether a tensor of integers steers the kernel, or with `scalars`, a number."""
+    own = parameters(build.lowered[name])
+    dependence = (own[at] for at in build.dependence(name).parameters)
+    return any(not is_float(p.dtype) and (scalars or p.shape is not None) for p in dependence)

@@ -1,0 +1,125 @@
+"""Times what a hook saw run on a local GPU, where it could time only the launches."""
+
+import functools
+from collections.abc import Collection, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import tvm
+
+from ...core.errors import tvm_cause
+from ...core.findings import Times
+from ...core.work import TensorSpec
+from ...models.inputs import synthetic_tensor
+from ...tvm_glue.runtime_modules import raw_function
+from ...tvm_glue.tensors import on_cpu, tensors_in
+from ..capture.call_stats import CallStats
+from ..capture.kinds import TO_DEVICE
+from ..capture.run import Run
+from ..machine.device import Device
+from .cache_calls import mean_times, sampled_jobs
+from .isolated import time_one_call_us
+from .measurements import blend, summarise
+from .on_device import time_jobs
+from .opaque_kernels import stays_on_the_gpu
+from .real_arguments import jobs_for
+
+ISOLATED_NOTE = (
+    "Each kernel on the GPU was timed alone, by the GPU's own timer, with its data in cache where "
+    "that fits. Allocation and the VM's bookkeeping overlap the GPU's work, and were not timed."
+)
+
+_COPY_SAMPLES = 25
+_COPY_SHARE = 0.1
+
+
+def time_gpu_rows(run: Run, timed: Collection[CallStats], seconds: float) -> dict[CallStats, Times]:
+    """Times for the rows off the CPU that have none. Each gets one sample, even with no seconds."""
+    rows = [t for t in run.rows if not (t.on_cpu or t in timed or t.observed)]
+    if not rows:
+        return {}
+    deadline = perf_counter() + seconds
+    _forget_host_times(run)
+    device_of = functools.cache(lambda build, index: Device.of(build.target, None, index, ran=True))
+    ready, opaque = [], []
+    for stats in rows:
+        if stats.kind == "extern" or (stats.traits.opaque and not stays_on_the_gpu(stats)):
+            opaque.append(stats.function)
+        elif stats.build and (library := _library_of(run, stats)) is not None:
+            ready.append((stats, device_of(stats.build, stats.device_index), library))
+        elif stats.build:
+            opaque.append(stats.function)
+    copies = [stats for stats in rows if stats.function == TO_DEVICE]
+    kind = (ready[0][1].tvm_device if ready else _any_gpu(run)).dlpack_device_type()
+    found = {}
+    for stats in copies:
+        gpu = tvm.runtime.device(kind, stats.device_index)
+        try:
+            found[stats] = _time_copies(stats, gpu, _COPY_SHARE * seconds / len(copies))
+        except (RuntimeError, MemoryError) as error:
+            run.note(f"A copy to or from the GPU could not be timed: {tvm_cause(error)}")
+    run.note(ISOLATED_NOTE)
+    run.note_about(
+        opaque,
+        "ran on the GPU and cannot be timed: a launch says nothing of its time, and a call whose "
+        "effects are unknown is not made again. Nsight Systems can time it.",
+    )
+    return found | _time_kernels(run, ready, deadline)
+
+
+def _time_kernels(
+    run: Run, ready: Sequence[tuple[CallStats, Device, Any]], deadline: float
+) -> dict[CallStats, Times]:
+    sampled = {row[0]: jobs for row in ready if (jobs := sampled_jobs(*row))}
+    jobs_alone = jobs_for(run, [row for row in ready if row[0] not in sampled])
+    jobs_alone += [job for own in sampled.values() for job, _ in own]
+    found = time_jobs(run, jobs_alone, deadline - perf_counter(), forgiving=True)
+    for stats, own in sampled.items():
+        if times := mean_times(own, found):
+            found[stats] = times
+    return found
+
+
+def _library_of(run: Run, stats: CallStats) -> Any:
+    """None for the kernel of a KV cache that another library has made."""
+    sources = (entry.source for entry in run.entries if entry.source and stats in entry.calls)
+    libraries = (library for source in sources for library in source.libraries)
+    found = (each for each in libraries if raw_function(each, stats.function) is not None)
+    return next(found, None)
+
+
+def _forget_host_times(run: Run) -> None:
+    """Beside a GPU's kernels they mislead: some wait for the GPU, and the rest hide behind it."""
+    for_cpu = [e.calls for e in run.entries if all(stats.on_cpu for stats in e.calls)]
+    for stats in run.call_stats.values():
+        if stats.kind in ("alloc", "vm") and not any(stats in calls for calls in for_cpu):
+            stats.observed = []
+
+
+def _any_gpu(run: Run) -> Any:
+    """The device of the user's own tensors, where some were kept; else the first CUDA device."""
+    kept = tensors_in([entry.kept.arguments for entry in run.entries if entry.kept])
+    return next((tensor.device for tensor in kept if not on_cpu(tensor)), tvm.cuda())
+
+
+def _time_copies(stats: CallStats, gpu: Any, seconds: float) -> Times:
+    """A row holds the copies of one shape in both directions, so it gets the mean of the two."""
+    spec = stats.arguments[0]
+    assert isinstance(spec, TensorSpec)
+    here = synthetic_tensor(spec, np.random.default_rng(0), tvm.cpu())
+    ways = ((here, gpu), (here.copyto(gpu), tvm.cpu()))
+    found = (summarise(_copy_samples(*way, gpu, seconds / 2), "isolated") for way in ways)
+    return blend([(times, 1) for times in found if times])
+
+
+def _copy_samples(source: Any, target: Any, gpu: Any, seconds: float) -> list[float]:
+    """By the host's clock, since part of a copy from pageable memory is the host's work."""
+    arguments = (source, target.dlpack_device_type(), target.index, "global")
+    copy = functools.partial(tvm.get_global_func(TO_DEVICE), *arguments)
+    deadline = perf_counter() + seconds
+    samples: list[float] = []
+    # The first one warms up.
+    while len(samples) < 2 or (len(samples) <= _COPY_SAMPLES and perf_counter() < deadline):
+        samples.append(time_one_call_us(copy, gpu))
+    return samples[1:]

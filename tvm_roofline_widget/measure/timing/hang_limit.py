@@ -1,0 +1,20 @@
+"""How long a kernel may run before it counts as hung."""
+
+from ...core.work import Work
+
+_SLOWEST_STEPS_PER_S = 5e7
+"""Operations and 4-byte accesses. Unscheduled code on a slow CPU is ten times faster."""
+_UNCOUNTED_S = 60.0
+_BOARD_SLOWDOWN = 10
+_SLOWEST_VERSION = 100
+"""How many times slower than a measured version of a kernel another may be."""
+
+
+def hang_limit_s(work: Work | None, remote: bool = False, measured_s: float = 0.0) -> float:
+    """For one call. The child process and the RPC connection each add a fixed grace to it."""
+    if work is None or work.flops is None or work.accessed_bytes is None:
+        seconds = _UNCOUNTED_S
+    else:
+        steps = work.flops + (work.int_ops or 0) + work.accessed_bytes / 4
+        seconds = steps / _SLOWEST_STEPS_PER_S
+    return max(seconds * (_BOARD_SLOWDOWN if remote else 1), _SLOWEST_VERSION * measured_s)

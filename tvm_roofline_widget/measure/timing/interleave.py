@@ -1,0 +1,63 @@
+"""The one loop that times two things by turns."""
+
+import sys
+from collections.abc import Callable, Sequence
+from random import Random
+from time import perf_counter, thread_time
+
+from ...core.paired import PairedSamples, is_settled
+
+KERNEL_SAMPLE_S = 0.004
+_LEAST_TURNS = 4
+_BLOCKS = 80
+_LONGEST_BLOCK_S = 0.05
+_BLOCKS_TO_SETTLE = 16
+_OFTEN_PREEMPTED_S = 0.0003
+"""Of shorter runs, so few meet another process's time slice that a median ignores them."""
+
+
+def time_interleaved(
+    sides: Sequence[Callable[[], float]], seconds: float, on_block: Callable[[], object] = list
+) -> PairedSamples:
+    """Each side takes one turn when it is called, and gives its microseconds a run.
+
+    A round is A B B A or B A A B, by lot, so that neither a trend nor a rhythm of the machine
+    favours one side. Rounds form blocks, and `on_block` is called before each but the first.
+    """
+    turns, lot = PairedSamples(), Random()
+    block_s = min(seconds / _BLOCKS, _LONGEST_BLOCK_S)
+    now = perf_counter()
+    block, block_end, deadline = 0, now + block_s, now + seconds
+    while True:
+        for leader in lot.sample((0, 1), 2):
+            for side in (leader, 1 - leader):
+                turns.run_us[side].append(sides[side]())
+            turns.blocks.append(block)
+            turns.after_led.append(bool(leader))
+        began, now = now, perf_counter()
+        if now + (now - began) > deadline and len(turns.blocks) >= _LEAST_TURNS:
+            return turns
+        if now >= block_end:
+            block += 1
+            # Every fourth block, and ever less often: the test reads all the turns so far.
+            due = block >= _BLOCKS_TO_SETTLE and block % (4 * (1 + block // 100)) == 0
+            if due and is_settled(turns):
+                return turns
+            on_block()
+            now = perf_counter()
+            block_end = now + block_s
+
+
+def less_waiting(measure: Callable[[], list[float]], calls: int) -> list[float]:
+    """Samples in seconds a call, from `calls` calls on this CPU, less what other processes took.
+
+    What is safe to repeat never sleeps, and this thread does its share of each parallel loop. Its
+    CPU time is only a bound, since it includes our own work around the calls.
+    """
+    start = thread_time()
+    samples = measure()
+    bound_s = (thread_time() - start) / calls
+    # Windows counts a thread's time in ticks of 16 ms.
+    if sys.platform == "win32":
+        return samples
+    return [s if s < _OFTEN_PREEMPTED_S else min(s, bound_s) for s in samples]

@@ -1,0 +1,1 @@
+"""Turns a module, an ONNX file, a torch export or a library, and its inputs, into a Workload."""

@@ -1,0 +1,223 @@
+"""More inputs to check a model on: of both signs, of several magnitudes, and at other sizes.
+
+The inputs that `profile` makes are small and positive so as to do no harm, and so hide faults.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import tvm
+import tvm_ffi
+from numpy.typing import NDArray
+
+from ..core.errors import RooflineError
+from ..core.work import is_float
+from ..counting.signature import parameters
+from ..tvm_glue.tensors import as_tensor, leaves, map_leaves
+from .inputs import Invocation, SyntheticInput, invocations, realise
+from .relax_specs import dims_of
+from .shape_inputs import shape_inputs
+from .workload import Subject
+
+SYNTHETIC = "synthetic inputs"
+_MAGNITUDES = (1.0, 1 / 32, 32.0)
+_AWKWARD_SIZES = (67, 37, 19, 13, 7, 5)
+"""Primes, which no tile or vector divides."""
+_MOST_ACTIVATIONS = 4
+"""Where a function has more float tensors than this, all but the first are taken for weights."""
+_PERIOD = 1_000_003
+"""A prime, so that no wrong stride or tile lands on the same values."""
+
+
+class CheckSample(NamedTuple):
+    """One set of inputs, for each entry that is run."""
+
+    name: str
+    """In a sentence, like "samples[0]"."""
+    calls: Sequence[Invocation]
+    optional: bool = False
+    """We drew it, so the model may refuse it, or be far more sensitive there than in real use."""
+
+
+def first_sample(calls: Sequence[Invocation]) -> CheckSample:
+    return CheckSample(SYNTHETIC if any(call.synthetic for call in calls) else "your inputs", calls)
+
+
+def synthetic_samples(
+    subject: Subject, calls: Sequence[Invocation], *, indices: bool, keep_given: bool = False
+) -> Iterator[CheckSample]:
+    """Inputs like those of `calls`, but for their values; then, unless `keep_given`, their sizes.
+
+    With `indices`, integers may be looked up in tables, so they only take values that they had,
+    or that are known to be in range.
+    """
+    drawers = [_Drawer(subject, call, indices, keep_given) for call in calls]
+    for seed, magnitude in enumerate(_MAGNITUDES):
+        drawn = [drawer.draw(seed, magnitude) for drawer in drawers]
+        if any(differs for _, differs in drawn):
+            name = f"{SYNTHETIC} (magnitude {magnitude:.2g})"
+            yield CheckSample(name, [call for call, _ in drawn], optional=True)
+    if keep_given or len(drawers) > 1:
+        return
+    for sizes, changed in _other_sizes(drawers[0].sizes()):
+        with contextlib.suppress(RooflineError):  # The signature ties the sizes in some way.
+            (resized,) = invocations(replace(subject, entries=(calls[0].entry,)), (), sizes)
+            call, _ = drawers[0].draw(0, 1.0, resized)
+            yield CheckSample(f"{SYNTHETIC} ({changed})", [call], optional=True)
+
+
+def _other_sizes(sizes: dict[str, int]) -> Iterator[tuple[dict[str, int], str]]:
+    """Each symbol at 1, and at an awkward size; alone, since another may have to stay as it is."""
+    for name, size in sizes.items():
+        # A larger size may pass the end of a table of positions.
+        awkward = next((n for n in _AWKWARD_SIZES if n < size), 5 if size == 3 else 3)
+        for other in sorted({1, awkward} - {size}):
+            yield sizes | {name: other}, f"{name} = {other}"
+
+
+class _Drawer:
+    """Draws the inputs of one call anew."""
+
+    def __init__(self, subject: Subject, call: Invocation, indices: bool, keep_given: bool) -> None:
+        self._call, self._indices, self._is_relax = call, indices, subject.is_relax
+        self._func = func = subject.function(call.entry)
+        self._values = realise(call.inputs, tvm.cpu())
+        given = {
+            at for at, value in enumerate(call.inputs) if not isinstance(value, SyntheticInput)
+        }
+        self._given = given
+        self._kept = {
+            *(shape_inputs(func) if subject.is_relax else ()),
+            *(given if keep_given else ()),
+        }
+        floats = [at for at, value in enumerate(self._values) if any(map(_is_real, leaves(value)))]
+        count = sum(map(_is_real, leaves(self._values)))
+        first_weight = func.attrs.get("num_input")
+        if first_weight is None:
+            first_weight = 1 if subject.is_relax and count > _MOST_ACTIVATIONS else math.inf
+        self._weights = {at for at in floats if at >= int(min(first_weight, len(call.inputs)))}
+        self._drawn_weights: dict[int, Any] = {}
+
+    def sizes(self) -> dict[str, int]:
+        """The value of each symbolic size in the call."""
+        if self._is_relax:
+            declared = [dims_of(param.ty) for param in self._func.params]
+        else:
+            declared = [param.shape for param in parameters(self._func)]
+        return {
+            str(dim.name): int(size)
+            for dims, value in zip(declared, self._values, strict=True)
+            for dim, size in zip(dims or (), _shape_of(value), strict=False)
+            if isinstance(dim, tvm.ir.Var)
+        }
+
+    def draw(
+        self, seed: int, magnitude: float, resized: Invocation | None = None
+    ) -> tuple[Invocation, bool]:
+        """The call on new values, at the sizes of `resized`; and whether any value is new."""
+        inputs, differs = [], False
+        for at, (old, value) in enumerate(zip(self._call.inputs, self._values, strict=True)):
+            like = value if resized is None else realise(resized.inputs[at], tvm.cpu())
+            same_size = list(map(_shape_of, leaves(like))) == list(map(_shape_of, leaves(value)))
+            random = np.random.default_rng([seed, at])
+            if same_size and (at in self._kept or at in self._weights & self._given):
+                inputs.append(old)
+            elif same_size and at in self._weights:
+                if at not in self._drawn_weights:
+                    self._drawn_weights[at] = map_leaves(functools.partial(_weight, random), value)
+                inputs.append(self._drawn_weights[at])
+            elif (
+                resized is None
+                and isinstance(old, SyntheticInput)
+                and old.highest_index is not None
+            ):
+                low = old.fill or 0
+                indices = random.integers(low, max(low, old.highest_index) + 1, value.shape)
+                inputs.append(np.asarray(indices).astype(str(value.dtype)))
+                differs = True
+            else:
+                redraw = functools.partial(self._leaf, random, magnitude, at, leaves(value))
+                inputs.append(new := map_leaves(redraw, like))
+                pairs = zip(leaves(new), map(_array_of, leaves(value)), strict=True)
+                differs |= any(b is not None and not np.array_equal(a, b) for a, b in pairs)
+        return Invocation(self._call.entry, tuple(inputs)), differs
+
+    def _leaf(
+        self, random: np.random.Generator, magnitude: float, at: int, olds: Iterator[Any], like: Any
+    ) -> Any:
+        old, shape = _array_of(next(olds)), _shape_of(like)
+        if old is None:
+            return like
+        draw: Callable[[tuple[int, ...]], Any]
+        if is_float(old.dtype.name):
+            normal = repeated(lambda size: random.standard_normal(size, np.float32), shape)
+            return np.asarray(magnitude * normal).astype(old.dtype)
+        flags = old.dtype == np.bool_ or (at in self._given and np.isin(old, (0, 1)).all())
+        if old.size and old.dtype != np.bool_ and (self._indices or at in self._kept):
+            draw = functools.partial(random.choice, old.ravel())
+        elif flags:
+            draw = functools.partial(random.integers, 0, 2)
+        else:
+            limits, most = np.iinfo(old.dtype), math.ceil(100 * magnitude)
+            numbers = np.arange(max(limits.min, -most), min(limits.max, most) + 1)
+            draw = functools.partial(random.choice, numbers[numbers != 0])  # It may be a divisor.
+        return repeated(draw, shape).astype(old.dtype)
+
+
+def _weight(random: np.random.Generator, value: Any) -> Any:
+    """Layers of these neither overflow nor fade. A vector is positive, as a variance must be."""
+    if not _is_real(value):
+        return value
+    shape = _shape_of(value)
+    if len(shape) < 2:
+        return random.uniform(0.5, 1.5, shape).astype(str(value.dtype))
+    normal = repeated(lambda size: random.standard_normal(size, np.float32), shape)
+    return (normal / math.sqrt(max(math.prod(shape[1:]), 1))).astype(str(value.dtype))
+
+
+def nearby_inputs(values: Sequence[Any], by: float) -> Iterator[list[Any]]:
+    """Four copies in which each float is off by up to that share, one way and then the other."""
+    for seed, sign in ((0, 1), (0, -1), (1, 1), (1, -1)):
+        noise = functools.partial(np.random.default_rng(seed).uniform, -1, 1)
+        yield list(map_leaves(functools.partial(_perturbed, noise, sign * by), list(values)))
+
+
+def _perturbed(noise: Callable[[tuple[int, ...]], Any], by: float, value: Any) -> Any:
+    if (array := _array_of(value)) is None or not is_float(array.dtype.name):
+        return value
+    with np.errstate(over="ignore"):
+        moved = array.astype(np.float64) * (1 + by * repeated(noise, array.shape))
+        return np.asarray(moved).astype(array.dtype)
+
+
+def repeated(draw: Callable[[tuple[int, ...]], Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """Random values of that shape. A large tensor repeats them, as drawing all takes seconds."""
+    large = math.prod(shape) > _PERIOD
+    return np.resize(draw((_PERIOD,)), shape) if large else np.asarray(draw(shape))
+
+
+def _is_plain(tensor: Any) -> bool:
+    """Whether it is a tensor whose elements are NumPy's."""
+    dtype = tensor.dtype if tensor is not None else None
+    return dtype is not None and dtype.lanes == 1 and (dtype.bits >= 8 or str(dtype) == "bool")
+
+
+def _is_real(value: Any) -> bool:
+    return _is_plain(as_tensor(value)) and is_float(str(value.dtype))
+
+
+def _array_of(value: Any) -> NDArray[Any] | None:
+    if isinstance(value, np.ndarray):
+        return value
+    return np.asarray(tensor.numpy()) if _is_plain(tensor := as_tensor(value)) else None
+
+
+def _shape_of(value: Any) -> tuple[int, ...]:
+    """That of a tensor; the contents of a shape."""
+    is_shape = isinstance(value, tvm_ffi.Shape)
+    return tuple(value) if is_shape else tuple(getattr(value, "shape", ()))

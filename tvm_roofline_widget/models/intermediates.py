@@ -1,0 +1,68 @@
+"""A model that returns the tensors before its outputs, for when those show nothing."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from ..tvm_glue.abi import handle
+from ..tvm_glue.relax_reader import bindings, operands, rank
+from .signatures import own_name
+from .workload import Subject
+
+_DISTANCES = (1, 2, 3, *(1 << n for n in range(2, 16)))
+"""How many calls before an output. Few are taken, since each stops a fusion."""
+
+
+def with_intermediates(
+    subject: Subject, outputs: Sequence[bool]
+) -> tuple[Subject, list[str]] | None:
+    """Its entry returns tensors that the chosen outputs are computed from; with their names."""
+    (entry,) = subject.entries
+    module = relax.transform.ToNonDataflow()(subject.module)
+    func = replace(subject, module=module).function(entry)
+    top_level = {handle(binding.var) for block in func.body.blocks for binding in block.bindings}
+    values = {handle(var): (var, value) for var, value in bindings(func.body)}
+    varying = set(map(handle, func.params))
+    for key, (_, value) in values.items():
+        if not varying.isdisjoint(map(handle, operands(value))):
+            varying.add(key)
+    results = _results(func.body.body, values)
+    if len(results) == len(outputs):
+        results = [result for result, chosen in zip(results, outputs, strict=True) if chosen]
+    found, eligible = dict[int, Any](), varying & top_level
+    for result in results:
+        before = [var for var in _sources(result, values) if handle(var) in eligible]
+        near = (before[n - 1] for n in _DISTANCES if n <= len(before))
+        found |= {handle(var): var for var in (*near, *before[-1:])}
+    if not found:
+        return None
+    body = relax.SeqExpr(func.body.blocks, relax.Tuple(list(found.values())))
+    new = relax.Function(func.params, relax.BlockBuilder().normalize(body), None, func.is_pure)
+    others = {var: f for var, f in module.functions_items() if not f.same_as(func)}
+    module = tvm.IRModule(others, module.attrs, module.global_infos)
+    module[entry] = new.with_attrs(func.attrs)
+    for step in (relax.transform.ConvertToDataflow(1), relax.transform.DeadCodeElimination()):
+        module = step(module)
+    return replace(subject, module=module), list(map(own_name, found.values()))
+
+
+def _results(expr: Any, values: dict[int, tuple[Any, Any]]) -> list[Any]:
+    """The variables that a function returns, past any aliases and tuples."""
+    value = values.get(handle(expr), (None, expr))[1]
+    if isinstance(value, relax.Tuple):
+        return [result for field in value.fields for result in _results(field, values)]
+    return _results(value, values) if handle(value) in values else [expr]
+
+
+def _sources(result: Any, values: dict[int, tuple[Any, Any]]) -> list[Any]:
+    """The tensors that calls compute on the way to it, the latest first."""
+    needed, found = {handle(result)}, []
+    for key, (var, value) in reversed(values.items()):
+        if key in needed:
+            needed.update(map(handle, operands(value)))
+            if key != handle(result) and rank(var) >= 0 and type(value) is tvm.ir.Call:
+                found.append(var)
+    return found

@@ -1,0 +1,46 @@
+"""Turns a model of another framework into a Relax module."""
+
+import os
+import sys
+from typing import Any
+
+from tvm import relax
+
+from ..core.errors import RooflineError, tvm_errors
+from .layers.importers import from_torch
+from .layers.tracing import TRACE_LAYERS
+from .onnx_file import OnnxFile, import_onnx
+from .relax_specs import Shapes, checked_shapes, fixed_symbols
+
+
+def is_model(value: object) -> bool:
+    return is_onnx(value) or _is_torch(value)
+
+
+def is_onnx(value: object) -> bool:
+    if isinstance(value, str | os.PathLike):
+        return isinstance(value, OnnxFile) or str(value).lower().endswith(".onnx")
+    return isinstance(value, getattr(sys.modules.get("onnx"), "ModelProto", ()))
+
+
+def _is_torch(value: object) -> bool:
+    """Whoever has a program has imported torch."""
+    return isinstance(value, getattr(sys.modules.get("torch.export"), "ExportedProgram", ()))
+
+
+def import_model(source: Any, shapes: Shapes | None) -> Any:
+    """A dimension stays symbolic unless `shapes` fixes it."""
+    fixed = checked_shapes(shapes)
+    if isinstance(source, str | os.PathLike) or is_onnx(source):
+        return import_onnx(source, fixed, symbolic=True)[0]
+    if not _is_torch(source):
+        raise RooflineError(
+            f"A {type(source).__name__} cannot be imported: give the path of an ONNX file, an "
+            "onnx.ModelProto, or the result of `torch.export.export(model, inputs)`."
+        )
+    with tvm_errors("TVM cannot import the exported program"):
+        module = from_torch(source)
+    if symbols := fixed_symbols(module["main"], fixed):
+        with TRACE_LAYERS.held():
+            return relax.transform.BindSymbolicVars(symbols, "main")(module)
+    return module

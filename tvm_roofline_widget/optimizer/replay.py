@@ -1,0 +1,67 @@
+"""Puts schedules into the module that they were found for."""
+
+import hashlib
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import tvm
+import tvm_ffi
+
+from .rewrites.fusion import OPAQUE
+
+
+def as_module(subject: Any, exported: Collection[str]) -> Any:
+    """A copy of an IRModule, a PrimFunc or a Schedule, in which those functions are public."""
+    subject = subject.mod if isinstance(subject, tvm.s_tir.Schedule) else subject
+    if isinstance(subject, tvm.tirx.PrimFunc):
+        subject = tvm.IRModule({str(subject.attrs.get("global_symbol") or "main"): subject})
+    if not isinstance(subject, tvm.IRModule):
+        raise TypeError(f"A {type(subject).__name__} is not an IRModule, a PrimFunc or a Schedule.")
+    mod = subject.clone()
+    for var, func in subject.functions_items():
+        if var.name_hint in exported and "global_symbol" not in func.attrs:
+            mod[var] = func.with_attr("global_symbol", var.name_hint)
+    return mod
+
+
+def fingerprint(mod: Any) -> str:
+    """A hash of all but the values of weights: kernels, operators, attributes, types and wiring."""
+    hashes = sorted(
+        (str(var.name_hint), tvm_ffi.structural_hash(func, True, skip_tensor_content=True))
+        for var, func in mod.functions_items()
+    )
+    return hashlib.sha256(repr(hashes).encode()).hexdigest()[:16]
+
+
+def kernel_fingerprints(mod: Any) -> dict[str, int]:
+    """By name. They leave out the order of a kernel's symbolic sizes, which TVM draws by chance."""
+    found = {}
+    for var, func in sorted(mod.functions_items(), key=lambda item: str(item[0].name_hint)):
+        if isinstance(func, tvm.tirx.PrimFunc):
+            tensors = [p for p in func.params if not isinstance(p.ty, tvm.ir.PrimType)]
+            found[str(var.name_hint)] = tvm_ffi.structural_hash([*tensors, func.body], True)
+    return found
+
+
+def known_kernels(mod: Any, known: Mapping[str, int]) -> dict[str, str]:
+    """For each kernel of `mod` that is among the `known` fingerprints, its name there."""
+    names = {value: name for name, value in known.items()}
+    return {
+        name: name if known.get(name) == value else names[value]
+        for name, value in kernel_fingerprints(mod).items()
+        if value in names
+    }
+
+
+def reschedule(mod: Any, name: str, steps: Callable[[Any], Any], start: Any = None) -> None:
+    """Schedule a kernel of `mod` in place, or replace it by `start`, scheduled."""
+    sch = steps(tvm.s_tir.Schedule(mod[name] if start is None else start))
+    put_kernel(mod, name, sch.mod["main"])
+
+
+def put_kernel(mod: Any, name: str, func: Any) -> None:
+    """It is marked, so that later passes neither schedule it again nor fuse it."""
+    func = func.without_attr("global_symbol")
+    if "global_symbol" in mod[name].attrs:
+        func = func.with_attr("global_symbol", mod[name].attrs["global_symbol"])
+    mod[name] = func.with_attr("tirx.is_scheduled", True).with_attr("op_pattern", OPAQUE)

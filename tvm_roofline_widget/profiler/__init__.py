@@ -1,0 +1,1 @@
+"""Joins measurements to reports: record, profile, estimate, sweep and compare."""

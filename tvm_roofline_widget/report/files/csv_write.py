@@ -1,0 +1,44 @@
+"""Writes the table as CSV."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterable
+
+from ...core.rows import COLUMNS, ReportData, finite
+from ...core.schema import VERSION_KEY
+
+CSV_VERSION = 2
+DEVICE_KEY = "device"
+NEEDS_QUOTE = re.compile(r"['\t\r\n]|[\s\0-\x1f\ufeff]*[-=+@\uff0d\uff1d\uff0b\uff20]")
+"""Text that starts like this gets a leading `'`, which keeps a spreadsheet from running it.
+
+Some trim a cell before they look at it, and some take the full-width signs for the plain ones.
+"""
+# The csv module leaves these, and outer spaces, bare. A spreadsheet would split or trim the cell.
+_SPLITS = re.compile(r"[;\t\r]")
+
+
+def csv_text(data: ReportData) -> str:
+    """The table with one header and no index, then the device and the format's version."""
+    device = data.device and data.device.name
+    lines = ([*(getattr(row, name) for name in COLUMNS), device, CSV_VERSION] for row in data.rows)
+    return lines_as_csv([*COLUMNS, DEVICE_KEY, VERSION_KEY], lines)
+
+
+def lines_as_csv(header: Iterable[str], lines: Iterable[Iterable[object]]) -> str:
+    """Every CSV of ours is written by this, so that no title or cell can be a formula."""
+    stream = io.StringIO()
+    plain = csv.writer(stream, lineterminator="\n")
+    quoted = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    for line in itertools.chain([header], lines):
+        cells = list(map(_cell, line))
+        risky = any(c != c.strip() or _SPLITS.search(c) for c in cells if isinstance(c, str))
+        (quoted if risky else plain).writerow(cells)
+    return stream.getvalue()
+
+
+def _cell(value: object) -> object:
+    is_formula = isinstance(value, str) and NEEDS_QUOTE.match(value)
+    return f"'{value}" if is_formula else finite(value)
