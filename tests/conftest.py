@@ -1,6 +1,7 @@
 import gc
 import math
 import os
+import signal
 import sys
 import tempfile
 
@@ -19,6 +20,14 @@ def clock(monkeypatch):
     from tests.clock import FakeClock
 
     return FakeClock(monkeypatch)
+
+
+@pytest.fixture
+def sigint():
+    """Has SIGINT raise KeyboardInterrupt, even where pytest was started with it ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(autouse=True)
