@@ -11,6 +11,8 @@ import pytest
 _cache = tempfile.TemporaryDirectory(prefix="roofline-test-cache-")
 os.environ["TVM_ROOFLINE_CACHE_DIR"] = _cache.name
 os.environ.setdefault("MPLBACKEND", "agg")
+# TVM would pin every worker of pytest-xdist, and all their children, to the first core.
+os.environ.setdefault("TVM_BIND_THREADS", "0")
 
 _skipped = []
 

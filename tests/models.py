@@ -1,5 +1,6 @@
 """Small modules and kernels whose work is plain to see, and roofs with round numbers."""
 
+import contextlib
 import ctypes
 import subprocess
 import sys
@@ -196,3 +197,20 @@ def in_new_process(script, *arguments):
 def is_hooked(vm):
     """Whether any instrument is set on it."""
     return bool(instrument_slot(vm.module).value)
+
+
+class InProcess(contextlib.nullcontext):
+    """Stands for the child process, which takes a second to start, where no kernel crashes."""
+
+    is_running = False
+
+    def __enter__(self):
+        return self
+
+    def start(self):
+        pass
+
+    stop = start
+
+    def call(self, function, *arguments, **_limits):
+        return function(*arguments)

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .api.comparing import (
-    DEFAULT_TURNS_S,
+    DEFAULT_TIMING_S,
     compare,
-    compare_interleaved_models,
+    compare_models,
     file_labels,
     is_report_path,
 )
@@ -107,7 +107,7 @@ def _compare_parser() -> _CommandParser:
     limit = "exit with 0 only if B gives A's outputs, and is shown to be no more than this slower"
     add("--fail-above", metavar="PERCENT", type=_not_negative, help=limit)
     add("--html", metavar="FILE", help="write the interactive view as one offline page")
-    _add_model_flags(parser, budget=f"for turns; at most {DEFAULT_TURNS_S:g} by default")
+    _add_model_flags(parser, budget=f"for turns; at most {DEFAULT_TIMING_S:g} by default")
     return parser
 
 
@@ -148,7 +148,7 @@ def _shapes(given: argparse.Namespace) -> dict[str, tuple[int, ...]]:
 
 
 def _models(given: argparse.Namespace, *files: str) -> tuple[Any, ...]:
-    """The files as subjects, which bring --inputs with them."""
+    """The files as models, which bring --inputs with them."""
     arrays = {} if given.inputs is None else read_npz(given.inputs)
     if any(map(is_library_path, files)):
         _refuse(given, ["fuse"], "is for a model. A library is already compiled.")
@@ -287,11 +287,11 @@ def _compare(given: argparse.Namespace) -> int:
     _protect_inputs(given, list(files), ("html",))
     models = [_is_onnx(file) or is_library_path(file) for file in files]
     if all(models):
-        comparison = compare_interleaved_models(
+        comparison = compare_models(
             _models(given, *files),
             entry=given.entry,
             shapes=_shapes(given),
-            budget=DEFAULT_TURNS_S if given.budget is None else given.budget,
+            budget=DEFAULT_TIMING_S if given.budget is None else given.budget,
             machine=None if given.machine is None else roofs_of(given.machine),
             pipeline="zero" if given.fuse else None,
         )

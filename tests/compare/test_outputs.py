@@ -12,7 +12,7 @@ import tvm_roofline_widget as rl
 from tests.models import MACHINE, module_of
 from tests.rewrites.helpers import floats, onnx_model
 from tvm_roofline_widget.core.comparator import OutputPair, output_difference
-from tvm_roofline_widget.profiler import environment
+from tvm_roofline_widget.measure import environment
 
 NAN, INF = math.nan, math.inf
 

@@ -9,9 +9,8 @@ from tvm.script import tirx as T
 import tvm_roofline_widget as rl
 from tests import models
 from tests.models import MACHINE, QUICK, Dense, matmul, module_of, ones
+from tvm_roofline_widget.measure import environment, pair
 from tvm_roofline_widget.measure.capture.run import Entry
-from tvm_roofline_widget.measure.timing import side_by_side
-from tvm_roofline_widget.profiler import environment
 from tvm_roofline_widget.tvm_glue.tensors import address_of
 from tvm_roofline_widget.tvm_glue.vm_fields import exchange_constants
 
@@ -72,7 +71,7 @@ def test_two_kernels_get_their_ratio_and_leave_the_inputs(clock):
 def test_both_sides_get_the_same_tensors_and_they_move(monkeypatch):
     seen = []
 
-    class Watched(side_by_side.Placement):
+    class Watched(pair.Placement):
         def move(self):
             super().move()
             seen.append([addresses(entry) for entry in self._entries])
@@ -85,7 +84,7 @@ def test_both_sides_get_the_same_tensors_and_they_move(monkeypatch):
     def model():
         return module_of(lambda x: (x + relax.const(X)) * relax.const(X + 1), x=(16,))
 
-    monkeypatch.setattr(side_by_side, "Placement", Watched)
+    monkeypatch.setattr(pair, "Placement", Watched)
     assert rl.compare(model(), model(), budget=0).output_difference == 0
     first, second = seen
     assert first[0] == first[1] and second[0] == second[1]

@@ -1,22 +1,22 @@
 """Small models, schedules that misbehave, and a search whose times the test dictates."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import tvm
 from tvm import relax
 
-from tests.models import MACHINE, module_of
+from tests.models import MACHINE, InProcess, module_of
 from tvm_roofline_widget.api import optimizing
 from tvm_roofline_widget.core.changes import Interval
 from tvm_roofline_widget.core.paired import Speedup
-from tvm_roofline_widget.optimizer import graph_search as optimize_graph
-from tvm_roofline_widget.optimizer import kernel_queue as optimize_kernels
-from tvm_roofline_widget.optimizer import notes as optimize_notes
-from tvm_roofline_widget.optimizer import runner, search
-from tvm_roofline_widget.optimizer.proposals import Proposal
-from tvm_roofline_widget.profiler import optimize, reporting
+from tvm_roofline_widget.optimizer import graph_search, plan, search, steps
+from tvm_roofline_widget.optimizer.implementation import Implementation
+from tvm_roofline_widget.optimizer.kernels import candidate_runner, queue
+from tvm_roofline_widget.optimizer.kernels.search import Searcher
+from tvm_roofline_widget.optimizer.rewrites.registry import Rewrite
+from tvm_roofline_widget.optimizer.script import kernel_script
+from tvm_roofline_widget.profiler import reporting
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((12, 32), np.float32)
@@ -50,6 +50,12 @@ def applied(script, subject):
     return names["apply"](subject)
 
 
+def assert_the_script_does_the_same(implementation):
+    exec(kernel_script("main", implementation, from_earlier=False), names := {})
+    printed = names["schedule"](implementation.start).mod["main"]
+    tvm.ir.assert_structural_equal(printed, implementation.prim_func, map_free_vars=True)
+
+
 def said(result):
     return " ".join(repr(result).split())
 
@@ -64,46 +70,43 @@ def outcomes(result):
     return result.steps().set_index("name").outcome.to_dict()
 
 
-def use_rewrites(monkeypatch, **rewrites):
-    for module in (optimize_graph, optimize_notes):
-        monkeypatch.setattr(module, "REWRITES", rewrites)
-
-
 def replacement(func, origin):
     """A "schedule" that is another function altogether."""
-    return Proposal(origin, func, ())
+    return Implementation(origin, func)
 
 
-class InProcess:
-    """Stands for the child, which takes seconds to start, where no kernel crashes."""
+def use_rewrites(monkeypatch, **rewrites):
+    table = {name: r if type(r) is Rewrite else Rewrite(r) for name, r in rewrites.items()}
+    for module in (graph_search, plan, search, steps):
+        monkeypatch.setattr(module, "REWRITES", table)
 
-    def __init__(self, setup):
-        self._setup, self._state = setup, None
 
-    def start(self):
-        self._state = self._state or self._setup(str)
+def search_in_process(monkeypatch):
+    def init(self, child, deadline=math.inf, real=Searcher.__init__):
+        real(self, InProcess(), deadline)
 
-    def stop(self):
-        self._state = None
-
-    def call(self, request, limit_s, deadline):
-        self.start()
-        return request(self._state)
+    monkeypatch.setattr(Searcher, "__init__", init)
 
 
 def dictate(monkeypatch, kernel_gain=2.0, model_gain=3.0):
     """All is really run and checked, but each schedule and the whole model gain this much."""
 
-    def compare_versions(*arguments, real=optimize.compare_versions):
-        return replace(real(*arguments), speedup=model_gain, significant=True)
+    def time_pair(*arguments, real=search.time_pair):
+        timed = real(*arguments)
+        before, after = timed.samples.run_us
+        before[:] = [model_gain * us for us in after]
+        return timed
 
     gain = Speedup(kernel_gain, Interval(kernel_gain, kernel_gain))
-    monkeypatch.setattr(search, "ChildProcess", InProcess)
-    monkeypatch.setattr(runner, "total_speedup", lambda _: gain)
-    monkeypatch.setattr(runner, "LONG_CALL_US", math.inf)
-    monkeypatch.setattr(runner, "_TURNS_S", 0)
-    monkeypatch.setattr(optimize_kernels, "_NEGLIGIBLE", -math.inf)
-    monkeypatch.setattr(optimize, "compare_versions", compare_versions)
-    monkeypatch.setattr(optimizing, "DEFAULT_TURNS_S", 0)
-    monkeypatch.setattr("tvm_roofline_widget.profiler.model_runs._REPEATS_S", 0)
-    monkeypatch.setattr(reporting, "measured_roofs", lambda *_: MACHINE)
+    search_in_process(monkeypatch)
+    monkeypatch.setattr("tvm_roofline_widget.measure.runner.ChildProcess", InProcess)
+    monkeypatch.setattr(candidate_runner, "total_speedup", lambda _: gain)
+    monkeypatch.setattr(candidate_runner, "LONG_CALL_US", math.inf)
+    monkeypatch.setattr(candidate_runner, "_TIMING_S", 0)
+    monkeypatch.setattr(queue, "_NEGLIGIBLE", -math.inf)
+    monkeypatch.setattr(search, "time_pair", time_pair)
+    monkeypatch.setattr(search, "BRIEF_REPEATS_S", 0)
+    monkeypatch.setattr("tvm_roofline_widget.measure.pair.BRIEF_REPEATS_S", 0)
+    monkeypatch.setattr(optimizing, "DEFAULT_TIMING_S", 0)
+    for module in (search, reporting):
+        monkeypatch.setattr(module, "measured_roofs", lambda *_: MACHINE)

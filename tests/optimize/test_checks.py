@@ -112,7 +112,7 @@ def test_a_size_that_the_model_refuses_costs_nothing():
     assert (outcomes(result)["fuse"], result.comparison.agrees) == ("kept", True)
 
 
-def test_synthetic_inputs_that_crash_the_original_are_passed_over():
+def test_synthetic_inputs_that_crash_the_original_are_passed_over(real_child):
     table = const(floats(8, 4))
 
     def build(x):
@@ -202,7 +202,7 @@ def test_a_u_net_keeps_its_rewrites():
     assert list(result.comparison.outputs().name) == ["y"]
 
 
-def test_a_tied_embedding_is_stored_once_and_packed():
+def test_a_tied_embedding_is_stored_once_and_packed(real_child):
     table, ids = floats(512, 32), np.arange(12) * 40
     model = onnx_model(
         "(int64[12] x) => (float[12,512] y)",

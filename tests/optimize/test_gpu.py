@@ -7,16 +7,23 @@ from tvm import relax
 
 import tvm_roofline_widget as rl
 from tests.models import MACHINE, matmul
-from tests.optimize.helpers import X, two_layers, two_layers_in_numpy
+from tests.optimize.helpers import (
+    X,
+    assert_the_script_does_the_same,
+    two_layers,
+    two_layers_in_numpy,
+)
+from tvm_roofline_widget.measure.compiling import compile_workload
 from tvm_roofline_widget.measure.machine.device import Device
-from tvm_roofline_widget.measure.output_check import OutputCheck, more_samples
-from tvm_roofline_widget.models.inputs import subject_and_calls
-from tvm_roofline_widget.models.workload import as_subject
+from tvm_roofline_widget.measure.output_check import OutputCheck, check_samples
+from tvm_roofline_widget.measure.pair import time_pair
+from tvm_roofline_widget.measure.runner import Runner
+from tvm_roofline_widget.models.loading import load_workload
+from tvm_roofline_widget.models.pairs import SIDES, Pairing
 from tvm_roofline_widget.optimizer.graph_search import GraphSearch
-from tvm_roofline_widget.optimizer.proposals import rule_proposals
-from tvm_roofline_widget.optimizer.rewrites.registry import FOR_A_CPU
-from tvm_roofline_widget.profiler import model_runs
-from tvm_roofline_widget.profiler.profile import compile_subject
+from tvm_roofline_widget.optimizer.kernels.proposals import rule_proposals
+from tvm_roofline_widget.optimizer.rewrites.registry import REWRITES
+from tvm_roofline_widget.profiler.compare import comparison_of
 from tvm_roofline_widget.profiler.reporting import Settings
 
 A100 = tvm.target.Target("nvidia/nvidia-a100")
@@ -33,28 +40,33 @@ def test_a_kernel_gets_the_schedules_of_dlight_and_they_compile():
     assert proposals[0].origin == "dlight's Matmul"
     for proposal in proposals:
         assert proposal.origin.startswith("dlight's")
-        assert "threadIdx.x" in proposal.schedule.mod.script()
-    assert tvm.tirx.build(proposals[0].schedule.mod, A100).imports
+        assert "threadIdx.x" in proposal.prim_func.script()
+        assert_the_script_does_the_same(proposal)
+    assert tvm.tirx.build(proposals[0].schedule().mod, A100).imports
 
 
 def test_the_rewritten_graph_compiles():
-    def compiled(recipe):
-        return compile_subject(as_subject(recipe.rewritten), A100, Settings())
+    def compiled(_plan, module):
+        return compile_workload(load_workload(module), A100)
 
-    search = GraphSearch(as_subject(two_layers()), compiled, legalize=False)
-    recipe, (_, build) = search.choose(FOR_A_CPU)
-    names = {var.name_hint for var in recipe.rewritten.get_global_vars()} - {"main"}
-    assert len(names) == 2
-    assert all("threadIdx.x" in build.functions[name].script() for name in names)
+    search = GraphSearch(two_layers(), compiled, legalize=False)
+    plan, _, result = search.choose([name for name, each in REWRITES.items() if each.cpu_only])
+    assert len(plan.kernels) == 2
+    assert all("threadIdx.x" in result.build.functions[name].script() for name in plan.kernels)
 
 
-def test_totals_are_timed_by_turns_on_any_device():
-    device, settings = pretend_gpu(tvm.target.Target("llvm")), Settings(MACHINE, 0)
-    subject, calls = subject_and_calls(two_layers(), None, (X,), None)
-    compiled = [compile_subject(subject, device.target, settings) for _ in "ab"]
-    samples = more_samples(subject, calls, compiled[0][1], device)
-    outputs = OutputCheck(compiled[0], samples, device).of(compiled[1])
-    data = model_runs.compare_versions(compiled, calls, outputs, device, settings)
+def test_totals_are_interleaved_on_any_device():
+    device, workload = (
+        pretend_gpu(tvm.target.Target("llvm")),
+        load_workload(two_layers(), None, [X]),
+    )
+    runner = Runner(device)
+    compiled = [compile_workload(workload, device.target) for _ in "ab"]
+    samples = check_samples(workload, compiled[0], device)
+    outputs = OutputCheck(runner, compiled[0], samples).of(compiled[1])
+    timed = time_pair(runner, compiled, workload.calls, Pairing(), 0)
+    builds = [each.build for each in compiled]
+    data = comparison_of(timed, builds, outputs, device, Settings(MACHINE), SIDES)
     assert (data.turns, data.outputs.absolute, data.outputs.agrees) == (4, 0, True)
 
 

@@ -1,5 +1,6 @@
 """`rl.optimize`: what it keeps, what it drops, and when it stops."""
 
+import pickle
 import signal
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from tvm import relax
 from tvm.s_tir import Schedule
 
 import tvm_roofline_widget as rl
-from tests.models import InPlace, matmul, module_of
+from tests.models import InPlace, matmul, module_of, vm_of
 from tests.optimize.helpers import (
     W1,
     W2,
@@ -23,13 +24,15 @@ from tests.optimize.helpers import (
     said,
     scheduled,
     two_layers,
+    two_layers_in_numpy,
     use_rewrites,
 )
 from tests.schedules.kernels import mapping
-from tvm_roofline_widget.optimizer import graph_search as optimize_graph
-from tvm_roofline_widget.optimizer import kernel_queue as optimize_kernels
-from tvm_roofline_widget.optimizer import search
-from tvm_roofline_widget.optimizer.proposals import Proposal
+from tvm_roofline_widget.optimizer import graph_search, search
+from tvm_roofline_widget.optimizer.implementation import Implementation
+from tvm_roofline_widget.optimizer.kernels import queue
+from tvm_roofline_widget.optimizer.kernels.search import Searcher
+from tvm_roofline_widget.optimizer.rewrites.calls import all_calls, is_constant
 from tvm_roofline_widget.optimizer.rewrites.fusion import fuse
 from tvm_roofline_widget.optimizer.rewrites.packing import Packing
 from tvm_roofline_widget.profiler import optimize
@@ -45,19 +48,29 @@ def test_a_model_end_to_end(dictated):
     tvm.ir.assert_structural_equal(result.mod["main"].ty, subject["main"].ty)
     assert_computes_two_layers(result.mod)
     assert isinstance(result.comparison, rl.Comparison)
-    assert result.speedup == result.comparison.speedup == 3
+    assert result.speedup == result.comparison.speedup == pytest.approx(3)
     assert result.comparison.output_difference < 0.1 and result.comparison.agrees
+    plan = pickle.loads(pickle.dumps(result._optimized.plan))
+    tvm.ir.assert_structural_equal(plan.apply(subject), result.mod)
+
     shown, _ = DisplayFormatter().format(result)
     assert "image/png" in shown
     assert "Kernels: 2 of 2 rescheduled" in shown["text/plain"]
     assert shown["text/plain"].endswith(repr(result.comparison))
 
 
-def test_dynamic_shapes_stay(dictated):
+def test_dynamic_shapes_stay_with_packed_weights(real_child):
     subject = two_layers(rows=tvm.tirx.Var("n", "int64"))
     result = rl.optimize(subject, shapes={"x": (12, 32)})
-    assert scheduled(result.mod)
-    assert_computes_two_layers(result.mod, X[:5])
+    assert len(scheduled(result.mod)) == 2
+    assert "2 with packed weights" in said(result)
+    calls = all_calls(result.mod)
+    weights = [each for call in calls for each in call.args[1].fields if is_constant(each)]
+    assert [weight.ty.ndim for weight in weights] == [3, 3]
+    vm, x = vm_of(result.mod), np.concatenate([X, -X, 2 * X, X[:1]])
+    for rows in (1, 5, 12, 37):
+        output = vm["main"](tvm.runtime.tensor(x[:rows])).numpy()
+        np.testing.assert_allclose(output, two_layers_in_numpy(x[:rows]), rtol=1e-4, atol=1e-3)
     tvm.ir.assert_structural_equal(applied(result.script, subject), result.mod)
 
 
@@ -87,9 +100,9 @@ def test_every_kernel_gets_one_schedule_before_any_gets_two(monkeypatch):
             order.append(str(starts[0].attrs["global_symbol"]))
             sch = Schedule(starts[0])
             sch.split(sch.get_loops("C")[0], [None, factor])
-            yield Proposal.of("split", starts[0], sch)
+            yield Implementation.of("split", starts[0], sch)
 
-    def with_times(*arguments, real=optimize.model_kernels):
+    def with_times(*arguments, real=search.model_kernels):
         total_us = {"large": 9e9, "small": 1e9, "tiny": 1e6}
         return [
             replace(k, total_us=total_us[k.name], recoverable_us=total_us[k.name])
@@ -97,9 +110,9 @@ def test_every_kernel_gets_one_schedule_before_any_gets_two(monkeypatch):
         ]
 
     dictate(monkeypatch)
-    monkeypatch.setattr(optimize_kernels, "_NEGLIGIBLE", 0.001)
-    monkeypatch.setattr(optimize_kernels, "rule_proposals", proposals)
-    monkeypatch.setattr(optimize, "model_kernels", with_times)
+    monkeypatch.setattr(queue, "_NEGLIGIBLE", 0.001)
+    monkeypatch.setattr(queue, "rule_proposals", proposals)
+    monkeypatch.setattr(search, "model_kernels", with_times)
     result = rl.optimize(kernels_named(tiny=4, small=8, large=16))
     assert order == ["large", "small", "large", "small"]
     assert scheduled(result.mod) == ["large", "small"]
@@ -114,9 +127,9 @@ def test_a_packed_weight_is_checked_in_its_layout(dictated, monkeypatch, axis, k
     def proposals(starts, *_):
         sch = Schedule(starts[0])
         sch.transform_layout("matmul", ("read", 1), lambda k, j: (j // 8, k, j % 8))
-        yield Proposal.of("packed", starts[0], sch, (Packing(1, axis, 8),))
+        yield Implementation.of("packed", starts[0], sch, (Packing(1, axis, 8),))
 
-    monkeypatch.setattr(optimize_kernels, "rule_proposals", proposals)
+    monkeypatch.setattr(queue, "rule_proposals", proposals)
     weight = W1[:, :32]
     result = rl.optimize(module_of(lambda x: relax.op.matmul(x, relax.const(weight)), x=X.shape), X)
     assert ("1 with packed weights" in said(result)) == kept
@@ -154,7 +167,7 @@ def test_no_budget_gives_the_graph_alone(dictated):
 
 def test_the_budget_keeps_what_was_found(dictated, monkeypatch):
     readings = iter([-np.inf, np.inf])
-    monkeypatch.setattr(optimize_kernels, "monotonic", lambda: next(readings))
+    monkeypatch.setattr(queue, "monotonic", lambda: next(readings))
     assert len(scheduled(rl.optimize(two_layers(), X).mod)) == 1
 
 
@@ -172,13 +185,14 @@ def press_ctrl_c(monkeypatch, owner, name, *calls):
 @pytest.mark.parametrize(
     ("owner", "name", "call", "kept"),
     [
-        (optimize, "lower_and_compile", 1, None),
-        (optimize_graph, "rewrite_module", 1, None),
-        (search.Searcher, "try_next", 2, 1),
-        (optimize, "compare_versions", 1, 2),
+        (search, "compile_workload", 1, None),
+        (graph_search, "rewrite_module", 1, None),
+        (Searcher, "try_next", 2, 1),
+        (search, "time_pair", 1, 2),
+        (optimize, "comparison_of", 1, 2),
     ],
 )
-def test_ctrl_c_gives_the_best_so_far(dictated, monkeypatch, owner, name, call, kept):
+def test_ctrl_c_gives_the_best_so_far(dictated, sigint, monkeypatch, owner, name, call, kept):
     press_ctrl_c(monkeypatch, owner, name, call)
     subject = two_layers()
     result = rl.optimize(subject, X)
@@ -188,8 +202,8 @@ def test_ctrl_c_gives_the_best_so_far(dictated, monkeypatch, owner, name, call, 
     assert kept is None or result.comparison.output_difference < 1e-3
 
 
-def test_a_second_ctrl_c_gives_up(dictated, monkeypatch):
-    press_ctrl_c(monkeypatch, optimize, "lower_and_compile", 1, 2)
+def test_a_second_ctrl_c_gives_up(dictated, sigint, monkeypatch):
+    press_ctrl_c(monkeypatch, search, "compile_workload", 1, 2)
     with pytest.raises(KeyboardInterrupt):
         rl.optimize(two_layers(), X)
 
@@ -218,10 +232,10 @@ def test_rounding_that_changes_the_outputs_costs_only_the_kernels_that_round(dic
     def proposals(starts, *_):
         exact = " - " in starts[0].script()
         func = funcs["less"] if exact else mapping(lambda x, i, j: x[i, j] * 2.000002)
-        yield Proposal("rule", func, ())
+        yield Implementation("rule", func)
 
     use_rewrites(monkeypatch)
-    monkeypatch.setattr(optimize_kernels, "rule_proposals", proposals)
+    monkeypatch.setattr(queue, "rule_proposals", proposals)
     ones = np.ones((16, 64), "float32")
     result = rl.optimize(builder.get(), ones)
     assert scheduled(result.mod) == ["less"]
@@ -250,7 +264,7 @@ def test_other_entries_are_checked_or_named(dictated, monkeypatch):
 
 
 def test_a_model_that_changes_state_is_refused_at_once(dictated, monkeypatch):
-    monkeypatch.delattr(optimize, "GraphSearch")
+    monkeypatch.delattr(search, "GraphSearch")
     x = tvm.runtime.tensor(np.ones(64, "float32"))
     with pytest.raises(rl.RooflineError, match="writes in place"):
         rl.optimize(InPlace, x)
@@ -278,7 +292,7 @@ def test_bad_arguments(arguments, options, says):
 
 def test_meta_schedule_needs_no_other_package_or_process(monkeypatch):
     dictate(monkeypatch)
-    monkeypatch.setattr(optimize_kernels, "rule_proposals", lambda *_: iter(()))
+    monkeypatch.setattr(queue, "rule_proposals", lambda *_: iter(()))
     subject = two_layers()
     result = rl.optimize(subject, X, budget=600, trials=3)
     assert "MetaSchedule: 3 trials, which won" in said(result)

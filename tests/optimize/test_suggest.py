@@ -13,14 +13,15 @@ from tvm.script import tirx as T
 
 import tvm_roofline_widget as rl
 from tests.advice.fixed import cpu
-from tests.models import matmul
-from tests.optimize.helpers import InProcess, dictate, replacement
+from tests.models import InProcess, matmul
+from tests.optimize.helpers import dictate, replacement, search_in_process
 from tests.schedules.kernels import assert_accepted, kernel_of, mapping
-from tvm_roofline_widget.measure.child_process import OutOfTimeError
+from tvm_roofline_widget.measure.child_process import ChildProcess, OutOfTimeError
 from tvm_roofline_widget.measure.machine.device import Device
-from tvm_roofline_widget.optimizer import runner, search, side_by_side
-from tvm_roofline_widget.optimizer.proposals import Proposal
-from tvm_roofline_widget.profiler import suggest, try_schedule
+from tvm_roofline_widget.optimizer.implementation import Implementation
+from tvm_roofline_widget.optimizer.kernels import bench, candidate_runner
+from tvm_roofline_widget.optimizer.kernels.search import KernelSearch, Searcher
+from tvm_roofline_widget.profiler import trials
 
 
 def assert_multiplies(func, rows=24):
@@ -34,7 +35,11 @@ def assert_multiplies(func, rows=24):
 def split_by(func, factor):
     sch = Schedule(func)
     sch.split(sch.get_loops("C")[0], [None, factor])
-    return Proposal.of(f"by {factor}", func, sch)
+    return Implementation.of(f"by {factor}", func, sch)
+
+
+def tile_of(sch):
+    return int(sch.get(sch.get_loops("C")[1]).extent)
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +49,8 @@ def kernel():
 
 @pytest.fixture
 def offer(monkeypatch):
-    monkeypatch.setattr(suggest, "_ENOUGH_S", math.inf)
-    return lambda *found: monkeypatch.setattr(suggest, "rule_proposals", lambda *_: iter(found))
+    monkeypatch.setattr(trials, "_ENOUGH_S", math.inf)
+    return lambda *found: monkeypatch.setattr(trials, "rule_proposals", lambda *_: iter(found))
 
 
 @pytest.fixture
@@ -53,13 +58,13 @@ def timed(clock, monkeypatch):
     """Each version that is compiled takes the next of these milliseconds, the original first."""
     times_ms, seconds = [], {}
 
-    def compile_version(*arguments, real=side_by_side.compile_version):
+    def compile_version(*arguments, real=bench.compile_version):
         library = real(*arguments)
         seconds[library] = times_ms.pop(0) / 1e3
         return library
 
-    monkeypatch.setattr(search, "ChildProcess", InProcess)
-    monkeypatch.setattr(side_by_side, "compile_version", compile_version)
+    search_in_process(monkeypatch)
+    monkeypatch.setattr(bench, "compile_version", compile_version)
     clock.kernel_s = seconds.__getitem__
     return times_ms
 
@@ -71,22 +76,23 @@ def test_the_fastest_wins_and_a_tie_does_not(kernel, offer, timed, times_ms, win
     proposals = [split_by(kernel.prim_func, factor) for factor in (2, 3, 4)]
     offer(*proposals)
     timed.extend(times_ms)
-    assert kernel.suggest() is (None if winner is None else proposals[winner].schedule)
+    best = kernel.suggest()
+    assert (best and tile_of(best)) == (None if winner is None else (2, 3, 4)[winner])
 
 
 def test_a_slow_original_runs_once(kernel, offer, timed, clock, monkeypatch):
     runs = []
 
-    def call(self, version, arguments, real=side_by_side.KernelVersions._call):
+    def call(self, version, arguments, real=bench.KernelBench._call):
         real(self, version, arguments)
         runs.append(version.which)
         version.call_us = 1e6 * clock.kernel_s(version.library)
 
-    monkeypatch.setattr(side_by_side.KernelVersions, "_call", call)
+    monkeypatch.setattr(bench.KernelBench, "_call", call)
     proposals = [split_by(kernel.prim_func, factor) for factor in (2, 3, 4)]
     offer(*proposals)
     timed.extend((3000, 4, 2, 900))
-    assert kernel.suggest() is proposals[1].schedule
+    assert tile_of(kernel.suggest()) == 3
     assert runs == ["old", "new", "new", "new"]
     assert sum(seconds for *_, seconds in clock.timed) < 0.9
 
@@ -106,7 +112,7 @@ def test_the_fix_comes_with_its_trial_and_its_code(kernel, offer, timed):
 
 def test_symbolic_sizes_stay(monkeypatch):
     dictate(monkeypatch)
-    monkeypatch.setattr(try_schedule, "call_in_child", lambda work, _: work(str))
+    monkeypatch.setattr(trials, "ChildProcess", InProcess)
     kernel = kernel_of(matmul(tvm.tirx.Var("n", "int64"), 32, 40), shapes={"A": (24, 40)})
     sch = kernel.suggest()
     assert "T.vectorized" in sch.mod.script()
@@ -146,8 +152,10 @@ def slow_copy():
 
 
 def search_of(kernel, *proposals):
-    job = try_schedule.schedule_job(kernel._row, kernel._kept, Device.of(None))
-    return search.KernelSearch(kernel._kept, 0.0, lambda: job, iter(proposals))
+    search = KernelSearch(kernel._kept, Device.of(None), iter(proposals))
+    assert search.job  # It is made at the kernel's real time. From here on, only the grace counts.
+    search.source = dataclasses.replace(search.source, time_us=0.0)
+    return search
 
 
 def test_bad_schedules_are_dropped_and_the_best_outlives_the_child(monkeypatch):
@@ -158,43 +166,45 @@ def test_bad_schedules_are_dropped_and_the_best_outlives_the_child(monkeypatch):
     found = search_of(
         kernel_of(slow_copy()),
         replacement(mapping(lambda x, i, j: -x[i, j]), "wrong"),
-        Proposal.of("unbuildable", copy, unbuildable),
-        Proposal("stale", copy, ("sch.get_sblock('Z')",)),
+        Implementation.of("unbuildable", copy, unbuildable),
+        dataclasses.replace(split_by(matmul(4, 4, 4), 2), origin="stale", start=copy),
         good,
         replacement(crashes, "crashes"),
         replacement(hangs, "hangs"),
     )
-    with search.searching() as searcher:
+    with ChildProcess() as child:
+        searcher = Searcher(child)
         while searcher.try_next(found):
             if found.tried == 5:
-                monkeypatch.setattr("tvm_roofline_widget.measure.child_process.GRACE_S", 3.0)
+                monkeypatch.setattr("tvm_roofline_widget.measure.child_process.GRACE_S", 1.0)
     reasons = dict(found.dropped)
     assert list(reasons) == ["wrong", "unbuildable", "stale", "crashes", "hangs"]
     assert "wrong result" in reasons["wrong"]
     assert "cannot compile" in reasons["unbuildable"]
     assert "cannot be replayed" in reasons["stale"]
     assert reasons["crashes"].startswith("It crashed (SIG")
-    assert reasons["hangs"] == "It hung for 3 s."
-    assert (found.best, found.best_identical, found.failure) == (good, good, None)
+    assert reasons["hangs"] == "It hung for 1 s."
+    assert found.best.implementation is good
+    assert (found.best_identical, found.failure) == (found.best, None)
 
 
 def test_the_deadline_ends_a_schedule_that_is_running():
     found = search_of(kernel_of(mapping(lambda x, i, j: x[i, j])), replacement(hangs, "hangs"))
-    with search.searching(time.monotonic() + 1) as searcher, pytest.raises(OutOfTimeError):
-        searcher.try_next(found)
+    with ChildProcess() as child, pytest.raises(OutOfTimeError):
+        Searcher(child, time.monotonic() + 1).try_next(found)
     assert (found.best, found.dropped) == (None, [])
 
 
 def test_kernels_that_no_longer_fit_in_memory_are_loaded_again(kernel, monkeypatch):
     dictate(monkeypatch)
-    monkeypatch.setattr(runner, "_MOST_HELD_BYTES", 0)
+    monkeypatch.setattr(candidate_runner, "_MOST_HELD_BYTES", 0)
     proposals = [split_by(kernel.prim_func, factor) for factor in (2, 3)]
     func = mapping(lambda x, i, j: x[i, j]).with_attr("global_symbol", "copy")
     one, other = search_of(kernel, *proposals), search_of(kernel_of(func), replacement(func, ""))
-    with search.searching() as searcher:
-        assert all(map(searcher.try_next, (one, other, one)))
-        assert list(searcher._child._state._kernels) == ["main"]
-    assert (one.best, one.speedup, other.speedup) == (proposals[1], 4, 2)
+    searcher = Searcher(InProcess())
+    assert all(map(searcher.try_next, (one, other, one)))
+    assert list(searcher._runner._kernels) == ["main"]
+    assert (one.best.implementation, one.speedup, other.speedup) == (proposals[1], 4, 2)
 
 
 def test_a_kernel_that_cannot_be_checked_is_an_error(monkeypatch, offer):

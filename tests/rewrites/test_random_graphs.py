@@ -1,5 +1,7 @@
 """Each rewrite against the unrewritten graph, on small drawn graphs and inputs with edge values."""
 
+import functools
+
 import numpy as np
 import pytest
 import tvm_ffi
@@ -96,24 +98,31 @@ def assert_same(got, wanted, is_product, what):
     np.testing.assert_allclose(got[finite], wanted[finite], 1e-5, floor, err_msg=what)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_each_rewrite_gives_what_the_graph_gave(seed):
-    module, inputs = drawn_graph(seed), list(drawn_inputs(seed))
-    expected, most_bytes = list(map(runner(module), inputs)), constant_bytes(module)
+@functools.cache
+def versions_of(seed):
+    """The drawn graph, and by name what each rewrite that changes it has made of it, in turn."""
+    original = module = drawn_graph(seed)
+    versions = {}
     for name, rewrite in REWRITES.items():
         before, module = module, rewrite(module)
-        if tvm_ffi.structural_equal(before, module):
-            continue
+        if not tvm_ffi.structural_equal(before, module):
+            versions[name] = module
+    return original, versions
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=[pytest.mark.latest_only] * (n > 2)) for n in SEEDS]
+)
+def test_each_rewrite_gives_what_the_graph_gave(seed):
+    (original, versions), inputs = versions_of(seed), list(drawn_inputs(seed))
+    expected, most_bytes = list(map(runner(original), inputs)), constant_bytes(original)
+    for name, module in versions.items():
         assert constant_bytes(module) <= most_bytes + 256, name
         for results, wanted in zip(map(runner(module), inputs), expected, strict=True):
             for at, pair in enumerate(zip(results, wanted, strict=True)):
                 assert_same(*pair, at < 2, f"output {at} after {name}")
 
 
+@pytest.mark.latest_only
 def test_the_drawn_graphs_reach_every_rewrite():
-    reached = set()
-    for module in map(drawn_graph, SEEDS):
-        for name, rewrite in REWRITES.items():
-            before, module = module, rewrite(module)
-            reached |= set() if tvm_ffi.structural_equal(before, module) else {name}
-    assert reached == set(REWRITES)
+    assert {name for seed in SEEDS for name in versions_of(seed)[1]} == set(REWRITES)

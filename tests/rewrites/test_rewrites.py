@@ -22,7 +22,7 @@ from tvm_roofline_widget.optimizer.rewrites.calls import all_calls, is_constant,
 from tvm_roofline_widget.optimizer.rewrites.constants import fold_constants
 from tvm_roofline_widget.optimizer.rewrites.fusion import fuse
 from tvm_roofline_widget.optimizer.rewrites.narrowing import narrow_weights
-from tvm_roofline_widget.optimizer.rewrites.registry import FOR_A_CPU, REWRITES
+from tvm_roofline_widget.optimizer.rewrites.registry import REWRITES
 from tvm_roofline_widget.optimizer.rewrites.stacks import unstack_sums
 from tvm_roofline_widget.optimizer.rewrites.transposes import drop_transposes
 
@@ -150,9 +150,7 @@ def test_all_together_with_a_free_batch_size(on_cpu):
 
     module = module_of(build, x=((tvm.tirx.Var("n", "int64"), 3, 9, 8), "float32"))
     before = module.script()
-    faster = rewritten(
-        module, *(r for name, r in REWRITES.items() if on_cpu or name not in FOR_A_CPU)
-    )
+    faster = rewritten(module, *(r for r in REWRITES.values() if on_cpu or not r.cpu_only))
     assert module.script() == before
     for images in (IMAGE, floats(3, 3, 9, 8)):
         expected = np.tanh((convolved(images, FILTERS) + 1) / 2).mean((2, 3)) @ head.T

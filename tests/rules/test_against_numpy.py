@@ -1,9 +1,12 @@
 """Every candidate of every rule, on drawn operators and awkward shapes."""
 
 import pytest
+import tvm
 
+from tests.optimize.helpers import assert_the_script_does_the_same
 from tests.rules.helpers import AVX2, AVX512, NEON, arguments_of, assert_right
 from tests.rules.operators import OPERATORS, Draw
+from tvm_roofline_widget.optimizer.implementation import Implementation
 from tvm_roofline_widget.optimizer.rules.candidates import candidates, first_suggestion
 
 
@@ -20,6 +23,9 @@ def draw_and_check(operator, seed):
     assert found
     for candidate in found:
         assert_right(candidate, drawn)
+        stored = Implementation.of("", drawn.func, candidate.schedule, (), candidate.narrowed)
+        tvm.ir.assert_structural_equal(stored.prim_func, candidate.schedule.mod["main"])
+        assert_the_script_does_the_same(stored)
     if not packs:
         assert found[0].suggestion == first_suggestion(drawn.func, arguments, cpu)
         assert not any(candidate.packings for candidate in found)

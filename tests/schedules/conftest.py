@@ -1,9 +1,10 @@
 import pytest
 
-from tvm_roofline_widget.profiler import try_schedule
+from tests.models import InProcess
+from tvm_roofline_widget.profiler import trials
 
 
 @pytest.fixture
 def in_process(monkeypatch):
-    """For kernels that are known to be harmless: a child takes seconds to start."""
-    monkeypatch.setattr(try_schedule, "call_in_child", lambda work, _: work(str))
+    """For kernels that are known to be harmless."""
+    monkeypatch.setattr(trials, "ChildProcess", InProcess)

@@ -15,7 +15,7 @@ from tvm.script import tirx as T
 import tvm_roofline_widget as rl
 from tests.advice import cases, fixed
 from tests.schedules.kernels import assert_accepted, kernel_of, mapping, product
-from tvm_roofline_widget.optimizer import side_by_side
+from tvm_roofline_widget.optimizer.kernels import bench
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -36,12 +36,12 @@ def report():
 def vectors_are_4_times_faster(clock, monkeypatch):
     seconds = {}
 
-    def compile_version(module, *rest, real=side_by_side.compile_version):
+    def compile_version(module, *rest, real=bench.compile_version):
         library = real(module, *rest)
         seconds[library] = 0.002 if "T.vectorized" in module.script() else 0.008
         return library
 
-    monkeypatch.setattr(side_by_side, "compile_version", compile_version)
+    monkeypatch.setattr(bench, "compile_version", compile_version)
     clock.kernel_s = seconds.__getitem__
 
 

@@ -14,8 +14,8 @@ from tvm.script import tirx as T
 import tvm_roofline_widget as rl
 from tests.models import QUICK, in_new_process, kernels, module_of
 from tvm_roofline_widget.core.errors import tvm_errors
-from tvm_roofline_widget.measure import isolation as child
-from tvm_roofline_widget.measure.child_process import call_in_child
+from tvm_roofline_widget.measure import runs
+from tvm_roofline_widget.measure.child_process import ChildProcess
 
 LOOKUP = module_of(
     lambda table, ids: relax.op.take(table, ids, axis=0), table=(1000, 64), ids=((8,), "int32")
@@ -65,7 +65,7 @@ def test_a_hang_asks_for_real_inputs(monkeypatch):
 
 
 def test_real_inputs_run_here(monkeypatch):
-    monkeypatch.delattr(child, "call_in_child")
+    monkeypatch.delattr(ChildProcess, "call")
     inputs = np.zeros(1, "int64"), np.zeros(8, "float32")
     assert kernels(rl.profile(wild_index, *inputs, **QUICK)).timing["wild_index"] == "isolated"
 
@@ -102,18 +102,18 @@ def test_weights_and_constants_reach_the_child_as_they_are():
     assert set(kernels(report).timing) == {"in_model"}
 
 
-def killed(_heartbeat):
+def killed(*_):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def starved(_heartbeat):
+def starved(*_):
     with tvm_errors("Running 'main' failed"):
         tvm.runtime.empty((1 << 55,), "float32")
 
 
 @pytest.mark.parametrize("work", [killed, starved])
 def test_a_lack_of_memory_is_not_blamed_on_the_inputs(monkeypatch, work):
-    monkeypatch.setattr(child, "call_in_child", lambda _, limit_s: call_in_child(work, limit_s))
+    monkeypatch.setattr(runs, "_measure", work)
     with pytest.raises(rl.RooflineError, match="lack of memory") as error:
         rl.profile(LOOKUP, **QUICK)
     assert "made" not in str(error.value)

@@ -1,4 +1,4 @@
-"""`compare`, for two reports or two subjects. Only the latter need TVM."""
+"""`compare`, for two reports or two models. Only the latter need TVM."""
 
 import os
 import warnings
@@ -14,7 +14,7 @@ from ..tvm_glue.versions import require_tvm
 from .comparison import Comparison
 from .report import Report
 
-DEFAULT_TURNS_S = 4.0
+DEFAULT_TIMING_S = 4.0
 
 
 def compare(
@@ -24,28 +24,28 @@ def compare(
     target: Any = None,
     entry: str | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    budget: float = DEFAULT_TURNS_S,
+    budget: float = DEFAULT_TIMING_S,
 ) -> Comparison:
     """What changed, in all and for each group of rows that do the same job.
 
-    Two subjects are compiled and run by turns on the same inputs, which resolves a change of a few
-    percent. Two reports are compared as they stand. If they are not like for like, as those of two
-    machines are not, a `UserWarning` is raised.
+    Two models are compiled and timed interleaved on the same inputs, which resolves a change of a
+    few percent. Two reports are compared as they stand. If they are not like for like, as those of
+    two machines are not, a `UserWarning` is raised.
 
     Args:
         before: A Report, or anything that `profile` takes.
         after: Another of the same kind.
-        inputs: For both subjects, as in `profile`. They are never changed. Seeded ones if none.
+        inputs: For both models, as in `profile`. They are never changed. Synthetic ones if none.
         target: A CPU target. By default, this CPU with all its features.
         entry: The function to run, where it is neither `main` nor the only one.
-        shapes: Fixes the dynamic shapes of seeded inputs, like `{"x": (1, 32)}`.
-        budget: The most seconds of turns, but each side gets at least four turns.
+        shapes: Fixes the dynamic shapes of synthetic inputs, like `{"x": (1, 32)}`.
+        budget: The most seconds of timing, but each side is sampled at least four times.
 
     Raises:
-        RooflineError: the subjects take different inputs, or a run of one changes state.
+        RooflineError: the models take different inputs, or a run of one changes state.
     """
     if not isinstance(before, Report) and not isinstance(after, Report):
-        return compare_interleaved_models((before, after), inputs, target, entry, shapes, budget)
+        return compare_models((before, after), inputs, target, entry, shapes, budget)
     for side, report in (("before", before), ("after", after)):
         if not isinstance(report, Report):
             raise RooflineError(
@@ -53,7 +53,7 @@ def compare(
                 "what `profile` or `%%roofline` gave you, or open a saved report with `load`. To "
                 "run by turns, pass two subjects: a report holds no model."
             )
-    if inputs or budget != DEFAULT_TURNS_S or any(v is not None for v in (target, entry, shapes)):
+    if inputs or budget != DEFAULT_TIMING_S or any(v is not None for v in (target, entry, shapes)):
         raise RooflineError(
             "Two reports are compared as they stand. Inputs, target=, entry=, shapes= and budget= "
             "are for two subjects, which are run by turns."
@@ -64,18 +64,18 @@ def compare(
     return Comparison(data)
 
 
-def compare_interleaved_models(
+def compare_models(
     given: tuple[Any, Any],
     inputs: Sequence[Any] = (),
     target: Any = None,
     entry: str | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    budget: float = DEFAULT_TURNS_S,
+    budget: float = DEFAULT_TIMING_S,
     *,
     machine: Roofs | None = None,
     pipeline: Any = None,
 ) -> Comparison:
-    """The command line can also choose the roofs and the pipeline."""
+    """`compare` for two models. The command line can also choose the roofs and the pipeline."""
     paths = [Path(value) for value in given if isinstance(value, str | os.PathLike)]
     for path in paths:
         if is_report_path(path):
@@ -84,12 +84,12 @@ def compare_interleaved_models(
             )
     require_tvm()
     from ..models.pairs import SIDES
-    from ..profiler.compare import compare_subjects
+    from ..profiler.compare import compare_workloads
     from ..profiler.reporting import Settings, check_budget
 
     settings = Settings(machine, check_budget(budget), pipeline=pipeline)
     labels = file_labels(paths) if len(set(paths)) == 2 else SIDES
-    return Comparison(compare_subjects(given, entry, inputs, shapes, target, settings, labels))
+    return Comparison(compare_workloads(given, entry, inputs, shapes, target, settings, labels))
 
 
 def is_report_path(file: StrPath) -> bool:

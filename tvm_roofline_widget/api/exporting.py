@@ -8,10 +8,9 @@ import tvm
 from ..core.errors import RooflineError
 from ..core.writing import StrPath, require_folder
 from ..measure.machine.targets import resolve_target
+from ..models.loading import as_workload, is_workload_source
 from ..models.tir_file import LIBRARY_SUFFIXES, is_library_path, tir_path
-from ..models.workload import is_subject, whole_subject
-from ..profiler.libraries import export_compiled, export_subject
-from ..profiler.reporting import Settings
+from ..profiler.libraries import export_compiled, export_workload
 
 
 def export(
@@ -36,9 +35,8 @@ def export(
     require_folder(file)
     require_folder(tir_path(file))
     compiled = executable.mod if isinstance(executable, tvm.runtime.Executable) else executable
-    if is_subject(executable):
-        subject, settings = whole_subject(executable), Settings(pipeline=pipeline)
-        export_subject(subject, file, resolve_target(target), settings, options)
+    if is_workload_source(executable):
+        export_workload(as_workload(executable), file, resolve_target(target), pipeline, options)
     elif not isinstance(compiled, tvm.runtime.Module):
         raise RooflineError(
             f"A {type(executable).__name__} cannot be exported: give what `tvm.compile` returned, "

@@ -64,7 +64,7 @@ class Kernel:
     def assembly(self) -> str:
         """Its machine code as text, for the target that it ran with; for a GPU, the device code."""
         source = self._source("assembly")
-        from ..optimizer.versions import assembly_of
+        from ..optimizer.kernels.versions import assembly_of
 
         return assembly_of(source)
 
@@ -76,7 +76,7 @@ class Kernel:
         Args:
             schedule: The new version: a Schedule, an IRModule or a PrimFunc.
             inputs: Real arguments, with or without the outputs. They are copied, never changed.
-                Seeded ones if none.
+                Synthetic ones if none.
             budget: Seconds of timing, shared by the two versions.
             remote: The TVM RPC session, if the kernel ran on a remote device.
 
@@ -85,7 +85,7 @@ class Kernel:
                 gives a different result.
         """
         source = self._source("profile")
-        from ..profiler.try_schedule import try_schedule
+        from ..profiler.trials import try_schedule
 
         machine, row = self._data.machine, self._row
         data = try_schedule(machine, row, source, schedule, inputs, budget, remote)
@@ -100,7 +100,7 @@ class Kernel:
             RooflineError: the kernel did not run on this machine, or cannot run on its own.
         """
         source = self._source("suggest")
-        from ..profiler.suggest import suggest
+        from ..profiler.trials import suggest
 
         return suggest(self._row, source)
 
@@ -111,7 +111,7 @@ class Kernel:
     def _try_fix(self, on_progress: Callable[[str], object]) -> tuple[Trial, str] | None:
         """The trial of what `suggest` would give, and code that makes it with TVM alone."""
         source = self._source("suggest")
-        from ..profiler.suggest import try_fix
+        from ..profiler.trials import try_fix
 
         found = try_fix(self._data.machine, self._row, source, on_progress)
         return found and (Trial(found[0], self._data, self._row), found[1])

@@ -6,23 +6,27 @@ import functools
 import numbers
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from ..core.changes import ComparisonData
 from ..core.errors import RooflineError
 from ..core.roofs import Roofs
 from ..core.words import printable
 from ..measure.machine.device import Device
-from ..models.inputs import subject_and_calls
 from ..models.layers.tracing import keep_tracing
+from ..models.loading import load_workload
 from ..models.model_import import is_onnx
 from ..models.onnx_file import graph_names
 from ..models.relax_specs import Shapes
+from ..models.workload import Workload
 from ..optimizer.rewrites.registry import checked_skip
-from ..profiler.optimize import Optimized, OptimizeRequest, optimize_subject
-from ..profiler.reporting import Settings, check_budget
+from ..optimizer.search import Optimized, OptimizeRequest
+from ..profiler.optimize import optimize_workload
+from ..profiler.reporting import check_budget
 from ..view.text import LINE_WIDTH
-from .comparing import DEFAULT_TURNS_S
+from .comparing import DEFAULT_TIMING_S
 from .comparison import Comparison
 
 if TYPE_CHECKING:
@@ -34,8 +38,8 @@ DEFAULT_SEARCH_S = 120.0
 class Optimization:
     """A faster module, how much faster it is, and the code that makes it."""
 
-    def __init__(self, optimized: Optimized) -> None:
-        self._optimized = optimized
+    def __init__(self, optimized: Optimized, data: ComparisonData) -> None:
+        self._optimized, self._data = optimized, data
 
     @property
     def mod(self) -> Any:
@@ -44,13 +48,13 @@ class Optimization:
 
     @functools.cached_property
     def comparison(self) -> Comparison:
-        """The subject against `mod`, timed by turns."""
-        return Comparison(self._optimized.comparison)
+        """The subject against `mod`, timed interleaved."""
+        return Comparison(self._data)
 
     @property
     def speedup(self) -> float:
         """The subject's time over that of `mod`; 1 if `mod` is the subject itself."""
-        return self._optimized.comparison.speedup or 1.0
+        return self._data.speedup or 1.0
 
     @property
     def script(self) -> str:
@@ -72,7 +76,7 @@ class Optimization:
         # A front end shows the widget or the picture alone, so the notes are their own output.
         if notes := self._above(""):
             publish({"text/plain": notes})
-        return mimebundle(self.comparison._data, text=repr(self))
+        return mimebundle(self._data, text=repr(self))
 
     def _above(self, table: str) -> str:
         fill = functools.partial(textwrap.fill, width=LINE_WIDTH, subsequent_indent="  ")
@@ -97,10 +101,10 @@ def optimize(
 
     Args:
         subject: Anything that `profile` takes.
-        inputs: As in `profile`. They are never changed. Seeded ones if none.
+        inputs: As in `profile`. They are never changed. Synthetic ones if none.
         target: By default, this CPU with all its features.
         entry: The function to run, where it is neither `main` nor the only one.
-        shapes: The shapes of seeded inputs, like `{"x": (1, 32)}`, to tune for.
+        shapes: The shapes of synthetic inputs, like `{"x": (1, 32)}`, to tune for.
         budget: Seconds from the start of the call. The checks and the last build come on top.
         trials: How many of MetaSchedule's schedules to try, within the budget, after our rules'.
         skip: Rewrites to leave out, by their names in `steps()`, such as "fast_math".
@@ -124,25 +128,28 @@ def optimize_with(
     samples: Iterable[Sequence[Any]] = (),
     machine: Roofs | None = None,
 ) -> Optimization:
-    """The command line can also choose the roofs."""
+    """`optimize`, for the command line, which can also choose the roofs."""
     deadline = monotonic() + check_budget(budget)
     if isinstance(trials, bool) or not isinstance(trials, numbers.Integral) or trials < 0:
         raise RooflineError(f"trials is {trials!r}. Give a whole number, 0 or more.")
     skipped, more = checked_skip(skip), _checked_samples(samples)
     if more and not inputs and not shapes:
         inputs = more[0]
-    load = functools.partial(subject_and_calls, subject, entry, inputs, shapes)
-    names = (lambda: graph_names(subject)[1]) if is_onnx(subject) else tuple
-    request = OptimizeRequest(load, deadline, int(trials), more, skipped, names)
-    settings = Settings(machine, DEFAULT_TURNS_S)
-    device = Device.for_inputs(target, inputs)
-    optimized = optimize_subject(request, device, settings)
+
+    def load() -> Workload:
+        workload = load_workload(subject, entry, inputs, shapes)
+        return replace(
+            workload, output_names=tuple(graph_names(subject)[1] if is_onnx(subject) else ())
+        )
+
+    request = OptimizeRequest(load, deadline, DEFAULT_TIMING_S, int(trials), more, skipped, machine)
+    optimized, data = optimize_workload(request, Device.for_inputs(target, inputs))
     keep_tracing(optimized.module)
-    return Optimization(optimized)
+    return Optimization(optimized, data)
 
 
 def _checked_samples(samples: object) -> list[Sequence[Any]]:
-    """A tensor alone stands for the sample of a model with one input."""
+    """The user's `samples=` as tuples. A tensor alone stands for a sample of one input."""
     if (
         not isinstance(samples, Iterable)
         or isinstance(samples, str | Mapping)

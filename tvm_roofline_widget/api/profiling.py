@@ -1,4 +1,4 @@
-"""The public functions that need TVM. Each checks its arguments, and calls `pipeline`."""
+"""The public functions that need TVM. Each checks its arguments, and calls the profiler."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,11 +14,11 @@ from ..measure.capture.own_runs import Trace
 from ..measure.machine.device import Device
 from ..measure.machine.targets import resolve_target
 from ..models import model_import
-from ..models.inputs import invocations, realise, subject_and_calls
+from ..models.inputs import realise
 from ..models.layers.tracing import keep_tracing
-from ..models.library import OpenLibrary
+from ..models.loading import as_workload, load_workload
 from ..models.relax_specs import Shapes
-from ..models.workload import as_subject
+from ..models.workload import Workload
 from ..profiler import profile as steps
 from ..profiler.libraries import opened
 from ..profiler.record import record_block
@@ -72,12 +72,12 @@ def profile(
     Args:
         subject: A Relax or TIR IRModule, a PrimFunc, a Schedule, or what `import_model` takes;
             or the path of a library, which has counts if `export` wrote it.
-        inputs: NumPy, TVM or DLPack tensors, one for each parameter. Seeded ones if none.
+        inputs: NumPy, TVM or DLPack tensors, one for each parameter. Synthetic ones if none.
         target: By default, this CPU with all its features. "cuda:1" is that GPU.
         entry: The function to run, where it is neither `main` nor the only one.
         pipeline: A Relax pipeline or its name. By default, that of `tvm.compile`.
         tir_pipeline: The name of a TIR pipeline. By default, the one that each kernel needs.
-        shapes: Fixes the dynamic shapes of seeded inputs, like `{"x": (1, 32)}`.
+        shapes: Fixes the dynamic shapes of synthetic inputs, like `{"x": (1, 32)}`.
         machine: Roofs to use in place of measured ones: a Machine, a preset or a file.
         remote: A TVM RPC session, to run on the device at its other end.
         budget: Seconds of repeats after the first run; 0 for none.
@@ -86,10 +86,10 @@ def profile(
     settings = settings_of(machine, budget, label, pipeline, tir_pipeline)
     building = {"pipeline": pipeline, "tir_pipeline": tir_pipeline, "remote": remote}
     subject = opened(subject, entry, inputs, target=target, **building)
-    target = subject.target if isinstance(subject, OpenLibrary) else target
-    chosen, calls = subject_and_calls(subject, entry, inputs, shapes)
+    target = subject.target if isinstance(subject, Workload) else target
+    workload = load_workload(subject, entry, inputs, shapes)
     device = Device.for_inputs(target, inputs, remote)
-    return Report(*steps.profile_subject(chosen, calls, device, settings))
+    return Report(*steps.profile_workload(workload, device, settings))
 
 
 def estimate(
@@ -115,18 +115,17 @@ def estimate(
     """
     roofs = roofs_of(machine)
     settings = settings_of(machine_of(roofs), 0, label, pipeline)
-    chosen, calls = subject_and_calls(subject, entry, (), shapes, weights=False)
+    workload = load_workload(subject, entry, (), shapes, weights=False)
     target = resolve_target(roofs.target if target is None else target)
-    return Report(*steps.estimate_subject(chosen, calls, target, settings))
+    return Report(*steps.estimate_workload(workload, target, settings))
 
 
 def roofline_analysis(
     mod: Any, params: Mapping[str, Any] | None, target: Any, dev: Any, remote: Any = None
 ) -> Report:
-    """Profile `mod` on `dev`, with the tensors in `params` by name and the other inputs seeded."""
-    chosen = as_subject(mod)
-    calls = invocations(chosen, named=params)
-    return Report(*steps.profile_subject(chosen, calls, Device.at(target, dev, remote), Settings()))
+    """Profile `mod` on `dev`, with the tensors in `params` by name, and synthetic other inputs."""
+    workload = as_workload(mod).with_entry(None).with_inputs(named=params)
+    return Report(*steps.profile_workload(workload, Device.at(target, dev, remote), Settings()))
 
 
 class Recording:

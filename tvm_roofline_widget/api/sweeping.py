@@ -13,14 +13,14 @@ from ..core.sweep import SweepData
 from ..core.words import shorten
 from ..core.writing import StrPath, write_text
 from ..measure.machine.targets import resolve_target
+from ..models.loading import as_workload
 from ..models.model_import import import_model, is_model, is_onnx
 from ..models.onnx_file import import_onnx
 from ..models.relax_specs import Shapes, checked_shapes
 from ..models.tir_file import is_library_path
-from ..models.workload import as_subject
 from ..profiler.libraries import opened
 from ..profiler.reporting import DEFAULT_BUDGET_S
-from ..profiler.sweep import sweep_subject
+from ..profiler.sweep import sweep_workload
 from ..report.sweep_lines import FIGURES, sweep_lines
 from ..view.sweep.payload import sweep_csv, sweep_page
 from ..view.sweep.summary import sweep_text
@@ -39,7 +39,7 @@ _EXAMPLE = 'as in {"batch": [1, 2, 4]}'
 
 
 class Sweep:
-    """One subject at several sizes: its throughput, memory and bound at each."""
+    """One model at several sizes: its throughput, memory and bound at each."""
 
     def __init__(self, data: SweepData, reports: Sequence[Report | None]) -> None:
         self._data, self._reports = data, reports
@@ -124,8 +124,8 @@ def sweep(
         subject, fixed = import_onnx(subject, fixed, symbolic=True, weights=not estimate)[0], {}
     elif is_model(subject):
         subject, fixed = import_model(subject, fixed), {}
-    chosen = as_subject(subject, entry)
-    data, profiles = sweep_subject(chosen, sizes, fixed, target, settings, estimate=bool(estimate))
+    chosen = as_workload(subject).with_entry(entry)
+    data, profiles = sweep_workload(chosen, sizes, fixed, target, settings, estimate=bool(estimate))
     return Sweep(data, [profile and Report(*profile) for profile in profiles])
 
 

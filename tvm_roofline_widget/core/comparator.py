@@ -28,10 +28,12 @@ class OutputPair(NamedTuple):
     after: Sequence[Output]
     nearby: Callable[[], Sequence[Sequence[Output]]] = tuple
     """More results of `before`, for `mismatches`. They are asked for only where there is doubt."""
+    detail: str = ""
+    """Which of those inputs they are, like "n = 1"."""
 
 
 def type_tolerance(*dtypes: Any) -> float:
-    """Just over half the digits of the coarsest float type must agree, and all of an integer's."""
+    """The relative tolerance: just over half the digits of the coarsest float; 0 for integers."""
     steps = [float(ml_dtypes.finfo(dtype).eps) for dtype in dtypes if is_float(dtype.name)]
     return math.sqrt(max(steps, default=0.0)) / 3
 
@@ -99,7 +101,7 @@ def output_difference(
         return OutputDifference(None, summary, lines)
     largest = max(line.max_abs or 0.0 for line in lines)
     verdict = f"agree within rounding, to {largest:.3g}" if largest else "are identical"
-    inputs = " and ".join(dict.fromkeys(pair.inputs.partition(" (")[0] for pair in pairs))
+    inputs = " and ".join(dict.fromkeys(pair.inputs for pair in pairs))
     return OutputDifference(True, f"On {inputs}, the outputs {verdict}.", lines)
 
 
@@ -130,6 +132,7 @@ class _OutputAcrossInputs:
                 continue
             count = f"{int(wrong.sum()):,} of the {wrong.size:,} elements"
             where = f"in {count} of {self._shown}, on {pair.inputs}"
+            where += f" ({pair.detail})" if pair.detail else ""
             if math.isinf(gap := _gaps(old, new)[wrong].max()):
                 return f"The outputs differ {where}: only one has a NaN or an infinity there."
             return f"The outputs differ by up to {gap:.3g}, which is more than rounding, {where}."

@@ -4,7 +4,6 @@ Not multiprocessing: a fork hangs in TVM's thread pool, and its spawn runs the u
 """
 
 import contextlib
-import io
 import math
 import os
 import pickle
@@ -13,32 +12,28 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, Any, Generic, TypeVar, cast
+from typing import IO, Any, NamedTuple, TypeVar, cast
 
 import tvm
 
 from ..core.errors import RooflineError
-from ..core.work import TensorSpec
 from ..core.writing import require_room, scratch_folder
 from ..tvm_glue.cuda_libraries import use_cuda_wheels
-from ..tvm_glue.tensors import address_of, memory_at
 from ..tvm_glue.type_hash import mend_type_hash
+from .pickling import receive, send
 
 _Answer = TypeVar("_Answer")
-_Server = TypeVar("_Server")
-# Tells the parent that the work goes on, and with what: one word.
-Heartbeat = Callable[[str], object]
 
 _ANSWER, _BEATS, _OUTPUT = "answer.pickle", "beats", "output"
 GRACE_S = 20.0
 _START_S = 600.0
-"""Until the first heartbeat: for importing TVM and compiling."""
+"""Until a request's first heartbeat: for importing TVM, and for loading or compiling code."""
 _SHORTEST_POLL_S, _LONGEST_POLL_S = 0.002, 0.05
 _ROOM_BYTES = 1 << 20
 # Nothing in a kernel sends SIGKILL. The system does, when memory runs out.
@@ -48,45 +43,64 @@ _NO_MEMORY = (
     "and inputs. Free some memory, or pass real inputs, so that it all runs in this process."
 )
 
+_beats: IO[str] | None = None
+"""Open only in a child process."""
+
+
+def heartbeat(doing: str = "") -> None:
+    """Tell the parent process, if there is one, that the work goes on. `doing` is one word."""
+    if _beats is not None:
+        print(doing, file=_beats)
+
 
 class ChildLostError(RooflineError):
-    """The child crashed or hung."""
+    """The child process crashed or hung."""
 
-    def __init__(self, failure: str, last_heartbeat: str | None) -> None:
+    def __init__(self, failure: str, doing: str | None, hung: bool) -> None:
         super().__init__(f"A child process {failure}.")
         self.failure = failure
         """Like "crashed (SIGSEGV)" or "hung for 20 s"."""
-        self.last_heartbeat = last_heartbeat
+        self.doing = doing
+        """The last word of its heartbeats."""
+        self.hung = hung
 
 
 class OutOfTimeError(Exception):
     """The caller's deadline came before the answer."""
 
 
-@dataclass(frozen=True, eq=False)
-class Streamed:
-    """A tensor that goes down the pipe as it lies in memory, and becomes a TVM tensor there."""
+class Resident:
+    """An argument of which the child builds its own copy, and keeps it while requests pass it."""
 
-    spec: TensorSpec
-    address: int
-    owner: object
-    """What keeps that memory."""
+    def pack(self, folder: Path) -> Callable[[], object]:
+        """The function that builds that copy. It may leave files in `folder` to read there."""
+        return type(self)
 
 
-class ChildProcess(Generic[_Server]):
-    """Serves one request after another, by the object that `setup(heartbeat)` makes there.
+class _ResidentSlot(NamedTuple):
+    key: int
+    build: Callable[[], object] | None
+    """None if the child has it already."""
 
-    Once it is stopped or lost, the next request starts a new process, with a new such object.
-    """
 
-    def __init__(self, setup: Callable[[Heartbeat], _Server]) -> None:
-        self._setup = setup
+class ChildProcess(contextlib.AbstractContextManager["ChildProcess"]):
+    """Serves one request after another. Once it is stopped or lost, the next starts a new one."""
+
+    def __init__(self) -> None:
         self._resources = contextlib.ExitStack()
         self._process: subprocess.Popen[bytes] | None = None
+        self._residents: list[Resident] = []
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
 
     def start(self) -> None:
-        """Let it import TVM while this process does other work."""
-        if self._process is not None:
+        """Start it now, so that it imports TVM while this process does other work."""
+        if self.is_running:
             return
         path = os.pathsep.join(map(os.path.abspath, sys.path))
         settings = {"TVM_NUM_THREADS": str(tvm.runtime.num_threads()), "PYTHONPATH": path}
@@ -95,7 +109,7 @@ class ChildProcess(Generic[_Server]):
             (folder / _BEATS).touch()
             with (folder / _OUTPUT).open("wb") as output:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-m", __name__, str(folder)],
+                    [sys.executable, "-c", f"from {__name__} import serve; serve()"],
                     cwd=folder,
                     env=os.environ | settings,
                     stdin=subprocess.PIPE,
@@ -109,14 +123,20 @@ class ChildProcess(Generic[_Server]):
         self._resources.close()
 
     def call(
-        self, request: Callable[[_Server], _Answer], limit_s: float, deadline: float = math.inf
+        self,
+        function: Callable[..., _Answer],
+        *arguments: Any,
+        limit_s: float,
+        deadline: float = math.inf,
     ) -> _Answer:
-        """`request(that object)`. It counts as hung after `limit_s` and a grace of silence.
+        """Call `function(*arguments)` there. A RooflineError there is raised again here.
 
-        A RooflineError there is raised again here. `deadline` is by `time.monotonic`.
+        It counts as hung after `limit_s` and a grace with no heartbeat. `deadline` is by
+        `time.monotonic`.
         """
         self.start()
         try:
+            request = function, self._with_slots(arguments)
             answer, error = self._exchange(request, GRACE_S + limit_s, deadline)
         except BaseException:
             with self._resources:  # The scratch folder explains an OSError.
@@ -126,94 +146,56 @@ class ChildProcess(Generic[_Server]):
             raise RooflineError(_NO_MEMORY.format(f"failed ({starved[0]})") if starved else error)
         return cast(_Answer, answer)
 
-    def _exchange(self, request: object, limit_s: float, deadline: float) -> tuple[Any, str | None]:
-        folder = self._folder
-        if failure := self._wait_for(request, limit_s, deadline):
-            require_room(folder, _ROOM_BYTES)  # Else that is the cause.
-            if _OUT_OF_MEMORY.search(failure):
-                raise RooflineError(_NO_MEMORY.format(failure))
-            beats = (folder / _BEATS).read_text().split()
-            raise ChildLostError(failure, beats[-1] if beats else None)
-        answer, error = pickle.loads((folder / _ANSWER).read_bytes())
-        (folder / _ANSWER).unlink()
-        if error is not None:
-            require_room(folder, _ROOM_BYTES)
-        return answer, error
+    def _with_slots(self, arguments: Sequence[Any]) -> list[Any]:
+        def slot(resident: Resident) -> _ResidentSlot:
+            if resident in self._residents:
+                return _ResidentSlot(id(resident), None)
+            return _ResidentSlot(id(resident), resident.pack(Path(tempfile.mkdtemp(dir=folder))))
 
-    def _wait_for(self, request: object, limit_s: float, deadline: float) -> str | None:
-        """What went wrong, if anything."""
+        folder = self._folder
+        sent = [slot(each) if isinstance(each, Resident) else each for each in arguments]
+        self._residents = [each for each in arguments if isinstance(each, Resident)]
+        return sent
+
+    def _exchange(self, request: object, limit_s: float, deadline: float) -> tuple[Any, str | None]:
         child, folder = self._process, self._folder
         assert child is not None and child.stdin is not None
-        heard = (folder / _BEATS).stat().st_size
+        heard = earlier = (folder / _BEATS).stat().st_size
         with contextlib.suppress(BrokenPipeError):  # Its exit status says why.
-            _send((self._setup, request), child.stdin)
-        allowed_s = limit_s if heard else _START_S
+            send(request, child.stdin)
         sent = last_heard = time.monotonic()
         while not (folder / _ANSWER).exists():
-            now = time.monotonic()
+            now, allowed_s = time.monotonic(), _START_S if heard == earlier else limit_s
             if child.poll() is not None:
-                return _crash(child.returncode, (folder / _OUTPUT).read_text(errors="replace"))
+                output = (folder / _OUTPUT).read_text(errors="replace")
+                raise self._loss(_crash(child.returncode, output), earlier, hung=False)
             if now > deadline:
                 raise OutOfTimeError
             if (size := (folder / _BEATS).stat().st_size) != heard:
-                heard, last_heard, allowed_s = size, now, limit_s
+                heard, last_heard = size, now
             elif now > last_heard + allowed_s:
-                return f"hung for {allowed_s:.0f} s"
+                raise self._loss(f"hung for {allowed_s:.0f} s", earlier, hung=True)
             time.sleep(min(_SHORTEST_POLL_S + (now - sent) / 10, _LONGEST_POLL_S))
-        return None
+        answer, error = pickle.loads((folder / _ANSWER).read_bytes())
+        (folder / _ANSWER).unlink()
+        if error is not None:
+            require_room(folder, _ROOM_BYTES)  # Else that is the cause.
+        return answer, error
+
+    def _loss(self, failure: str, beats_before: int, *, hung: bool) -> RooflineError:
+        require_room(self._folder, _ROOM_BYTES)
+        if _OUT_OF_MEMORY.search(failure):
+            return RooflineError(_NO_MEMORY.format(failure))
+        words = (self._folder / _BEATS).read_bytes()[beats_before:].decode().split()
+        return ChildLostError(failure, words[-1] if words else None, hung)
 
     def _kill(self, child: "subprocess.Popen[bytes]") -> None:
-        self._process = None
+        self._process, self._residents = None, []
         child.kill()
         assert child.stdin is not None
         with contextlib.suppress(BrokenPipeError):
             child.stdin.close()
         child.wait()
-
-
-def call_in_child(work: Callable[[Heartbeat], _Answer], limit_s: float) -> _Answer:
-    """`work(heartbeat)`, in a process of its own."""
-    child = ChildProcess(_heartbeat_alone)
-    try:
-        return child.call(work, limit_s)
-    finally:
-        child.stop()
-
-
-def _heartbeat_alone(heartbeat: Heartbeat) -> Heartbeat:
-    return heartbeat
-
-
-def _send(work: object, pipe: IO[bytes]) -> None:
-    """The pickle, and then the bytes of its tensors, of which no copy is made."""
-    tensors: dict[Streamed, int] = {}
-
-    class Pickler(pickle.Pickler):
-        def persistent_id(self, obj: object) -> object:
-            if not isinstance(obj, Streamed):
-                return None
-            return tensors.setdefault(obj, len(tensors)), obj.spec
-
-    Pickler(pipe).dump(work)
-    for tensor in tensors:
-        pipe.write(memory_at(tensor.address, tensor.spec))
-    pipe.flush()
-
-
-def _receive(pipe: io.BufferedIOBase) -> Any:
-    tensors: dict[int, tuple[Any, TensorSpec]] = {}
-
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, pid: Any) -> Any:
-            number, spec = pid
-            if number not in tensors:
-                tensors[number] = tvm.runtime.empty(spec.shape, spec.dtype), spec
-            return tensors[number][0]
-
-    work = Unpickler(pipe).load()
-    for tensor, spec in tensors.values():
-        pipe.readinto(memory_at(address_of(tensor), spec))
-    return work
 
 
 def _crash(status: int, output: str) -> str:
@@ -223,7 +205,9 @@ def _crash(status: int, output: str) -> str:
     return f"crashed ({last_words or status})"
 
 
-def _serve(folder: Path) -> None:
+def serve() -> None:
+    """The child's side: answer the requests on standard input, in files in this folder."""
+    global _beats
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def listen() -> None:
@@ -231,7 +215,7 @@ def _serve(folder: Path) -> None:
         try:
             with os.fdopen(sys.stdin.fileno(), "rb", closefd=False) as pipe:
                 while True:
-                    requests.put(_receive(pipe))
+                    requests.put(receive(pipe))
         except Exception:
             traceback.print_exc()
         finally:
@@ -244,20 +228,25 @@ def _serve(folder: Path) -> None:
     mend_type_hash()
     use_cuda_wheels()
     threading.Thread(target=listen, daemon=True).start()
-    server = None
-    with (folder / _BEATS).open("w", buffering=1) as beats:
-        while True:
-            setup, request = requests.get()
-            answer = error = None
-            try:
-                server = server or setup(lambda word: print(word, file=beats))
-                answer = request(server)
-            except RooflineError as refusal:
-                error = str(refusal)
-            draft = folder / "draft"
-            draft.write_bytes(pickle.dumps((answer, error)))
-            draft.replace(folder / _ANSWER)
+    folder, residents = Path.cwd(), dict[int, object]()
+    _beats = (folder / _BEATS).open("w", buffering=1)
+    while True:
+        (folder / "draft").write_bytes(pickle.dumps(_answer(residents, *requests.get())))
+        (folder / "draft").replace(folder / _ANSWER)
 
 
-if __name__ == "__main__":
-    _serve(Path(sys.argv[1]))
+def _answer(
+    residents: dict[int, object], function: Callable[..., object], arguments: list[Any]
+) -> tuple[object, str | None]:
+    """The function's result, or the text of its RooflineError."""
+    slots = [each for each in arguments if isinstance(each, _ResidentSlot)]
+    for key in residents.keys() - {slot.key for slot in slots}:
+        del residents[key]
+    # The VM's pool would keep the storage of every earlier model and size.
+    tvm.get_global_func("vm.builtin.memory_manager.clear")()
+    residents |= {slot.key: slot.build() for slot in slots if slot.build}
+    given = [residents[each.key] if isinstance(each, _ResidentSlot) else each for each in arguments]
+    try:
+        return function(*given), None
+    except RooflineError as refusal:
+        return None, str(refusal)

@@ -1,7 +1,7 @@
 """Holds a version of a model against the original, on several sets of inputs."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,68 +11,73 @@ from ..core.changes import OutputDifference
 from ..core.comparator import Output, OutputPair, output_difference, type_tolerance
 from ..core.errors import RooflineError
 from ..core.progress import waiting
-from ..models.check_samples import CheckSample, nearby_inputs, synthetic_samples
+from ..models.check_samples import CheckSample, first_sample, nearby_inputs, synthetic_samples
 from ..models.inputs import Invocation, realise
 from ..models.pairs import Pairing
-from ..models.workload import Subject
+from ..models.workload import Workload
 from ..tvm_glue.tensors import tensors_in
 from .capture.build import Build
-from .child_process import ChildLostError, Heartbeat
-from .compiling import CompiledSubject
-from .isolation import is_data_dependent, needs_child, run_in_child, written_parameters
+from .child_process import ChildLostError, heartbeat
+from .compiling import Compiled
 from .machine.device import Device
+from .risks import is_data_dependent, needs_child, written_parameters
+from .runner import Runner
+from .runs import run_on_copies
 from .safe_inputs import with_highest_indices, with_safe_inputs
-from .timing.side_by_side import run_on_copies
 
-Compiled = tuple[Any, Build]
 _OutputsOrFailure = list[Output] | str
 
 
-def calls_to_check(
-    ready: CompiledSubject, calls: Sequence[Invocation], device: Device, ask: str
-) -> list[Invocation]:
-    """With synthetic integers that lie inside their tables, and know how large those are."""
-    parts = ready.lowered, ready.library, ready.build
-    safe, hazard = with_safe_inputs(*parts, calls, device)
+def with_checkable_inputs(workload: Workload, compiled: Compiled, runner: Runner) -> Workload:
+    """Give it synthetic integers that lie inside their tables, and know how large those are."""
+    device = runner.device
+    calls, hazard = with_safe_inputs(compiled, workload.calls, device)
     if hazard and device.is_gpu:
-        raise RooflineError(f"It cannot run on made-up integers: {hazard.rstrip('.')}. {ask}")
-    if hazard or device.is_gpu or ready.lowered is None or not is_data_dependent(ready.build):
-        return safe
-    return [with_highest_indices(*parts, call, device) for call in safe]
+        why = hazard.rstrip(".")
+        raise RooflineError(f"It cannot run on made-up integers: {why}. {runner.ask}")
+    if hazard or device.is_gpu or compiled.lowered is None or not is_data_dependent(compiled.build):
+        return workload.with_calls(calls)
+    return workload.with_calls(with_highest_indices(compiled, call, device) for call in calls)
 
 
-def more_samples(
-    subject: Subject,
-    calls: Sequence[Invocation],
-    build: Build,
+def check_samples(
+    workload: Workload,
+    compiled: Compiled,
     device: Device,
+    given: Sequence[CheckSample] = (),
     *,
     keep_given: bool = False,
 ) -> list[CheckSample]:
-    """Synthetic inputs for a check. A GPU gets none that could end its context."""
-    indices = is_data_dependent(build)
-    if indices and device.is_gpu:
-        return []
-    return list(synthetic_samples(subject, calls, indices=indices, keep_given=keep_given))
+    """The workload's own inputs, the `given` samples, and synthetic ones.
+
+    With `keep_given`, only inputs that are synthetic already are drawn anew.
+    """
+    samples = [first_sample(workload.calls), *given]
+    if keep_given and not any(call.synthetic for call in workload.calls):
+        return samples
+    indices = is_data_dependent(compiled.build)
+    if indices and device.is_gpu:  # A bad one would end the GPU's context.
+        return samples
+    return [*samples, *synthetic_samples(workload, indices=indices, keep_given=keep_given)]
 
 
 class OutputCheck:
-    """The original runs once on each sample, however many versions are held against it."""
+    """Compares versions with the original, which runs only once on each sample."""
 
     def __init__(
         self,
+        runner: Runner,
         original: Compiled,
         samples: Sequence[CheckSample],
-        device: Device,
         names: Sequence[str] = (),
         first: list[Output] | None = None,
     ) -> None:
         """`first` are the original's outputs on the first sample, if they are known."""
-        self._original, self._device = original, device
-        written = (written_parameters(original[1], call.entry) for call in samples[0].calls)
+        self._runner, self._original = runner, original
+        written = (written_parameters(original.build, call.entry) for call in samples[0].calls)
         self._names = names or [name for each in written for name in each]
         self._nearby: dict[str, list[list[Output]]] = {}
-        self._isolated = not device.is_gpu and _may_crash(original[1], samples)
+        self._isolated = not runner.device.is_gpu and _may_crash(original.build, samples)
         self._expected: list[tuple[CheckSample, list[Output]]] = []
         for sample, outcome in zip(samples, self._run(original, samples, first), strict=True):
             if not isinstance(outcome, str):
@@ -82,34 +87,30 @@ class OutputCheck:
         if not self._expected:
             raise RooflineError("The model runs on none of the inputs.")
 
+    @functools.cached_property
     def of_itself(self) -> OutputDifference:
-        """Its `agrees` says whether the check can fail."""
-        pairs = [OutputPair(sample.name, outputs, outputs) for sample, outputs in self._expected]
+        """The original against itself. Its `agrees` says whether the check can fail."""
+        pairs = [OutputPair(s.kind, old, old, detail=s.detail) for s, old in self._expected]
         return output_difference(pairs, self._names)
 
     def of(
-        self,
-        version: Compiled,
-        first: list[Output] | None = None,
-        pairing: Pairing | None = None,
+        self, version: Compiled, first: list[Output] | None = None, pairing: Pairing | None = None
     ) -> OutputDifference:
-        """With no `pairing`, it is to replace the original, so the types must match too."""
-        paired = pairing or Pairing()
+        """Compare a version. With no `pairing` it is to replace the original, so types count."""
+        paired, pairs = pairing or Pairing(), []
         samples = [s._replace(calls=list(map(paired.call, s.calls))) for s, _ in self._expected]
-        pairs = []
-        for (sample, old), new in zip(
-            self._expected, self._run(version, samples, first), strict=True
-        ):
+        outcomes = self._run(version, samples, first)
+        for (sample, old), new in zip(self._expected, outcomes, strict=True):
             if isinstance(new, str):
                 return OutputDifference(False, f"On {sample.name}, only the new version {new}")
             if pairing is None and _types(old) != _types(new):
                 return OutputDifference(False, f"On {sample.name}, the outputs have other types.")
             nearby = functools.partial(self._outputs_nearby, sample) if sample.optional else tuple
-            pairs.append(OutputPair(sample.name, old, paired.outputs(new), nearby))
+            pairs.append(OutputPair(sample.kind, old, paired.outputs(new), nearby, sample.detail))
         return output_difference(pairs, self._names)
 
     def _outputs_nearby(self, sample: CheckSample) -> list[list[Output]]:
-        """The original's, on inputs that are off by a quarter of their type's tolerance."""
+        """The original's outputs on inputs that are off by a quarter of their type's tolerance."""
         if sample.name not in self._nearby:
             values = [realise(call.inputs, tvm.cpu()) for call in sample.calls]
             dtypes = [np.dtype(str(t.dtype)) for t in tensors_in(values) if t.dtype.lanes == 1]
@@ -126,20 +127,28 @@ class OutputCheck:
     ) -> list[_OutputsOrFailure]:
         outcomes: dict[int, _OutputsOrFailure] = {} if first is None else {0: first}
         with waiting("Checking the outputs"):
-            while left := [at for at in range(len(samples)) if at not in outcomes]:
-                calls = [call for at in left for call in samples[at].calls]
-                counts = {at: len(samples[at].calls) for at in left}
-                work = functools.partial(_run_each, counts, self._device.target, self._device.index)
+            while left := {at: s.calls for at, s in enumerate(samples) if at not in outcomes}:
                 try:
-                    if self._isolated:
-                        outcomes |= run_in_child(work, [compiled], calls, "")
-                    else:
-                        outcomes |= work([compiled[0]], calls, lambda _: None)
+                    outcomes |= self._runner.run(_run_each, compiled, left, isolated=self._isolated)
                 except ChildLostError as lost:
-                    if lost.last_heartbeat is None:
+                    if lost.doing is None:
                         raise
-                    outcomes[int(lost.last_heartbeat)] = f"{lost.failure}."
+                    outcomes[int(lost.doing)] = f"{lost.failure}."
         return [outcomes[at] for at in range(len(samples))]
+
+
+def _run_each(
+    device: Device, compiled: Compiled, samples: Mapping[int, Sequence[Invocation]]
+) -> dict[int, _OutputsOrFailure]:
+    """Run each sample. Its heartbeat is its number, so that a crash can be traced to it."""
+    outcomes: dict[int, _OutputsOrFailure] = {}
+    for at, calls in samples.items():
+        heartbeat(str(at))
+        try:
+            _, outcomes[at] = run_on_copies(device, compiled, calls)
+        except RooflineError as error:
+            outcomes[at] = f"failed. {error}"
+    return outcomes
 
 
 def _may_crash(build: Build, samples: Sequence[CheckSample]) -> bool:
@@ -151,26 +160,6 @@ def _may_crash(build: Build, samples: Sequence[CheckSample]) -> bool:
     integers = any("int" in str(tensor.dtype) for each in tensors for tensor in each)
     resized = len({tuple(tuple(tensor.shape) for tensor in each) for each in tensors}) > 1
     return bool(drawn) and (integers or resized or is_data_dependent(build))
-
-
-def _run_each(
-    counts: dict[int, int],
-    target: Any,
-    index: int,
-    compiled: list[Any],
-    calls: list[Invocation],
-    heartbeat: Heartbeat,
-) -> dict[int, _OutputsOrFailure]:
-    """`counts` gives the number of calls in each sample. A heartbeat is the sample's number."""
-    tvm_device, waiting_calls = Device.of(target, index=index).tvm_device, iter(calls)
-    outcomes: dict[int, _OutputsOrFailure] = {}
-    for at, count in counts.items():
-        own = [next(waiting_calls) for _ in range(count)]
-        try:
-            _, outcomes[at] = run_on_copies(str(at), compiled[0], own, tvm_device, heartbeat)
-        except RooflineError as error:
-            outcomes[at] = f"failed. {str(error).removeprefix(f'`{at}`: ')}"
-    return outcomes
 
 
 def _types(outputs: Sequence[Output]) -> list[Any]:

@@ -18,6 +18,7 @@ from ..models.relax_specs import CacheSpec, ScalarSpec, Spec
 from .capture.build import Build
 from .capture.call_stats import CallStats
 from .capture.kinds import is_generated
+from .compiling import Compiled
 from .machine.device import Device
 from .predict.predict import predict
 from .predict.values import Given, KernelCall, Operand, Written
@@ -28,54 +29,40 @@ _NO_GRAPH = "a library does not say which of its kernels they reach"
 _BEYOND_ANY_TABLE = 1 << 24
 
 
-class CheckedCalls(NamedTuple):
-    calls: list[Invocation]
-    hazard: str | None = None
-    """Why they are not shown to be safe."""
-
-
 def with_safe_inputs(
-    lowered: Any, library: Any, build: Build, calls: Sequence[Invocation], device: Device
-) -> CheckedCalls:
-    """The calls, with other synthetic integers where the usual ones would be bad indices.
+    compiled: Compiled, calls: Sequence[Invocation], device: Device, library: Any = None
+) -> tuple[list[Invocation], str | None]:
+    """The calls, with other synthetic integers where the usual ones would be bad indices; and
+    why they are not shown to be safe, if they are not.
 
-    `lowered` is the module that was compiled, or None for an exported model, and `library` has its
-    kernels on the device. Those that make indices are run one by one, each after its own check.
-    On this CPU, where a child process contains a crash, only those on integers are.
+    Kernels that make indices are run one by one, each after its own check. On this CPU, where a
+    child process contains a crash, only those on integers are. `library` holds the kernels on a
+    remote device.
     """
-    specs = [spec for call in calls for spec in call.synthetic]
+    build, specs = compiled.build, [spec for call in calls for spec in call.synthetic]
     if any(isinstance(spec, CacheSpec) for spec in specs) or not any(map(_is_integer, specs)):
-        return CheckedCalls(list(calls))
+        return list(calls), None
     scalars = any(isinstance(spec, ScalarSpec) for spec in specs)
     kernels = (name for name in build.functions if not is_generated(name))
     if build.functions and not any(_takes_indices(build, name, scalars) for name in kernels):
-        return CheckedCalls(list(calls))
-    if lowered is None:
-        return CheckedCalls(list(calls), _NO_GRAPH)
+        return list(calls), None
+    if compiled.lowered is None:
+        return list(calls), _NO_GRAPH
 
     def checked(call: Invocation) -> tuple[Invocation, str | None]:
-        def hazards(fills: Fills) -> list[Hazard]:
-            return list(_InputCheck(device, library).hazards(lowered, build, _filled(call, fills)))
-
         try:
-            choice = choose_fills(hazards)
+            choice = choose_fills(functools.partial(_hazards, compiled, call, device, library))
         except RooflineError as error:  # A run of its own says more about inputs that do not fit.
             return call, str(error)
         return _filled(call, choice.fills), choice.hazard
 
     found = [checked(call) for call in calls]
-    return CheckedCalls([call for call, _ in found], next((why for _, why in found if why), None))
+    return [call for call, _ in found], next((why for _, why in found if why), None)
 
 
-def with_highest_indices(
-    lowered: Any, library: Any, build: Build, call: Invocation, device: Device
-) -> Invocation:
+def with_highest_indices(compiled: Compiled, call: Invocation, device: Device) -> Invocation:
     """A safe call whose synthetic indices know the end of their tables, for a check to reach it."""
-
-    def hazards(fills: Fills) -> list[Hazard]:
-        return list(_InputCheck(device, library).hazards(lowered, build, _filled(call, fills)))
-
-    highest: dict[int, int] = {}
+    hazards, highest = functools.partial(_hazards, compiled, call, device, None), dict[int, int]()
     for at, value in enumerate(call.inputs):
         spec = value.spec if isinstance(value, SyntheticInput) and not value.sets_shape else None
         if not isinstance(spec, TensorSpec) or not is_fillable(spec) or spec.dtype == "bool":
@@ -91,8 +78,15 @@ def with_highest_indices(
     return replace(call, inputs=tuple(known))
 
 
+def _hazards(
+    compiled: Compiled, call: Invocation, device: Device, library: Any, fills: Fills
+) -> list[Hazard]:
+    check = _InputCheck(device, compiled.library if library is None else library)
+    return list(check.hazards(compiled.lowered, compiled.build, _filled(call, fills)))
+
+
 def devices_of(device: Device) -> Callable[[CallStats], Device]:
-    """A model for a GPU may leave some kernels to the GPU's host."""
+    """Which device runs a kernel: a model for a GPU may leave some to the GPU's host."""
     host = functools.cache(lambda: Device.of(device.target.host, device.remote))
     return lambda stats: host() if stats.on_cpu and device.is_gpu else device
 
@@ -190,7 +184,7 @@ def _is_integer(spec: Spec) -> bool:
 
 
 def _takes_indices(build: Build, name: str, scalars: bool) -> bool:
-    """Whether a tensor of integers steers the kernel, or with `scalars`, a number."""
+    """Whether the kernel's work depends on a tensor of integers, or with `scalars`, a number."""
     own = parameters(build.lowered[name])
     dependence = (own[at] for at in build.dependence(name).parameters)
     return any(not is_float(p.dtype) and (scalars or p.shape is not None) for p in dependence)

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +18,11 @@ from ..core.errors import RooflineError
 from ..core.work import is_float
 from ..counting.signature import parameters
 from ..tvm_glue.tensors import as_tensor, leaves, map_leaves
-from .inputs import Invocation, SyntheticInput, invocations, realise
+from .fills import is_plain
+from .inputs import Invocation, SyntheticInput, realise
 from .relax_specs import dims_of
 from .shape_inputs import shape_inputs
-from .workload import Subject
+from .workload import Workload
 
 SYNTHETIC = "synthetic inputs"
 _MAGNITUDES = (1.0, 1 / 32, 32.0)
@@ -37,38 +37,44 @@ _PERIOD = 1_000_003
 class CheckSample(NamedTuple):
     """One set of inputs, for each entry that is run."""
 
-    name: str
-    """In a sentence, like "samples[0]"."""
+    kind: str
+    """In a sentence, like "your samples"."""
     calls: Sequence[Invocation]
+    detail: str = ""
+    """Which one of that kind it is, like "samples[0]"."""
     optional: bool = False
     """We drew it, so the model may refuse it, or be far more sensitive there than in real use."""
 
+    @property
+    def name(self) -> str:
+        return f"{self.kind} ({self.detail})" if self.detail else self.kind
+
 
 def first_sample(calls: Sequence[Invocation]) -> CheckSample:
+    """A workload's own calls as a sample."""
     return CheckSample(SYNTHETIC if any(call.synthetic for call in calls) else "your inputs", calls)
 
 
 def synthetic_samples(
-    subject: Subject, calls: Sequence[Invocation], *, indices: bool, keep_given: bool = False
+    workload: Workload, *, indices: bool, keep_given: bool = False
 ) -> Iterator[CheckSample]:
-    """Inputs like those of `calls`, but for their values; then, unless `keep_given`, their sizes.
+    """Inputs like the workload's, with other values; then, unless `keep_given`, other sizes.
 
     With `indices`, integers may be looked up in tables, so they only take values that they had,
     or that are known to be in range.
     """
-    drawers = [_Drawer(subject, call, indices, keep_given) for call in calls]
+    drawers = [_Drawer(workload, call, indices, keep_given) for call in workload.calls]
     for seed, magnitude in enumerate(_MAGNITUDES):
         drawn = [drawer.draw(seed, magnitude) for drawer in drawers]
         if any(differs for _, differs in drawn):
-            name = f"{SYNTHETIC} (magnitude {magnitude:.2g})"
-            yield CheckSample(name, [call for call, _ in drawn], optional=True)
+            calls = [call for call, _ in drawn]
+            yield CheckSample(SYNTHETIC, calls, f"magnitude {magnitude:.2g}", optional=True)
     if keep_given or len(drawers) > 1:
         return
     for sizes, changed in _other_sizes(drawers[0].sizes()):
         with contextlib.suppress(RooflineError):  # The signature ties the sizes in some way.
-            (resized,) = invocations(replace(subject, entries=(calls[0].entry,)), (), sizes)
-            call, _ = drawers[0].draw(0, 1.0, resized)
-            yield CheckSample(f"{SYNTHETIC} ({changed})", [call], optional=True)
+            call, _ = drawers[0].draw(0, 1.0, workload.with_inputs(shapes=sizes).calls[0])
+            yield CheckSample(SYNTHETIC, [call], changed, optional=True)
 
 
 def _other_sizes(sizes: dict[str, int]) -> Iterator[tuple[dict[str, int], str]]:
@@ -83,23 +89,20 @@ def _other_sizes(sizes: dict[str, int]) -> Iterator[tuple[dict[str, int], str]]:
 class _Drawer:
     """Draws the inputs of one call anew."""
 
-    def __init__(self, subject: Subject, call: Invocation, indices: bool, keep_given: bool) -> None:
-        self._call, self._indices, self._is_relax = call, indices, subject.is_relax
-        self._func = func = subject.function(call.entry)
+    def __init__(
+        self, workload: Workload, call: Invocation, indices: bool, keep_given: bool
+    ) -> None:
+        self._call, self._indices, self._is_relax = call, indices, workload.is_relax
+        self._func = func = workload.function(call.entry)
         self._values = realise(call.inputs, tvm.cpu())
-        given = {
-            at for at, value in enumerate(call.inputs) if not isinstance(value, SyntheticInput)
-        }
-        self._given = given
-        self._kept = {
-            *(shape_inputs(func) if subject.is_relax else ()),
-            *(given if keep_given else ()),
-        }
+        self._given = {at for at, v in enumerate(call.inputs) if not isinstance(v, SyntheticInput)}
+        self._kept = set(shape_inputs(func)) if workload.is_relax else set()
+        self._kept |= self._given if keep_given else set()
         floats = [at for at, value in enumerate(self._values) if any(map(_is_real, leaves(value)))]
         count = sum(map(_is_real, leaves(self._values)))
         first_weight = func.attrs.get("num_input")
         if first_weight is None:
-            first_weight = 1 if subject.is_relax and count > _MOST_ACTIVATIONS else math.inf
+            first_weight = 1 if workload.is_relax and count > _MOST_ACTIVATIONS else math.inf
         self._weights = {at for at in floats if at >= int(min(first_weight, len(call.inputs)))}
         self._drawn_weights: dict[int, Any] = {}
 
@@ -170,7 +173,7 @@ class _Drawer:
 
 
 def _weight(random: np.random.Generator, value: Any) -> Any:
-    """Layers of these neither overflow nor fade. A vector is positive, as a variance must be."""
+    """Draw a weight with which layers neither overflow nor fade. Vectors may be variances."""
     if not _is_real(value):
         return value
     shape = _shape_of(value)
@@ -201,20 +204,16 @@ def repeated(draw: Callable[[tuple[int, ...]], Any], shape: tuple[int, ...]) -> 
     return np.resize(draw((_PERIOD,)), shape) if large else np.asarray(draw(shape))
 
 
-def _is_plain(tensor: Any) -> bool:
-    """Whether it is a tensor whose elements are NumPy's."""
-    dtype = tensor.dtype if tensor is not None else None
-    return dtype is not None and dtype.lanes == 1 and (dtype.bits >= 8 or str(dtype) == "bool")
-
-
 def _is_real(value: Any) -> bool:
-    return _is_plain(as_tensor(value)) and is_float(str(value.dtype))
+    tensor = as_tensor(value)
+    return tensor is not None and is_plain(tensor.dtype) and is_float(str(tensor.dtype))
 
 
 def _array_of(value: Any) -> NDArray[Any] | None:
     if isinstance(value, np.ndarray):
         return value
-    return np.asarray(tensor.numpy()) if _is_plain(tensor := as_tensor(value)) else None
+    tensor = as_tensor(value)
+    return np.asarray(tensor.numpy()) if tensor is not None and is_plain(tensor.dtype) else None
 
 
 def _shape_of(value: Any) -> tuple[int, ...]:

@@ -23,7 +23,7 @@ class Choice(NamedTuple):
 
 
 def choose_fills(hazards_of: Callable[[Fills], Sequence[Hazard]]) -> Choice:
-    """Changes only inputs that a hazard comes from, and goes on from the best try so far."""
+    """Find fills that leave no hazard. It changes only inputs that a hazard comes from."""
     first = hazards_of({})
     if not first:
         return Choice({})
@@ -55,10 +55,14 @@ def holds_integers(spec: Argument) -> bool:
     return isinstance(spec, TensorSpec) and (is_integer(spec.dtype) or spec.dtype == "bool")
 
 
+def is_plain(dtype: Any) -> bool:
+    """Whether NumPy holds a tensor of this type element for element."""
+    dtype = tvm_ffi.dtype(dtype)
+    return bool(dtype.lanes == 1 and (dtype.bits >= 8 or str(dtype) == "bool"))
+
+
 def is_fillable(spec: TensorSpec) -> bool:
-    """Whether NumPy holds it as it is."""
-    dtype = tvm_ffi.dtype(spec.dtype)
-    return holds_integers(spec) and dtype.lanes == 1 and (dtype.bits >= 8 or spec.dtype == "bool")
+    return holds_integers(spec) and is_plain(spec.dtype)
 
 
 def filled(spec: TensorSpec, value: int) -> Any:

@@ -10,19 +10,17 @@ from tvm import relax
 from ..tvm_glue.abi import handle
 from ..tvm_glue.relax_reader import bindings, operands, rank
 from .signatures import own_name
-from .workload import Subject
+from .workload import Workload
 
 _DISTANCES = (1, 2, 3, *(1 << n for n in range(2, 16)))
 """How many calls before an output. Few are taken, since each stops a fusion."""
 
 
-def with_intermediates(
-    subject: Subject, outputs: Sequence[bool]
-) -> tuple[Subject, list[str]] | None:
-    """Its entry returns tensors that the chosen outputs are computed from; with their names."""
-    (entry,) = subject.entries
-    module = relax.transform.ToNonDataflow()(subject.module)
-    func = replace(subject, module=module).function(entry)
+def with_intermediates(workload: Workload, outputs: Sequence[bool]) -> Workload | None:
+    """A workload that returns tensors from which the chosen outputs are computed."""
+    (entry,) = workload.entries
+    module = relax.transform.ToNonDataflow()(workload.module)
+    func = replace(workload, module=module).function(entry)
     top_level = {handle(binding.var) for block in func.body.blocks for binding in block.bindings}
     values = {handle(var): (var, value) for var, value in bindings(func.body)}
     varying = set(map(handle, func.params))
@@ -46,7 +44,7 @@ def with_intermediates(
     module[entry] = new.with_attrs(func.attrs)
     for step in (relax.transform.ConvertToDataflow(1), relax.transform.DeadCodeElimination()):
         module = step(module)
-    return replace(subject, module=module), list(map(own_name, found.values()))
+    return replace(workload, module=module, output_names=tuple(map(own_name, found.values())))
 
 
 def _results(expr: Any, values: dict[int, tuple[Any, Any]]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Two subjects that are to get the same inputs."""
+"""Two workloads that are to get the same inputs."""
 
 import contextlib
 import os
@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 from ..core.errors import RooflineError
 from ..core.words import listed
 from ..tvm_glue.tensors import describe
-from .inputs import Invocation, SyntheticInput, subject_and_calls
-from .library import OpenLibrary
+from .inputs import Invocation, SyntheticInput
+from .loading import as_workload, load_workload
 from .model_import import is_onnx
 from .onnx_file import graph_names
 from .relax_specs import Shapes
 from .signatures import own_name
-from .workload import Subject, as_subject
+from .workload import Workload
 
 SIDES = ("before", "after")
 _SAME = "Both must take the same inputs to be run by turns."
@@ -47,35 +47,36 @@ def _in_order(items: Sequence[_Item], order: Sequence[int]) -> tuple[_Item, ...]
 
 
 @contextlib.contextmanager
-def about(side: str) -> Iterator[None]:
-    """An error in the block says which side it is from."""
+def about(side: str | None) -> Iterator[None]:
+    """Has an error in the block say which side it is from, if there are sides."""
     try:
         yield
     except RooflineError as error:
+        if side is None:
+            raise
         raise RooflineError(f"`{side}`: {error}") from error.__cause__
 
 
-def subject_pair(
+def load_pair(
     values: Sequence[Any], entry: str | None, inputs: Sequence[Any], shapes: Shapes | None
-) -> tuple[list[Subject], Invocation, Pairing]:
-    """With the call of `before`. TVM itself holds inputs that the user gave to both signatures."""
-    subjects, calls, pairing = [], [], _pairing_by_name(values, entry)
+) -> tuple[list[Workload], Pairing]:
+    """Load both, with one call each. TVM itself holds given inputs to the two signatures."""
+    workloads, pairing = [], _pairing_by_name(values, entry)
     for side, value, given in zip(SIDES, values, (inputs, pairing.inputs(inputs)), strict=True):
         with about(_shown(value, side)):
-            subject, found = subject_and_calls(value, entry, given, shapes)
-            if len(found) > 1:
-                entries = listed(map(repr, subject.entries), 12)
+            workload = load_workload(value, entry, given, shapes)
+            if len(workload.calls) > 1:
+                entries = listed(map(repr, workload.entries), 12)
                 raise RooflineError(f"The module has the entries {entries}. Choose with entry=.")
-        subjects.append(subject)
-        calls += found
-    before, after = subjects
+        workloads.append(workload)
+    before, after = workloads
     if before.is_relax != after.is_relax:
         model, kernel = SIDES if before.is_relax else reversed(SIDES)
         raise RooflineError(
             f"`{model}` is a Relax model and `{kernel}` a PrimFunc, which is also passed its "
             "outputs. Compare two models, or two PrimFuncs."
         )
-    old, new = pairing.inputs(calls[0].inputs), calls[1].inputs
+    old, new = pairing.inputs(before.calls[0].inputs), after.calls[0].inputs
     if len(old) != len(new):
         raise RooflineError(f"`before` takes {len(old)} arguments and `after` {len(new)}. {_SAME}")
     for number, (was, now) in enumerate(zip(old, new, strict=True)):
@@ -84,12 +85,12 @@ def subject_pair(
                 f"Argument {number} is {_spec(was)} in `before` and {_spec(now)} in `after`. "
                 f"{_SAME} For two sizes of a model, compare two profiles."
             )
-    return subjects, calls[0], pairing._replace(entry=calls[1].entry)
+    return workloads, pairing._replace(entry=after.entries[0])
 
 
 def _pairing_by_name(values: Sequence[Any], entry: str | None) -> Pairing:
     """An ONNX model's callers know its inputs and outputs by name; a module's, by position."""
-    if not any(is_onnx(value) or isinstance(value, OpenLibrary) for value in values):
+    if not any(is_onnx(value) or isinstance(value, Workload) for value in values):
         return Pairing()
     names = []
     for side, value in zip(SIDES, values, strict=True):
@@ -101,8 +102,8 @@ def _pairing_by_name(values: Sequence[Any], entry: str | None) -> Pairing:
 
 
 def _module_names(value: Any, entry: str | None) -> tuple[list[str], list[str]]:
-    subject = as_subject(value, entry)
-    params = subject.function(subject.entries[0]).params if subject.is_relax else ()
+    workload = as_workload(value).with_entry(entry)
+    params = workload.function(workload.entries[0]).params if workload.is_relax else ()
     return list(map(own_name, params)), []
 
 

@@ -1,86 +1,139 @@
-"""What can be profiled, which of its functions to run, and how it is compiled."""
+"""Something to run: a module, the functions of it to call, and their inputs."""
 
-import os
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tvm
 from tvm import relax
-from tvm.s_tir import Schedule
 
 from ..core.errors import RooflineError
-from .library import OpenLibrary
-from .model_import import import_model, is_model
-from .tir_file import is_library_path
+from ..core.words import listed
+from ..counting.signature import bind_arguments, parameters, symbol_names
+from .inputs import Invocation, SyntheticInput
+from .npz import Arrays
+from .relax_specs import ScalarSpec, Shapes, Spec, checked_shapes, relax_specs, symbol_sizes
+from .shape_inputs import shape_inputs
+from .signatures import own_name
 
 CANNOT_COMPILE = "TVM cannot compile the module"
 
 
-@dataclass(frozen=True)
-class Subject:
-    """A module, and the functions of it that are to be run."""
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """What every kind of model becomes before it is profiled, compared or optimized."""
 
     module: Any
-    entries: tuple[str, ...]
-    is_relax: bool
-    compiled: Any = None
-    """Set for a library. Its Relax functions have no bodies."""
+    """An IRModule. For a library, its Relax functions have signatures and no bodies."""
+    calls: tuple[Invocation, ...] = ()
+    """What one run calls, in order."""
+    output_names: tuple[str, ...] = ()
+    """Known only where the model names its outputs, as ONNX does."""
+    library: Any = None
+    """The runtime module, if the model came already compiled."""
+    target: Any = None
+    """What that was compiled for."""
+    arrays: Arrays = field(default_factory=dict)
+    """Inputs by name, which came with the library's path."""
+
+    @property
+    def is_relax(self) -> bool:
+        """Whether it is a model that a VM runs, and not kernels that are called directly."""
+        return any(isinstance(func, relax.Function) for func in self.module.functions.values())
+
+    @property
+    def entries(self) -> tuple[str, ...]:
+        return tuple(call.entry for call in self.calls)
 
     def function(self, entry: str) -> Any:
         """The function that is called `entry` at run time."""
         return _exported(self.module)[entry]
 
+    def with_calls(self, calls: Iterable[Invocation]) -> Workload:
+        return replace(self, calls=tuple(calls))
 
-def is_subject(value: object) -> bool:
-    return isinstance(value, tvm.IRModule | tvm.tirx.PrimFunc | Schedule) or is_model(value)
+    def with_entry(self, entry: str | None) -> Workload:
+        """Choose the function to call. By default it is `main`, the only model, or all kernels."""
+        module = with_exports(self.module, entry)
+        functions = _exported(module)
+        models = [name for name, func in functions.items() if isinstance(func, relax.Function)]
+        choices = sorted(models or functions)
+        shown = ", ".join(map(repr, choices))
+        if not choices:
+            raise RooflineError("The module has no function to run.")
+        if entry is not None:
+            if entry not in choices:
+                raise RooflineError(f"The module has no entry {entry!r}. It has {shown}.")
+            choices = [entry]
+        elif "main" in choices:
+            choices = ["main"]
+        elif len(models) > 1:
+            raise RooflineError(f"The module has the entries {shown}. Choose with entry=.")
+        return replace(self, module=module, calls=tuple(map(Invocation, choices)))
 
-
-def _module_of(value: Any) -> Any:
-    if isinstance(value, OpenLibrary):
-        return value.entries
-    if is_library_path(value):
-        raise RooflineError(
-            f"{os.fspath(value)!r} is already compiled, so it can be profiled, swept or compared, "
-            "but not estimated or optimized. Give the module or the model that it was made from."
+    def with_inputs(
+        self,
+        inputs: Sequence[Any] = (),
+        shapes: Shapes | None = None,
+        named: Mapping[str, Any] | None = None,
+    ) -> Workload:
+        """Give the calls all the `inputs`; or else the `named` ones, and synthetic others."""
+        shapes = checked_shapes(shapes)
+        if inputs and shapes:
+            raise RooflineError(
+                "Give inputs or shapes=, not both: inputs have shapes of their own."
+            )
+        if (inputs or shapes or named) and len(self.calls) > 1:
+            raise RooflineError(f"The module has the entries {self.entries}. Choose with entry=.")
+        return self.with_calls(
+            self._given(entry, inputs) if inputs else self._synthetic(entry, shapes, named or {})
+            for entry in self.entries
         )
-    if not is_subject(value):
-        raise RooflineError(
-            f"A {type(value).__name__} cannot be profiled: give an IRModule, a PrimFunc, a "
-            "Schedule, an ONNX model, a torch ExportedProgram, or a path that ends in .onnx or "
-            ".so. For other compiled code, run it inside `record()` or `%%roofline`."
+
+    def _parameter_names(self, entry: str) -> list[str]:
+        func = self.function(entry)
+        return [str(param.name) for param in (func.params if self.is_relax else parameters(func))]
+
+    def _given(self, entry: str, inputs: Sequence[Any]) -> Invocation:
+        names = self._parameter_names(entry)
+        if len(inputs) != len(names):
+            shown = listed(names, 12) + ("" if self.is_relax else ", outputs included")
+            raise RooflineError(
+                f"{entry!r} takes {len(names)} arguments ({shown}), but got {len(inputs)}. "
+                "Pass them all, or none to have them made up."
+            )
+        return Invocation(entry, tuple(inputs))
+
+    def _synthetic(self, entry: str, shapes: Shapes, named: Mapping[str, Any]) -> Invocation:
+        func, names = self.function(entry), self._parameter_names(entry)
+        if unknown := sorted(set(named) - set(names)):
+            raise RooflineError(f"{entry!r} has no parameter {unknown[0]!r}. It has {names}.")
+        shapes = {**{n: v.shape for n, v in named.items() if hasattr(v, "shape")}, **shapes}
+        if self.is_relax:
+            specs = relax_specs(func, shapes, named)
+            sizing = {at: own_name(func.params[at]) for at in shape_inputs(func)}
+        else:
+            specs, sizing = _kernel_specs(func, shapes, named), {}
+        values = (
+            named[name] if name in named else SyntheticInput(specs[at], at, sizing.get(at))
+            for at, name in enumerate(names)
         )
-    if is_model(value):
-        value = import_model(value, None)
-    module = value.mod if isinstance(value, Schedule) else value
-    if isinstance(module, tvm.tirx.PrimFunc):
-        module = tvm.IRModule({str(module.attrs.get("global_symbol") or "main"): module})
-    return module
+        return Invocation(entry, tuple(values))
 
 
-def whole_subject(value: Any) -> Subject:
-    """To be compiled, with none of its functions chosen."""
-    module = _with_exports(_module_of(value), None)
-    return Subject(module, (), any(type(f) is relax.Function for f in module.functions.values()))
-
-
-def as_subject(value: Any, entry: str | None = None) -> Subject:
-    module = _with_exports(_module_of(value), entry)
-    functions = _exported(module)
-    models = [name for name, func in functions.items() if isinstance(func, relax.Function)]
-    choices = sorted(models or functions)
-    shown = ", ".join(map(repr, choices))
-    if not choices:
-        raise RooflineError("The module has no function to run.")
-    if entry is not None:
-        if entry not in choices:
-            raise RooflineError(f"The module has no entry {entry!r}. It has {shown}.")
-        choices = [entry]
-    elif "main" in choices:
-        choices = ["main"]
-    elif len(models) > 1:
-        raise RooflineError(f"The module has the entries {shown}. Choose with entry=.")
-    compiled = value.compiled if isinstance(value, OpenLibrary) else None
-    return Subject(module, tuple(choices), bool(models), compiled)
+def _kernel_specs(func: Any, shapes: Shapes, named: Mapping[str, Any]) -> dict[int, Spec]:
+    """The concrete type of each parameter of a PrimFunc, by its position."""
+    scalars = {name: value for name, value in named.items() if isinstance(value, int)}
+    tensors = [param.name for param in parameters(func) if param.shape is not None]
+    scalars |= symbol_sizes(shapes, [*tensors, *named], symbol_names(func))
+    shapes = {name: shape for name, shape in shapes.items() if name in tensors}
+    bound = zip(parameters(func), bind_arguments(func, scalars, shapes), strict=True)
+    return {
+        at: ScalarSpec(param.dtype) if value is None else value
+        for at, (param, value) in enumerate(bound)
+    }
 
 
 def _exported(module: Any) -> dict[str, Any]:
@@ -91,7 +144,7 @@ def _exported(module: Any) -> dict[str, Any]:
     }
 
 
-def _with_exports(module: Any, entry: str | None) -> Any:
+def with_exports(module: Any, entry: str | None) -> Any:
     """Export private functions, such as a kernel taken out of a model, where they are wanted."""
     functions = dict(module.functions_items())
     kinds = {relax.Function} & set(map(type, functions.values())) or {tvm.tirx.PrimFunc}

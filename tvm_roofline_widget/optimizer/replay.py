@@ -10,15 +10,15 @@ import tvm_ffi
 from .rewrites.fusion import OPAQUE
 
 
-def as_module(subject: Any, exported: Collection[str]) -> Any:
+def as_module(model: Any, exported: Collection[str]) -> Any:
     """A copy of an IRModule, a PrimFunc or a Schedule, in which those functions are public."""
-    subject = subject.mod if isinstance(subject, tvm.s_tir.Schedule) else subject
-    if isinstance(subject, tvm.tirx.PrimFunc):
-        subject = tvm.IRModule({str(subject.attrs.get("global_symbol") or "main"): subject})
-    if not isinstance(subject, tvm.IRModule):
-        raise TypeError(f"A {type(subject).__name__} is not an IRModule, a PrimFunc or a Schedule.")
-    mod = subject.clone()
-    for var, func in subject.functions_items():
+    model = model.mod if isinstance(model, tvm.s_tir.Schedule) else model
+    if isinstance(model, tvm.tirx.PrimFunc):
+        model = tvm.IRModule({str(model.attrs.get("global_symbol") or "main"): model})
+    if not isinstance(model, tvm.IRModule):
+        raise TypeError(f"A {type(model).__name__} is not an IRModule, a PrimFunc or a Schedule.")
+    mod = model.clone()
+    for var, func in model.functions_items():
         if var.name_hint in exported and "global_symbol" not in func.attrs:
             mod[var] = func.with_attr("global_symbol", var.name_hint)
     return mod
@@ -33,13 +33,20 @@ def fingerprint(mod: Any) -> str:
     return hashlib.sha256(repr(hashes).encode()).hexdigest()[:16]
 
 
-def kernel_fingerprints(mod: Any) -> dict[str, int]:
-    """By name. They leave out the order of a kernel's symbolic sizes, which TVM draws by chance."""
+def kernels_in(mod: Any) -> dict[str, Any]:
+    """A module's PrimFuncs, by name."""
+    functions = {str(var.name_hint): func for var, func in mod.functions_items()}
+    return {
+        n: functions[n] for n in sorted(functions) if isinstance(functions[n], tvm.tirx.PrimFunc)
+    }
+
+
+def kernel_fingerprints(kernels: Mapping[str, Any]) -> dict[str, int]:
+    """A hash of each. It leaves out the order of symbolic sizes, which TVM draws by chance."""
     found = {}
-    for var, func in sorted(mod.functions_items(), key=lambda item: str(item[0].name_hint)):
-        if isinstance(func, tvm.tirx.PrimFunc):
-            tensors = [p for p in func.params if not isinstance(p.ty, tvm.ir.PrimType)]
-            found[str(var.name_hint)] = tvm_ffi.structural_hash([*tensors, func.body], True)
+    for name, func in kernels.items():
+        tensors = [p for p in func.params if not isinstance(p.ty, tvm.ir.PrimType)]
+        found[name] = tvm_ffi.structural_hash([*tensors, func.body], True)
     return found
 
 
@@ -48,7 +55,7 @@ def known_kernels(mod: Any, known: Mapping[str, int]) -> dict[str, str]:
     names = {value: name for name, value in known.items()}
     return {
         name: name if known.get(name) == value else names[value]
-        for name, value in kernel_fingerprints(mod).items()
+        for name, value in kernel_fingerprints(kernels_in(mod)).items()
         if value in names
     }
 
@@ -60,7 +67,7 @@ def reschedule(mod: Any, name: str, steps: Callable[[Any], Any], start: Any = No
 
 
 def put_kernel(mod: Any, name: str, func: Any) -> None:
-    """It is marked, so that later passes neither schedule it again nor fuse it."""
+    """Replace a kernel, and mark it so that later passes neither schedule nor fuse it."""
     func = func.without_attr("global_symbol")
     if "global_symbol" in mod[name].attrs:
         func = func.with_attr("global_symbol", mod[name].attrs["global_symbol"])

@@ -1,134 +1,225 @@
-"""Tries schedules for many kernels in one child process, and keeps the best of each here."""
+"""From a workload to a faster module: rewrite the graph, implement kernels, check and time."""
 
 import contextlib
 import functools
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from operator import methodcaller
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from time import monotonic
 from typing import Any, NamedTuple
 
-from ..core.errors import RooflineError, tvm_errors
-from ..measure.capture.kernel_source import KernelSource
-from ..measure.child_process import ChildLostError, ChildProcess
-from .proposals import Proposal
-from .runner import CandidateRunner, PackedModule
-from .side_by_side import ScheduleJob, ScheduleTimes
-from .versions import kernel_module
+from ..core.changes import OutputDifference
+from ..core.comparator import Output
+from ..core.errors import RooflineError
+from ..core.findings import Findings
+from ..core.paired import total_speedup
+from ..core.progress import waiting
+from ..core.roofs import Roofs
+from ..core.steps import OptimizationStep
+from ..core.words import plural, ratio
+from ..measure.capture.build import Build
+from ..measure.child_process import OutOfTimeError
+from ..measure.compiling import Compiled, compile_workload
+from ..measure.environment import measured_roofs
+from ..measure.output_check import with_checkable_inputs
+from ..measure.pair import BRIEF_REPEATS_S, TimedPair, time_pair
+from ..measure.runner import Runner
+from ..measure.runs import measure_with_outputs
+from ..models.pairs import Pairing
+from ..models.workload import Workload
+from .graph_search import GraphSearch
+from .kernels.queue import KernelQueue, model_kernels
+from .kernels.search import Searcher
+from .model_check import ModelCheck
+from .plan import Plan
+from .replay import kernels_in
+from .rewrites.packing import constant_parameters
+from .rewrites.registry import PACK_WEIGHTS, REWRITES
+from .script import script_of
+from .steps import SearchLog
 
-_SLOWEST_CANDIDATE = 10
-"""One that takes so many times as long as the original is not worth waiting for."""
-_GPU_COMPILE_S = 100.0
+NAMES = ("original", "optimized")
+_GAIN_DESPITE_NOISE = 1.1
 
 
-class Dropped(NamedTuple):
-    origin: str
-    reason: str
+class OptimizeRequest(NamedTuple):
+    """What the user asked of `optimize`."""
+
+    load: Callable[[], Workload]
+    deadline: float
+    timing_s: float
+    """For timing the result against the original."""
+    trials: int = 0
+    samples: Sequence[Sequence[Any]] = ()
+    skip: Collection[str] = ()
+    machine: Roofs | None = None
+    """By default, the device's roofs are measured."""
 
 
-@dataclass(eq=False)
-class KernelSearch:
-    """One kernel, what is left to try on it, and what has come of the rest."""
+class Optimized(NamedTuple):
+    """The outcome of a search."""
 
-    source: KernelSource
-    call_us: float
-    make_job: Callable[[], ScheduleJob]
-    proposals: Iterator[Proposal] | None
-    """None once they are used up."""
-    best: Proposal | None = None
-    best_identical: Proposal | None = None
-    """The last winner whose results are the original's to the last bit."""
-    speedup: float = 1.0
-    identical_speedup: float = 1.0
-    tried: int = 0
-    dropped: list[Dropped] = field(default_factory=list)
-    failure: str | None = None
-    """Why nothing can be tried on it."""
-    seen: set[tuple[Any, ...]] = field(default_factory=set)
+    plan: Plan
+    module: Any
+    script: str
+    notes: tuple[str, ...]
+    """What was done, and what was dropped."""
+    steps: tuple[OptimizationStep, ...]
+
+
+class Evidence(NamedTuple):
+    """The measurements on which that outcome rests."""
+
+    original: Findings
+    builds: list[Build]
+    """The original's, and then that of the version in `timed`."""
+    timed: TimedPair | None
+    """The original against the last version that passed the checks, if one did."""
+    faster: bool
+    """That version is the result."""
+    outputs: OutputDifference | None
+    warnings: Sequence[str] = ()
+
+
+class Optimizer:
+    """Searches for a Plan. It keeps each result as it comes, so `finish` can follow any time."""
+
+    def __init__(self, request: OptimizeRequest, runner: Runner) -> None:
+        self._request, self._runner, self._device = request, runner, runner.device
+        self._load, self._deadline = functools.cache(request.load), request.deadline
+        self._rewritten: Any = None
+        """What the graph's rewrites make of the module."""
+        self.log = SearchLog()
 
     @functools.cached_property
-    def job(self) -> ScheduleJob:
-        return self.make_job()
+    def _original(self) -> Compiled:
+        return compile_workload(self._load(), self._device.target)
 
-    @property
-    def limit_s(self) -> float:
-        compile_s = 0 if self.source.target.kind.name == "llvm" else _GPU_COMPILE_S
-        return compile_s + min(self.job.hang_limit_s, _SLOWEST_CANDIDATE * self.call_us / 1e6)
+    @functools.cached_property
+    def _workload(self) -> Workload:
+        return with_checkable_inputs(self._load(), self._original, self._runner)
 
-    def module_of(self, proposal: Proposal) -> PackedModule:
-        source, func = self.source, proposal.schedule.mod["main"]
-        module = kernel_module(source.function, func, source.siblings)
-        return PackedModule(module, proposal.packings)
+    @functools.cached_property
+    def _first_run(self) -> tuple[Findings, list[Output]]:
+        return self._run(self._original, NAMES[0])
 
-    def next_proposal(self) -> Proposal | None:
+    @functools.cached_property
+    def _check(self) -> ModelCheck:
+        samples, (_, outputs) = self._request.samples, self._first_run
+        with self._beyond_the_budget():
+            return ModelCheck(self._runner, self._workload, self._original, samples, outputs)
+
+    def search(self) -> None:
+        """Choose the rewrites, and then try implementations until the deadline."""
+        log = self.log
         try:
-            with tvm_errors("Making a schedule failed"):
-                for proposal in self.proposals or ():
-                    if (key := (proposal.start, proposal.steps)) not in self.seen:
-                        self.seen.add(key)
-                        return proposal
-        except RooflineError as error:
-            self.dropped.append(Dropped("no schedule", str(error)))
-        self.proposals = None
-        return None
+            log.skipped = self._skipped()
+            log.queue = self._queue_of(*self._choose_graph())
+            searcher = Searcher(self._runner.child, self._deadline)
+            log.queue.try_rules(searcher)
+            if trials := self._request.trials:
+                log.queue.try_meta_schedule(searcher, trials)
+            log.ending = ""
+        except OutOfTimeError:
+            log.ending = "The budget ended the search"
+        finally:
+            self._runner.child.stop()  # It holds kernels, and has run some that are wrong.
 
+    def finish(self) -> tuple[Optimized, Evidence]:
+        """Build the best plan that passes the checks. It is the result only if it is faster."""
+        refusals, builds, timed = list[str](), [self._original.build], None
+        for plan in self._plans():
+            rewrites = plural(len(plan.rewrites), "graph rewrite")
+            schedules = plural(len(plan.implementations), "new schedule")
+            dropped = f"A version with {rewrites} and {schedules} was dropped"
+            try:
+                compiled = self._compile(module := plan.implement(self._rewritten))
+                outputs, both = self._check.require(plan, compiled), (self._original, compiled)
+                calls, seconds = self._workload.calls, self._request.timing_s
+                timed = time_pair(self._runner, both, calls, Pairing(), seconds)
+            except RooflineError as error:
+                refusals.append(f"{dropped}. {error}")
+                continue
+            builds.append(compiled.build)
+            speedup, interval = total_speedup(timed.samples)
+            if speedup > (1 if interval.excludes_one else _GAIN_DESPITE_NOISE):
+                warnings = self._check.warnings
+                evidence = Evidence(self._first_run[0], builds, timed, True, outputs, warnings)
+                return self._result(plan, module, refusals), evidence
+            noise = "" if interval.excludes_one else ", within the noise"
+            refusals.append(f"{dropped}, as it was {ratio(speedup)}{noise}.")
+            break
+        itself = self._check.of_the_original if self.log.graph else None
+        evidence = Evidence(self._first_run[0], builds, timed, False, itself)
+        return self._result(Plan(), self._workload.module, refusals), evidence
 
-class Searcher:
-    """Past `deadline`, which is by `time.monotonic`, its methods raise OutOfTimeError."""
+    def _result(self, plan: Plan, module: Any, refusals: Sequence[str]) -> Optimized:
+        script = script_of(plan, self._workload, self._device.target)
+        steps = tuple(self.log.steps(plan, " ".join(refusals)))
+        return Optimized(plan, module, script, (*self.log.summary(plan), *refusals), steps)
 
-    def __init__(self, child: ChildProcess[CandidateRunner], deadline: float) -> None:
-        self._child, self._deadline = child, deadline
+    def _plans(self) -> Iterator[Plan]:
+        """The best plan, and what to fall back on where rounding has changed the outputs."""
+        if (graph := self.log.graph) is None:
+            return
+        searches = [(kernel.name, kernel.search) for kernel in self.log.queue.kernels]
+        best = {name: s.best.implementation for name, s in searches if s.best}
+        safe = {name: s.best_identical.implementation for name, s in searches if s.best_identical}
+        choices = [best, safe, {}]
+        for at, implementations in enumerate(choices):
+            if (implementations or graph.rewrites) and implementations not in choices[:at]:
+                yield replace(graph, implementations=implementations)
 
-    def try_next(self, kernel: KernelSearch) -> bool:
-        """False if there is nothing left to try on it."""
-        if (proposal := kernel.next_proposal()) is None or not self._select(kernel):
-            return False
-        ran = False
-        try:
-            self._ask(kernel, "compile", kernel.module_of(proposal))
-            ran = True
-            win = self._ask(kernel, "attempt")
-        except RooflineError as error:
-            if ran:
-                self._child.stop()  # It may have written anywhere.
-            kernel.dropped.append(Dropped(proposal.origin, _reason("It", error)))
-        else:
-            if win:
-                kernel.best, kernel.speedup = proposal, kernel.speedup * win.speedup
-                if win.identical:
-                    kernel.best_identical, kernel.identical_speedup = proposal, kernel.speedup
-        kernel.tried += 1
-        return True
+    def _skipped(self) -> dict[str, str]:
+        """The rewrites that are not to be tried, each with the reason."""
+        reasons, rewrites = dict[str, str](), REWRITES.items()
+        if not self._check.can_fail:
+            blind = "The model's outputs could not show whether it does harm."
+            reasons |= {name: blind for name, rewrite in rewrites if rewrite.approximates}
+        if self._device.is_gpu:
+            for_a_cpu = [name for name, rewrite in rewrites if rewrite.cpu_only]
+            reasons |= dict.fromkeys((*for_a_cpu, PACK_WEIGHTS), "It is for a CPU.")
+        if not self._workload.is_relax:
+            reasons |= dict.fromkeys((*REWRITES, PACK_WEIGHTS), "The module has no Relax function.")
+        return reasons | dict.fromkeys(self._request.skip, "You asked to skip it.")
 
-    def time_best(self, kernel: KernelSearch, seconds: float) -> ScheduleTimes:
-        """Against the original."""
-        if not self._select(kernel):
-            raise RooflineError(kernel.failure)
-        times: ScheduleTimes = self._ask(kernel, "time_best", seconds)
-        return times
+    def _choose_graph(self) -> tuple[Compiled, Findings]:
+        """Find the rewrites that pass the checks. Gives their module, compiled and measured."""
 
-    def _select(self, kernel: KernelSearch) -> bool:
-        try:
-            self._ask(kernel, "select", kernel.job, kernel.best and kernel.module_of(kernel.best))
-        except RooflineError as error:
-            kernel.failure = _reason("On made-up inputs, the kernel itself", error)
-            kernel.proposals = None
-        return kernel.failure is None
+        def check(plan: Plan, rewritten: Any) -> tuple[Compiled, Findings]:
+            findings, outputs = self._run(compiled := self._compile(rewritten), NAMES[1])
+            with self._beyond_the_budget():
+                self._check.require(plan, compiled, outputs)
+            return compiled, findings
 
-    def _ask(self, kernel: KernelSearch, method: str, *arguments: Any) -> Any:
-        return self._child.call(methodcaller(method, *arguments), kernel.limit_s, self._deadline)
+        module = self._workload.module
+        # On a GPU, `tvm.compile` first hands some operators to libraries.
+        legalize = self._workload.is_relax and not self._device.is_gpu
+        graphs = GraphSearch(module, check, legalize=legalize)
+        unchanged = Plan(kernels=kernels_in(module)), module, (self._original, self._first_run[0])
+        plan, self._rewritten, measured = graphs.choose(self.log.skipped) or unchanged
+        self.log.graph, self.log.dropped = plan, graphs.dropped
+        return measured
 
+    def _queue_of(self, compiled: Compiled, findings: Findings) -> KernelQueue:
+        device, rewritten = self._device, replace(self._workload, module=self._rewritten)
+        roofs = self._request.machine or measured_roofs(findings, [compiled.build], device)
+        packable = {} if PACK_WEIGHTS in self.log.skipped else constant_parameters(self._rewritten)
+        kernels = model_kernels(rewritten, compiled, findings, device, roofs, packable)
+        return KernelQueue(kernels, findings.rows)
 
-def _reason(who: str, error: RooflineError) -> str:
-    return f"{who} {error.failure}." if isinstance(error, ChildLostError) else str(error)
+    def _compile(self, module: Any) -> Compiled:
+        return compile_workload(replace(self._workload, module=module), self._device.target)
 
+    def _run(self, compiled: Compiled, name: str) -> tuple[Findings, list[Output]]:
+        calls, runner = self._workload.calls, self._runner
+        with waiting("Running"):
+            arguments = compiled, calls, BRIEF_REPEATS_S, name
+            isolated = runner.isolates(calls, compiled)
+            return runner.run(measure_with_outputs, *arguments, isolated=isolated)
 
-@contextlib.contextmanager
-def searching(deadline: float = math.inf) -> Iterator[Searcher]:
-    """The child starts at once, to be ready when the first schedule is."""
-    child = ChildProcess(CandidateRunner)
-    try:
-        child.start()
-        yield Searcher(child, deadline)
-    finally:
-        child.stop()
+    @contextlib.contextmanager
+    def _beyond_the_budget(self) -> Iterator[None]:
+        """Move the deadline by the block's time, so that a thorough check costs no speed."""
+        start = monotonic()
+        yield
+        self._deadline += monotonic() - start

@@ -1,36 +1,31 @@
-"""From two subjects to a comparison, by running them by turns."""
+"""From two models to a comparison, by timing them interleaved."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..core.changes import Change, ComparisonData, OutputDifference
-from ..core.comparator import Output
 from ..core.errors import RooflineError
 from ..core.findings import Finding, Findings
-from ..core.paired import PairedSamples, drift_factors
+from ..core.paired import drift_factors
 from ..core.progress import waiting
+from ..measure.capture.build import Build
 from ..measure.capture.saved_builds import forget_abandoned
-from ..measure.child_process import Heartbeat
-from ..measure.findings import findings_of
-from ..measure.isolation import loss_explained, needs_child, note_synthetic, run_in_child
+from ..measure.compiling import Compiled, compile_workload
 from ..measure.machine.device import Device
 from ..measure.machine.targets import resolve_target
-from ..measure.output_check import Compiled, OutputCheck, calls_to_check, more_samples
-from ..measure.timing.measurements import Measurements
-from ..measure.timing.side_by_side import TimedSide, time_side_by_side
-from ..models.check_samples import first_sample
-from ..models.inputs import ON_THE_COMMAND_LINE, Invocation
-from ..models.library import OpenLibrary
-from ..models.pairs import SIDES, Pairing, about, subject_pair
+from ..measure.output_check import OutputCheck, check_samples, with_checkable_inputs
+from ..measure.pair import TimedPair, time_pair
+from ..measure.runner import Runner
+from ..models.inputs import ON_THE_COMMAND_LINE
+from ..models.pairs import SIDES, about, load_pair
 from ..models.relax_specs import Shapes
+from ..models.workload import Workload
 from ..report.assemble import row_names
-from ..report.compare.interleaved import RowTurns, compare_interleaved
+from ..report.compare.interleaved import compare_interleaved
 from ..tvm_glue.call_patches import unwatched
 from ..tvm_glue.self_check import require_watching
 from .libraries import opened
-from .profile import lower_and_compile
 from .reporting import Settings, make_profile
 
 _ASK = f"Pass real inputs: `compare(before, after, *inputs)` {ON_THE_COMMAND_LINE}."
@@ -41,17 +36,8 @@ _ON_A_GPU = (
 )
 
 
-class _Timed(NamedTuple):
-    """All that the turns found, in a form that can leave a child process."""
-
-    findings: list[Findings]
-    rows_us: list[RowTurns]
-    turns: PairedSamples
-    outputs: list[list[Output]]
-
-
 @unwatched()
-def compare_subjects(
+def compare_workloads(
     values: Sequence[Any],
     entry: str | None,
     inputs: Sequence[Any],
@@ -60,71 +46,64 @@ def compare_subjects(
     settings: Settings,
     labels: Sequence[str] = SIDES,
 ) -> ComparisonData:
+    """Compile two models, time them, and compare their outputs."""
     values = [opened(value, entry, inputs, pipeline=settings.pipeline) for value in values]
-    targets = [target, *(value.target for value in values if isinstance(value, OpenLibrary))]
+    targets = [target, *(value.target for value in values if isinstance(value, Workload))]
     if any(t is not None and resolve_target(t).kind.name != "llvm" for t in targets):
         raise RooflineError(_ON_A_GPU)
     device = Device.of(target)
-    subjects, call, pairing = subject_pair(values, entry, inputs, shapes)
+    workloads, pairing = load_pair(values, entry, inputs, shapes)
     require_watching()
     compiled: list[Compiled] = []
     try:
-        for side, subject in zip(SIDES, subjects, strict=True):
-            with about(side):
-                ready = lower_and_compile(subject, device.target, settings)
-                if not compiled:
-                    (call,) = calls_to_check(ready, [call], device, _ASK)
-                compiled.append(ready[:2])
-                del ready
-
-        def judge(old: list[Output], new: list[Output]) -> OutputDifference:
-            samples = [first_sample([call])]
-            if call.synthetic:
-                samples += more_samples(
-                    subjects[0], [call], compiled[0][1], device, keep_given=True
-                )
-            check = OutputCheck(compiled[0], samples, device, pairing.output_names, old)
-            return check.of(compiled[1], new, pairing)
-
-        return compare_compiled(compiled, call, pairing, judge, device, settings, labels)
+        with Runner(device, _ASK) as runner:
+            for side, workload in zip(SIDES, workloads, strict=True):
+                with about(side):
+                    compiled.append(compile_workload(workload, device.target, settings.pipeline))
+                    if side == SIDES[0]:
+                        first = with_checkable_inputs(workload, compiled[0], runner)
+            timed = time_pair(runner, compiled, first.calls, pairing, settings.budget)
+            old, new = (side.outputs for side in timed.sides)
+            samples = check_samples(first, compiled[0], device, keep_given=True)
+            outputs = OutputCheck(runner, compiled[0], samples, pairing.output_names, old).of(
+                compiled[1], new, pairing
+            )
+        return comparison_of(timed, [c.build for c in compiled], outputs, device, settings, labels)
     finally:
         compiled.clear()
         forget_abandoned()
 
 
-@unwatched()
-def compare_compiled(
-    compiled: Sequence[Compiled],
-    call: Invocation,
-    pairing: Pairing,
-    judge: Callable[[list[Output], list[Output]], OutputDifference],
+def comparison_of(
+    timed: TimedPair,
+    builds: Sequence[Build],
+    outputs: OutputDifference | None,
     device: Device,
     settings: Settings,
-    labels: Sequence[str] = SIDES,
+    labels: Sequence[str],
 ) -> ComparisonData:
-    """Two results of `compile_subject`. `judge` is given their outputs."""
-    work, calls = functools.partial(_time, pairing, settings.budget), [call]
-    if any(needs_child(build, calls) for _, build in compiled):
-        with loss_explained(_ASK, names_side=True), waiting("Running in a child process"):
-            timed = run_in_child(work, compiled, calls, _ASK)
-    else:
-        timed = work([module for module, _ in compiled], calls, lambda _: None)
-    outputs = judge(*timed.outputs)
+    """Report on both sides, and find what changed between them."""
+    findings, rows_us = [side.findings for side in timed.sides], []
+    for side in timed.sides:
+        names = row_names([row.function for row in side.findings.rows])
+        rows_us.append({names[number]: each for number, each in side.rows_us.items()})
 
     def compared(findings: Sequence[Findings]) -> ComparisonData:
         before, after = (
             make_profile(found, [build], device, replace(settings, label=label)).data
-            for found, (_, build), label in zip(findings, compiled, labels, strict=True)
+            for found, build, label in zip(findings, builds, labels, strict=True)
         )
-        return compare_interleaved(before, after, timed.turns, timed.rows_us, outputs)
+        return compare_interleaved(before, after, timed.samples, rows_us, outputs)
 
     with waiting("Counting"):
-        changes = compared(timed.findings).changes  # Only now are the groups known.
-        return compared([_without_drift(timed.findings[side], side, changes) for side in (0, 1)])
+        data = compared(findings)  # Only now are the groups known.
+        if not any(rows_us):
+            return data
+        return compared([_without_drift(findings[side], side, data.changes) for side in (0, 1)])
 
 
 def _without_drift(findings: Findings, side: int, changes: Sequence[Change]) -> Findings:
-    """So that each group's two times have its speedup as their ratio. The wall time follows."""
+    """Scale the rows, so that each group's two times have its speedup as their ratio."""
     factors = {
         name: drift_factors(change.before_us, change.after_us, change.speedup)[side]
         for change in changes
@@ -147,29 +126,3 @@ def _scaled(row: Finding, factor: float) -> Finding:
         return row
     parts = tuple(p._replace(time_us=p.time_us and p.time_us * factor) for p in row.parts)
     return replace(row, times=replace(row.times, time_us=row.times.time_us * factor), parts=parts)
-
-
-def _time(
-    pairing: Pairing,
-    budget: float,
-    compiled: list[Any],
-    calls: list[Invocation],
-    heartbeat: Heartbeat,
-) -> _Timed:
-    sides, turns = time_side_by_side(compiled, calls[0], pairing, budget, heartbeat)
-    findings = []
-    for side in sides:
-        note_synthetic(side.run, calls)
-        findings.append(findings_of(side.run, Measurements({side.entry: side.repeats})))
-    outputs = [side.outputs for side in sides]
-    return _Timed(findings, [_row_turns(side, turns) for side in sides], turns, outputs)
-
-
-def _row_turns(side: TimedSide, turns: PairedSamples) -> RowTurns:
-    rows, repeats = side.run.rows, side.repeats
-    names = row_names([stats.function for stats in rows])
-    return {
-        name: [repeats.calls[stats] * sample for sample in repeats.samples_us[stats]]
-        for name, stats in zip(names, rows, strict=True)
-        if len(repeats.samples_us.get(stats, ())) == len(turns.blocks)
-    }

@@ -1,4 +1,4 @@
-"""From a compiled model to a library with its TIR beside it, and from that file to a subject."""
+"""From a compiled model to a library with its TIR beside it, and from that file to a Workload."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -15,17 +15,15 @@ from ..core.writing import StrPath, replacing, write_text
 from ..measure.capture.build import Build
 from ..measure.capture.exported import exported_build, exported_tir
 from ..measure.capture.saved_builds import builds_of, forget_abandoned, remember
+from ..measure.compiling import compile_workload
 from ..measure.machine.targets import check_runnable, resolve_target
-from ..models.library import OpenLibrary
 from ..models.npz import Arrays, PathWithInputs
 from ..models.signatures import checked_signatures, signature
 from ..models.tir_file import is_library_path, tir_path, tir_text
-from ..models.workload import Subject
+from ..models.workload import Workload, with_exports
 from ..tvm_glue.call_patches import unwatched
 from ..tvm_glue.runtime_modules import EXECUTABLE_KIND, import_tree
 from ..tvm_glue.shared_library import load_copy, loaded_part, write_stamped
-from .profile import compile_subject
-from .reporting import Settings
 
 _NOT_WATCHED = (
     "Nothing was exported: this executable was compiled while nothing saved its TIR. Compile it "
@@ -43,20 +41,20 @@ _GPU_KINDS = {
 
 
 @unwatched()
-def export_subject(
-    subject: Subject, file: StrPath, target: Any, settings: Settings, options: Mapping[str, Any]
+def export_workload(
+    workload: Workload, file: StrPath, target: Any, pipeline: Any, options: Mapping[str, Any]
 ) -> None:
+    """Compile all its functions, and export them."""
+    whole = replace(workload, module=with_exports(workload.module, None))
     try:
-        compiled, _ = compile_subject(subject, target, settings)
-        export_compiled(compiled, file, options)
+        export_compiled(compile_workload(whole, target, pipeline).runtime_module, file, options)
     finally:
-        compiled = None
         forget_abandoned()
 
 
 @unwatched()
 def export_compiled(compiled: Any, file: StrPath, options: Mapping[str, Any]) -> None:
-    """Neither file is replaced until the library has been linked."""
+    """Write the library and its TIR file. Neither is replaced until the library is linked."""
     if loaded_part(compiled) is not None:
         raise RooflineError(
             "Nothing was exported: this module was loaded from a file, and TVM cannot write it "
@@ -74,7 +72,7 @@ def export_compiled(compiled: Any, file: StrPath, options: Mapping[str, Any]) ->
 
 
 def _merged(builds: Sequence[Build]) -> Build:
-    """Modules that import each other are linked into one library."""
+    """One Build for modules that import each other, as they are linked into one library."""
     tables = ("functions", "lowered", "earlier", "sites", "signatures")
     merged: dict[str, Any] = {
         table: {name: value for b in builds[::-1] for name, value in getattr(b, table).items()}
@@ -84,7 +82,7 @@ def _merged(builds: Sequence[Build]) -> Build:
 
 
 @unwatched()
-def open_library(file: StrPath, entry: str | None, inputs: Sequence[Any]) -> OpenLibrary:
+def open_library(file: StrPath, entry: str | None, inputs: Sequence[Any]) -> Workload:
     """Load it, with its TIR if that is beside it."""
     path, shown = Path(os.path.expanduser(file)), repr(os.fspath(file))  # noqa: PTH111
     try:
@@ -108,13 +106,13 @@ def open_library(file: StrPath, entry: str | None, inputs: Sequence[Any]) -> Ope
     else:
         entries = dict(build.functions) or _bare_kernel(library, shown, entry, inputs, arrays)
     target = None if build.target.kind.name == "c" else build.target
-    return OpenLibrary(compiled, tvm.IRModule(entries), target, arrays)
+    return Workload(tvm.IRModule(entries), library=compiled, target=target, arrays=arrays)
 
 
 def _bare_kernel(
     library: Any, shown: str, entry: str | None, inputs: Sequence[Any], arrays: Arrays
 ) -> dict[str, Any]:
-    """A library of kernels tells neither their names nor their arguments."""
+    """The signature of a kernel in a library with no TIR, from the inputs that were given."""
     name, counts = entry or "main", "With the TIR that `export` writes beside it, they are known."
     if not library.implements_function(name):
         raise RooflineError(
@@ -131,7 +129,7 @@ def _bare_kernel(
 
 
 def opened(value: Any, entry: str | None, inputs: Sequence[Any], **settings: Any) -> Any:
-    """A library's path as a subject, and any other as it is. `settings` are for compiling."""
+    """A library's path as a Workload, and any other value as it is. `settings` must be unset."""
     if not is_library_path(value):
         return value
     for name, given in settings.items():

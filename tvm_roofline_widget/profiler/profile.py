@@ -1,5 +1,6 @@
-"""From a subject, a trace or a device to a report or to roofs."""
+"""From a workload, a trace or a device to a report or to roofs."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,91 +9,76 @@ from ..core.progress import waiting
 from ..core.roofs import Roofs
 from ..core.work import TensorSpec
 from ..measure.capture.build import Build
-from ..measure.capture.own_runs import Trace, run_of, run_once
-from ..measure.capture.saved_builds import SAVE_BUILDS, builds_of, forget_abandoned
-from ..measure.compiling import CompiledSubject, generate_code, lower_relax
+from ..measure.capture.own_runs import Trace, run_of
+from ..measure.capture.saved_builds import builds_of, forget_abandoned
+from ..measure.compiling import Compiled, compile_workload, lower_relax
 from ..measure.findings import measure_run
-from ..measure.isolation import ASK, findings_from_child, needs_child, note_synthetic_shapes
 from ..measure.machine.compute_roofs import COMMON_DTYPES
 from ..measure.machine.device import Device
 from ..measure.machine.measure import measure_roofs
 from ..measure.predict.predict import folded_output_bytes, predict
+from ..measure.runner import Runner
+from ..measure.runs import measure_workload
 from ..measure.safe_inputs import with_safe_inputs
 from ..measure.timing.measurements import Measurements
 from ..measure.timing.opaque_kernels import refuse_blind_run
-from ..models.inputs import Invocation, SyntheticInput
-from ..models.workload import Subject
+from ..models.inputs import ON_THE_COMMAND_LINE, Invocation, SyntheticInput
+from ..models.workload import Workload
 from ..tvm_glue.call_patches import unwatched
 from ..tvm_glue.relax_patches import without_large_folds
 from ..tvm_glue.self_check import require_counting, require_watching
 from .remote import profile_one_by_one, profile_remotely, profile_run_remotely
 from .reporting import Profile, Settings, make_profile, profile_run
 
+ASK = (
+    f"Pass real inputs: `profile(subject, *inputs)` {ON_THE_COMMAND_LINE}, or run it yourself "
+    "under `%%roofline`."
+)
+
 Reporter = Callable[[Sequence[Invocation], Settings], Profile]
+"""Reports on one module, for any calls."""
 
 
 @unwatched()
-def profile_subject(
-    subject: Subject, calls: Sequence[Invocation], device: Device, settings: Settings
-) -> Profile:
+def profile_workload(workload: Workload, device: Device, settings: Settings) -> Profile:
+    """Compile it, run it and report."""
     require_watching()
-    route = _profile_here if device.remote is None else profile_remotely
     try:
-        return route(subject, calls, device, settings)
+        if device.remote is not None:
+            return profile_remotely(workload, device, settings)
+        with Runner(device, ASK) as runner:
+            pipelines = settings.pipeline, settings.tir_pipeline
+            return profile_compiled(
+                runner,
+                compile_workload(workload, device.target, *pipelines),
+                workload.calls,
+                settings,
+            )
     finally:
         forget_abandoned()
 
 
-def compile_subject(subject: Subject, target: Any, settings: Settings) -> tuple[Any, Build]:
-    return lower_and_compile(subject, target, settings)[:2]
-
-
-def lower_and_compile(subject: Subject, target: Any, settings: Settings) -> CompiledSubject:
-    if subject.compiled is not None:
-        kernels = None if subject.is_relax else subject.module
-        return CompiledSubject(subject.compiled, builds_of(subject.compiled)[0], kernels)
-    with waiting("Compiling"):
-        module = lower_relax(subject, target, settings.pipeline)
-        with SAVE_BUILDS.held():
-            compiled = generate_code(module, target, settings.tir_pipeline)
-    build = next(iter(builds_of(compiled)), None) or Build({}, {}, target)
-    return CompiledSubject(compiled, build, module)
-
-
-def _profile_here(
-    subject: Subject, calls: Sequence[Invocation], device: Device, settings: Settings
-) -> Profile:
-    ready = lower_and_compile(subject, device.target, settings)
-    return profile_compiled(ready, device, calls, settings)
-
-
 def profile_compiled(
-    ready: CompiledSubject, device: Device, calls: Sequence[Invocation], settings: Settings
+    runner: Runner, compiled: Compiled, calls: Sequence[Invocation], settings: Settings
 ) -> Profile:
-    """Run once, and repeat.
+    """Run once, repeat, and report.
 
-    Made-up inputs that could crash are run in a child process. On a GPU they are not run whole.
+    Synthetic inputs that could crash are run in a child process. On a GPU they are not run whole.
     """
-    compiled, build, lowered = ready
-    builds = builds_of(compiled)
+    device = runner.device
     if device.is_gpu:
-        _refuse_blind_kernels(build, calls)
-    calls, hazard = with_safe_inputs(lowered, ready.library, build, calls, device)
-    if not device.is_gpu and needs_child(build, calls):
-        with waiting("Running in a child process"):
-            findings = findings_from_child(compiled, build, calls, settings.budget)
-        return make_profile(findings, builds, device, settings)
+        _refuse_blind_kernels(compiled.build, calls)
+    calls, hazard = with_safe_inputs(compiled, calls, device)
     if device.is_gpu and hazard:
         why = f"The model is not run whole on made-up integers: {hazard.rstrip('.')}."
-        if lowered is None:
+        if compiled.lowered is None:
             raise RooflineError(f"{why} {ASK}")
         note = f"{why} Each kernel was timed alone, on integers that are safe for it. {ASK}"
-        return profile_one_by_one(lowered, build, ready.library, calls, device, settings, note)
-    with waiting("Running"):
-        keep = settings.budget > 0 or device.is_gpu
-        run = run_once(compiled, calls, device.tvm_device, keep_arguments=keep)
-    note_synthetic_shapes(run, calls)
-    return profile_run(run, measure_run(run, settings.budget), device, settings)
+        return profile_one_by_one(compiled, compiled.library, calls, device, settings, note)
+    isolated = runner.isolates(calls, compiled)
+    findings = measure_workload(runner, compiled, calls, settings.budget, isolated)
+    with waiting("Counting"):
+        return make_profile(findings, builds_of(compiled.runtime_module), device, settings)
 
 
 def _refuse_blind_kernels(build: Build, calls: Sequence[Invocation]) -> None:
@@ -105,22 +91,17 @@ def _refuse_blind_kernels(build: Build, calls: Sequence[Invocation]) -> None:
 
 
 @unwatched()
-def estimate_subject(
-    subject: Subject, calls: Sequence[Invocation], target: Any, settings: Settings
-) -> Profile:
+def estimate_workload(workload: Workload, target: Any, settings: Settings) -> Profile:
     """Lower, walk the graph, count. Nothing is run, and no code is generated."""
-    return estimator(subject, target, settings)(calls, settings)
+    return estimator(workload, target, settings)(workload.calls, settings)
 
 
-def estimator(subject: Subject, target: Any, settings: Settings) -> Reporter:
-    """Lowers once, for estimates at any shapes."""
+def estimator(workload: Workload, target: Any, settings: Settings) -> Reporter:
+    """Lower it once, for estimates at any shapes."""
     require_counting()
     with waiting("Lowering"):
-        module = without_large_folds(
-            subject.module,
-            lambda: lower_relax(subject, target, settings.pipeline),
-            folded_output_bytes,
-        )
+        lower = functools.partial(lower_relax, workload, target, settings.pipeline)
+        module = without_large_folds(workload.module, lower, folded_output_bytes)
         build = Build.without_code(module, target)
 
     def estimate(calls: Sequence[Invocation], own: Settings) -> Profile:

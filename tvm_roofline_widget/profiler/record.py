@@ -20,14 +20,13 @@ from ..measure.capture.workers import watching_workers
 from ..measure.findings import findings_of, measure_run
 from ..measure.machine.device import Device
 from ..measure.timing.measurements import Measurements
-from ..models.inputs import invocations
-from ..models.workload import as_subject, is_subject
+from ..models.loading import as_workload, is_workload_source
 from ..report.assemble import row_names, with_shares
 from ..report.verdicts import make_row
 from ..tvm_glue.call_patches import intercepted, unwatched
 from ..tvm_glue.self_check import require_watching
 from ..tvm_glue.unscheduled import SEE_SCHEDULING
-from .profile import profile_subject
+from .profile import profile_workload
 from .reporting import Profile, Settings, make_profile
 
 _NO_ROOFS = Roofs(UNNAMED_MACHINE, None, (), (), "given")
@@ -62,7 +61,7 @@ def _kernel_names(library: Any) -> list[str]:
 
 @unwatched()
 def _outcome(recorder: Recorder, settings: Settings) -> Profile | NothingRanError:
-    """Whatever fails in our own steps, the user gets the times that were observed."""
+    """Report on a recording. Whatever fails in our own steps, the observed times remain."""
     with waiting("Counting"):
         run = recorder.finish()
         if not run.rows:
@@ -84,7 +83,7 @@ def _findings(run: Run, budget: float) -> Findings:
 
 
 def _profile(findings: Findings, builds: Sequence[Build], settings: Settings) -> Profile:
-    """With less and less, until it works: no roofs, and then nothing but calls and times."""
+    """Make the report; if that fails, one with no roofs, or with only calls and times."""
     try:
         return make_profile(findings, builds, None, settings)
     except Exception as error:
@@ -105,15 +104,15 @@ def record_cell(
 ) -> tuple[Profile | NothingRanError, Any]:
     """The outcome of a cell, and the value to show for it.
 
-    A cell that ran no kernel and ends in a subject has that profiled instead.
+    A cell that ran no kernel and ends in a module or a schedule has that profiled instead.
     """
     outcomes: list[Profile | NothingRanError] = []
     with record_block(settings, outcomes.append):
         value = run_cell()
-    if isinstance(outcomes[0], Profile) or not is_subject(value):
+    if isinstance(outcomes[0], Profile) or not is_workload_source(value):
         return outcomes[0], value
-    subject = as_subject(value)
-    return profile_subject(subject, invocations(subject), Device.of(None), settings), None
+    workload = as_workload(value).with_entry(None).with_inputs()
+    return profile_workload(workload, Device.of(None), settings), None
 
 
 def save_builds() -> contextlib.ExitStack:

@@ -1,4 +1,4 @@
-"""Times a subject, or a trace, kernel by kernel, as on a device behind an RPC session."""
+"""Times a workload, or a trace, kernel by kernel, as on a device behind an RPC session."""
 
 from collections.abc import Sequence
 from time import perf_counter
@@ -9,9 +9,7 @@ import tvm
 from ..core.progress import waiting
 from ..measure.capture.build import Build
 from ..measure.capture.run import Run
-from ..measure.capture.saved_builds import SAVE_BUILDS, builds_of
-from ..measure.compiling import generate_code, lower_relax
-from ..measure.isolation import note_synthetic_shapes
+from ..measure.compiling import Compiled, compile_lowered, lower_relax
 from ..measure.machine.device import Device
 from ..measure.predict.predict import predict
 from ..measure.safe_inputs import devices_of, with_safe_inputs
@@ -19,8 +17,8 @@ from ..measure.timing.measurements import Measurements
 from ..measure.timing.on_device import KernelJob, time_jobs
 from ..measure.timing.opaque_kernels import stays_on_the_gpu
 from ..measure.timing.real_arguments import Intermediates, jobs_for
-from ..models.inputs import Invocation, SyntheticInput, realise
-from ..models.workload import Subject
+from ..models.inputs import Invocation, SyntheticInput, realise, synthetic_shape_notes
+from ..models.workload import Workload
 from ..tvm_glue.saved_tir import kernels_of
 from ..tvm_glue.tensors import on_cpu, size_of, tensors_in
 from .reporting import Profile, Settings, profile_run
@@ -31,22 +29,19 @@ ISOLATED_NOTE = (
 )
 
 
-def profile_remotely(
-    subject: Subject, calls: Sequence[Invocation], device: Device, settings: Settings
-) -> Profile:
+def profile_remotely(workload: Workload, device: Device, settings: Settings) -> Profile:
     """Find the calls by a static walk, which asks the device for any data that it needs."""
     with waiting("Compiling"):
-        module = lower_relax(subject, device.target, settings.pipeline)
+        module = lower_relax(workload, device.target, settings.pipeline)
         library, build = _send(kernels_of(module), device, settings.tir_pipeline)
-        build.called_by(module)
-    here = [Invocation(c.entry, tuple(_here(device, x) for x in c.inputs)) for c in calls]
-    here = with_safe_inputs(module, library, build, here, device).calls
-    return profile_one_by_one(module, build, library, here, device, settings)
+        compiled = Compiled(library, build.called_by(module), module)
+    here = [Invocation(c.entry, tuple(_here(device, x) for x in c.inputs)) for c in workload.calls]
+    here, _ = with_safe_inputs(compiled, here, device, library)
+    return profile_one_by_one(compiled, library, here, device, settings)
 
 
 def profile_one_by_one(
-    module: Any,
-    build: Build,
+    compiled: Compiled,
     library: Any,
     calls: Sequence[Invocation],
     device: Device,
@@ -56,9 +51,10 @@ def profile_one_by_one(
     """Time each kernel of a lowered module alone, without a run of the whole."""
     intermediates = Intermediates(devices_of(device), library)
     with waiting("Finding the calls"):
-        prediction = predict(module, build, calls, intermediates.fetch)
+        prediction = predict(compiled.lowered, compiled.build, calls, intermediates.fetch)
     run = prediction.run
-    note_synthetic_shapes(run, calls)
+    for warning in synthetic_shape_notes(calls):
+        run.note(warning)
     jobs = [intermediates.job(call) for call in prediction.kernel_calls.values()]
     if device.remote is None:  # A function of the user's may have effects here.
         calling_out = [
@@ -103,9 +99,8 @@ def _send(kernels: Any, device: Device, tir_pipeline: str | None) -> tuple[Any, 
     """Cross-compile the kernels, and load them on the device."""
     if not len(kernels.functions):
         return None, Build({}, {}, device.target)
-    with SAVE_BUILDS.held():
-        compiled = generate_code(kernels, device.target, tir_pipeline)
-    return device.load(compiled), builds_of(compiled)[0]
+    compiled = compile_lowered(kernels, device.target, tir_pipeline)
+    return device.load(compiled.runtime_module), compiled.build
 
 
 def _here(device: Device, value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The steps that every route ends in: time a Run, state its findings, hold them to roofs."""
+"""The step that every route ends in: holding findings to roofs, as a report."""
 
 import math
 import numbers
@@ -15,13 +15,12 @@ from ..core.rows import ReportData, RunDevice
 from ..measure.capture.build import Build
 from ..measure.capture.kernel_source import KernelSource
 from ..measure.capture.run import Run
+from ..measure.environment import device_of, environment_of, measured_roofs, with_other_gpus
 from ..measure.findings import findings_of
 from ..measure.machine.device import Device
 from ..measure.timing.measurements import Measurements
-from ..report.assemble import assemble
+from ..report.assemble import assemble, row_names
 from ..tvm_glue.versions import untested_note
-from .environment import device_of, environment_of, measured_roofs, with_other_gpus
-from .kernel_sources import kernel_sources
 from .rules_for_advice import RulesForAdvice
 
 DEFAULT_BUDGET_S = 2.0
@@ -68,7 +67,23 @@ def make_profile(
     ran_on = RunDevice(device.info.name, device.threads) if device and timed else None
     rules = RulesForAdvice(builds, findings.host)
     data = assemble(findings, machine, settings.label, environment_of(builds), ran_on, rules)
-    return Profile(data, kernel_sources(findings, builds, device))
+    return Profile(data, _kernel_sources(findings, builds, device))
+
+
+def _kernel_sources(
+    findings: Findings, builds: Sequence[Build], device: Device | None
+) -> dict[str, KernelSource]:
+    """By the name of its row, what it takes to build and run each kernel again where it ran."""
+    remote, sources = device is not None and device.remote is not None, {}
+    for name, row in zip(
+        row_names([r.function for r in findings.rows]), findings.rows, strict=True
+    ):
+        if row.build is not None:
+            source = KernelSource.of(builds[row.build], row, remote=remote)
+            sources[name] = (
+                replace(source, device_index=device.index) if device and remote else source
+            )
+    return sources
 
 
 def profile_run(

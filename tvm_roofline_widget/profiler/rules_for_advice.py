@@ -9,11 +9,10 @@ from ..measure.capture.build import Build
 from ..measure.capture.kernel_source import KernelSource
 from ..optimizer.rules.candidates import first_suggestion
 from ..optimizer.rules.cpu import Cpu
-from ..optimizer.versions import forms_of
 
 
 class RulesForAdvice:
-    """It does no work until it is asked. Where a rule fails, the advice does without it."""
+    """Asks the schedule rules about a row, on demand. Where one fails, the advice does without."""
 
     def __init__(self, builds: Sequence[Build], host: Host | None) -> None:
         self._builds, self._threads = builds, host.threads if host else None
@@ -22,7 +21,7 @@ class RulesForAdvice:
     def suggestion(self, finding: Finding) -> Suggestion | None:
         if finding.build is not None:
             build, arguments = self._builds[finding.build], finding.arguments
-            for form in forms_of(KernelSource.of(build, finding, remote=False)):
+            for form in KernelSource.of(build, finding).forms:
                 with contextlib.suppress(Exception):
                     if found := first_suggestion(form, arguments, self._cpu(finding.build)):
                         return found

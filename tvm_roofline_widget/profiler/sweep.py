@@ -1,4 +1,4 @@
-"""From a subject and the sizes of its symbols to a report at each, compiling once."""
+"""From a workload and the sizes of its symbols to a report at each, compiling once."""
 
 import contextlib
 import functools
@@ -11,19 +11,22 @@ from ..core.errors import RooflineError, tvm_errors
 from ..core.progress import waiting
 from ..core.sweep import INTERRUPTED, SweepData, SweepPoint, sizes_in_words
 from ..core.work import TensorSpec
-from ..core.writing import scratch_folder
 from ..measure.capture.saved_builds import forget_abandoned
-from ..measure.isolation import calls_out, needs_child
+from ..measure.child_process import ChildLostError
+from ..measure.compiling import compile_workload
 from ..measure.machine.device import Device
+from ..measure.risks import calls_out
+from ..measure.runner import Runner
+from ..measure.runs import measure_workload
 from ..measure.safe_inputs import with_safe_inputs
-from ..models.inputs import ON_THE_COMMAND_LINE, Invocation, invocations
+from ..measure.timing.hang_limit import hang_limit_s
+from ..models.inputs import ON_THE_COMMAND_LINE, Invocation
 from ..models.relax_specs import CacheSpec, Shapes
-from ..models.workload import Subject
+from ..models.workload import Workload
 from ..tvm_glue.call_patches import unwatched
 from ..tvm_glue.self_check import require_watching
-from .profile import Reporter, estimator, lower_and_compile, profile_compiled
+from .profile import Reporter, estimator, profile_compiled
 from .reporting import Profile, Settings, make_profile
-from .sweep_child import SweepChild
 
 _WHICH_SYMBOLS = (
     "Each symbol in the inputs' shapes must be either swept or fixed, and not both. Fix one by its "
@@ -34,10 +37,12 @@ _CACHE_IS_ESTIMATED = (
     "run it inside `record()` or `%%roofline`: the report has the time of each step."
 )
 
+_ONLY_SLOW = "A kernel may only be slow at this size: `profile` on real inputs has no time limit."
+
 
 @unwatched()
-def sweep_subject(
-    subject: Subject,
+def sweep_workload(
+    workload: Workload,
     symbols: Mapping[str, Sequence[int]],
     shapes: Shapes,
     target: Any,
@@ -45,14 +50,13 @@ def sweep_subject(
     *,
     estimate: bool,
 ) -> tuple[SweepData, list[Profile | None]]:
-    """Ctrl-C keeps the points that are done, if any is."""
+    """Report on each set of sizes. Ctrl-C keeps the points that are done, if any is."""
     grid = list(itertools.product(*symbols.values()))
     calls, errors = {}, {}
     for sizes in grid:
         try:
-            calls[sizes] = invocations(
-                subject, (), {**shapes, **dict(zip(symbols, sizes, strict=True))}
-            )
+            swept = dict(zip(symbols, sizes, strict=True))
+            calls[sizes] = workload.with_inputs(shapes={**shapes, **swept}).calls
         except RooflineError as error:
             errors[sizes] = str(error)
     if not calls:
@@ -64,9 +68,9 @@ def sweep_subject(
     profiles: dict[tuple[int, ...], Profile] = {}
     try:
         with (
-            contextlib.nullcontext(estimator(subject, target, settings))
+            contextlib.nullcontext(estimator(workload, target, settings))
             if estimate
-            else _measuring(subject, first, target, settings)
+            else _measuring(workload, first, target, settings)
         ) as report_on:
             for number, (sizes, own) in enumerate(calls.items(), 1):
                 where = sizes_in_words(list(symbols), sizes)
@@ -122,22 +126,24 @@ def _item_symbols(
 
 @contextlib.contextmanager
 def _measuring(
-    subject: Subject, calls: Sequence[Invocation], target: Any, settings: Settings
+    workload: Workload, calls: Sequence[Invocation], target: Any, settings: Settings
 ) -> Iterator[Reporter]:
-    """A CPU's points run in a child process, so that one too large for memory costs only itself."""
+    """Compile it. A CPU's points run in a child, so one too large for memory costs only itself."""
     require_watching()
     device = Device.of(target)
-    compiled, build, lowered = ready = lower_and_compile(subject, device.target, settings)
-    if device.is_gpu or (calls_out(build) and not needs_child(build, calls)):
-        yield functools.partial(profile_compiled, ready, device)
-        return
-    with (
-        scratch_folder() as folder,
-        contextlib.closing(SweepChild(compiled, build, folder)) as child,
-    ):
+    compiled = compile_workload(workload, device.target, settings.pipeline)
 
-        def report_on(calls: Sequence[Invocation], own: Settings) -> Profile:
-            calls = with_safe_inputs(lowered, ready.library, build, calls, device).calls
-            return make_profile(child.findings(calls, own.budget), [build], device, own)
+    def report_on(calls: Sequence[Invocation], own: Settings) -> Profile:
+        calls, _ = with_safe_inputs(compiled, calls, device)
+        try:
+            findings = measure_workload(runner, compiled, calls, own.budget, isolated=True)
+        except ChildLostError as lost:
+            raise RooflineError(f"{lost} {_ONLY_SLOW}" if lost.hung else str(lost)) from None
+        slowest_us = max((row.times.time_us for row in findings.rows if row.times), default=0.0)
+        limit_s = hang_limit_s(None, measured_s=slowest_us / 1e6)
+        runner.least_limit_s = max(runner.least_limit_s, limit_s)
+        return make_profile(findings, [compiled.build], device, own)
 
-        yield report_on
+    with Runner(device) as runner:
+        here = device.is_gpu or (calls_out(compiled.build) and not runner.isolates(calls, compiled))
+        yield functools.partial(profile_compiled, runner, compiled) if here else report_on

@@ -28,17 +28,24 @@ class KernelSource:
     """The forms that it had before it was scheduled."""
     device_index: int = 0
     tables: Tables = ()
-    """Those of a real call with these arguments, where made-up ones would not do."""
+    """Those of a real call with these arguments, where synthetic ones would not do."""
+    time_us: float | None = None
+    """Of one call in the model; None in an estimate."""
 
     @classmethod
-    def of(cls, build: Build, row: Finding, *, remote: bool) -> KernelSource:
+    def of(cls, build: Build, row: Finding, *, remote: bool = False) -> KernelSource:
         name, (arguments, tables, _) = row.function, row.example or (row.arguments, (), None)
         func, earlier = build.functions[name], build.earlier.get(name, ())
         fields = name, func, arguments, build.target, build.functions, remote, earlier
-        return cls(*fields, tables=tables)
+        return cls(*fields, row.device_index, tables, row.times.time_us if row.times else None)
+
+    @property
+    def forms(self) -> list[Any]:
+        """The PrimFuncs that rules are tried on: the kernel, then what it was before."""
+        return [self.prim_func, *self.earlier]
 
     def version(self, module: Any, target: Any) -> Build:
-        """The build of a module that holds a version of the kernel, which is no more useful."""
+        """The Build of a module with a version of the kernel. Its padding is not useful work."""
         build = Build.of(saved_tir.prim_funcs(module), target)
         forms = (*self.earlier, self.prim_func, *build.earlier[self.function])
         return replace(build, earlier={self.function: forms})

@@ -1,7 +1,7 @@
-"""Runs that we start ourselves: of a compiled subject, and of a VM whose TIR comes later."""
+"""Runs that we start ourselves: of a compiled workload, and of a VM whose TIR comes later."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tvm import relax
@@ -14,6 +14,8 @@ from ...tvm_glue.logged_call import CallEnd, logged_call
 from ...tvm_glue.runtime_modules import EXECUTABLE_KIND, raw_function
 from ...tvm_glue.tensors import as_tensor, describe
 from ...tvm_glue.watched_vm import new_log
+from ..child_process import heartbeat
+from ..machine.device import Device
 from .build import Build
 from .recorder import Recorder
 from .run import Run
@@ -39,26 +41,28 @@ class _OwnArguments(ArgumentSaver):
 def run_once(
     compiled: Any,
     calls: Sequence[Invocation],
-    tvm_device: Any,
+    device: Device,
     *,
     keep_arguments: bool,
-    heartbeat: Callable[[], object] = lambda: None,
-    on_result: Callable[[Any], object] = lambda _: None,
-) -> Run:
-    """Record one run of each invocation of a VM executable, or of a library of kernels."""
+    keep_results: bool = False,
+) -> tuple[Run, list[Any]]:
+    """Record one run of each call of a VM executable, or of a library of kernels."""
     is_model = compiled.kind == EXECUTABLE_KIND
-    module = relax.VirtualMachine(compiled, tvm_device).module if is_model else compiled
-    recorder = Recorder(_OwnArguments(math.inf).keep if keep_arguments else None)
+    heartbeat()
+    module = relax.VirtualMachine(compiled, device.tvm_device).module if is_model else compiled
+    recorder, results = Recorder(_OwnArguments(math.inf).keep if keep_arguments else None), []
     recorder.on_tick = heartbeat
     try:
         for call in calls:
             with tvm_errors(f"Running {call.entry!r} failed"):
                 callee = Callee(runnable_of(module), call.entry)
                 function = raw_function(module, call.entry)
-                arguments = realise(call.inputs, tvm_device)
+                arguments = realise(call.inputs, device.tvm_device)
                 recorder.inputs = "made up" if call.synthetic else "given"
-                on_result(logged_call([recorder], callee, function, arguments))
-        return recorder.finish()
+                results.append(logged_call([recorder], callee, function, arguments))
+                if not keep_results:
+                    results.clear()
+        return recorder.finish(), results
     finally:
         recorder.discard()
 

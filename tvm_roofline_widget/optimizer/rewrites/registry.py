@@ -1,38 +1,43 @@
-"""The graph's rewrites: their names, and the order in which they are made."""
+"""The table of graph rewrites. A new one is a file in this folder, and a row here."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from ...core.errors import RooflineError
 from ...core.words import did_you_mean
-from .constants import fold_constants
-from .fast_math import use_fast_math
-from .fusion import fuse
-from .layouts import put_channels_last
-from .narrowing import narrow_weights
-from .scales import fold_scales
-from .sharing import share_weights
-from .stacks import unstack_sums
-from .transposes import drop_transposes
+from . import constants, fast_math, fusion, layouts, narrowing, scales, sharing, stacks, transposes
 
-Rewrite = Callable[[Any], Any]
-"""It takes an IRModule, and gives a new one."""
 
-FAST_MATH = "fast_math"
-REWRITES: dict[str, Rewrite] = {
-    "share_weights": share_weights,
-    "fold_constants": fold_constants,
-    "fold_scales": fold_scales,
-    "unstack_sums": unstack_sums,
-    "channels_last": put_channels_last,
-    "narrow_weights": narrow_weights,
-    "drop_transposes": drop_transposes,
-    FAST_MATH: use_fast_math,
-    "fuse": fuse,
+@dataclass(frozen=True)
+class Rewrite:
+    """A function from an IRModule to a new one, and when it may be used."""
+
+    function: Callable[[Any], Any]
+    """The first line of its docstring is what `steps()` says of it."""
+    cpu_only: bool = False
+    approximates: bool = False
+    """It is left out where the model's outputs could not show that it does harm."""
+
+    def __call__(self, module: Any) -> Any:
+        return self.function(module)
+
+
+REWRITES = {
+    "share_weights": Rewrite(sharing.share_weights),
+    "fold_constants": Rewrite(constants.fold_constants),
+    "fold_scales": Rewrite(scales.fold_scales),
+    "unstack_sums": Rewrite(stacks.unstack_sums),
+    "channels_last": Rewrite(layouts.put_channels_last, cpu_only=True),
+    "narrow_weights": Rewrite(narrowing.narrow_weights),
+    "drop_transposes": Rewrite(transposes.drop_transposes),
+    "fast_math": Rewrite(fast_math.use_fast_math, cpu_only=True, approximates=True),
+    "fuse": Rewrite(fusion.fuse),
 }
+"""By the names that users see, in the order in which they are made."""
+
 PACK_WEIGHTS = "pack_weights"
-"""It comes last, where a kernel's schedule asks for it."""
-FOR_A_CPU = ("channels_last", FAST_MATH, PACK_WEIGHTS)
+"""It comes last, on a CPU, where a kernel's implementation asks for it."""
 
 
 def checked_skip(skip: object) -> frozenset[str]:

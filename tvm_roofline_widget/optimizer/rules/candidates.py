@@ -12,13 +12,14 @@ from ...core.errors import RooflineError
 from ...core.suggestion import Suggestion
 from ...core.work import Argument
 from ..rewrites.packing import Packing
-from . import dot_product, elementwise, register_tile, rows, transpose, window
+from . import dot_product, elementwise, rows, transpose, window
 from .cpu import Cpu
 from .inlining import inline
-from .scheduler import Plan, Problem, Scheduler
+from .instructions import INSTRUCTIONS
+from .scheduler import Problem, Scheduler, StagePlan
 from .stages import Stage, read_stages
 
-_FOR_REDUCTIONS = (register_tile, dot_product, rows, window)
+_FOR_REDUCTIONS = (dot_product, rows, window)
 _FOR_THE_REST = (transpose, elementwise)
 _MOST_CANDIDATES = 5
 _REFUSALS = (ScheduleError, tvm.error.InternalError)
@@ -39,7 +40,7 @@ class Candidate:
 def candidates(
     func: Any, arguments: Sequence[Argument], cpu: Cpu, constants: Collection[int] = ()
 ) -> Iterator[Candidate]:
-    """The likeliest first. They hold at any shape, and are chosen for that of `arguments`.
+    """Schedules, the likeliest first. They hold at any shape, and suit that of `arguments`.
 
     `constants` are the positions of the parameters whose layout they may change.
     """
@@ -63,7 +64,7 @@ def candidates(
             return
 
 
-def _scheduled(module: Any, inlined: list[Stage], plans: list[Plan], cpu: Cpu) -> Scheduler:
+def _scheduled(module: Any, inlined: list[Stage], plans: list[StagePlan], cpu: Cpu) -> Scheduler:
     scheduler = Scheduler(Schedule(module), cpu)
     for stage in inlined:
         scheduler.sch.compute_inline(scheduler.sch.get_sblock(stage.name))
@@ -80,8 +81,8 @@ def first_suggestion(func: Any, arguments: Sequence[Argument], cpu: Cpu) -> Sugg
 
 def _variants(
     func: Any, arguments: Sequence[Argument], cpu: Cpu, constants: Collection[int], inlines: bool
-) -> Iterator[tuple[list[Stage], list[Plan]]]:
-    """They differ in the plan for the heaviest stage, which is the first."""
+) -> Iterator[tuple[list[Stage], list[StagePlan]]]:
+    """What to inline, and a plan for each other stage. They differ in the heaviest, the first."""
     try:
         stages, parameters = read_stages(func, arguments)
     except RooflineError:
@@ -100,7 +101,7 @@ def _variants(
         yield inlined, plans
 
 
-def _leading_plans(ranked: Sequence[Stage], problem: Problem) -> Iterator[Plan]:
+def _leading_plans(ranked: Sequence[Stage], problem: Problem) -> Iterator[StagePlan]:
     """Those of the first stage that has any."""
     for stage in ranked:
         plans = _plans(stage, problem)
@@ -109,18 +110,19 @@ def _leading_plans(ranked: Sequence[Stage], problem: Problem) -> Iterator[Plan]:
     return iter(())
 
 
-def _plans(stage: Stage, problem: Problem) -> Iterator[Plan]:
-    """Those of the first two rules that fit. A register tile has no rival."""
-    fitting = 0
-    for rule in _FOR_REDUCTIONS if stage.reduces else _FOR_THE_REST:
-        plans = list(rule.plans(stage, problem))
+def _plans(stage: Stage, problem: Problem) -> Iterator[StagePlan]:
+    """The plans of the instructions that fit, which have no rival; else of the first two rules."""
+    if stage.reduces and (
+        plans := [p for each in INSTRUCTIONS for p in each.plans(stage, problem)]
+    ):
         yield from plans
-        fitting += bool(plans) * (2 if rule is register_tile else 1)
-        if fitting >= 2:
-            return
+        return
+    rules = _FOR_REDUCTIONS if stage.reduces else _FOR_THE_REST
+    fitting = filter(None, (list(rule.plans(stage, problem)) for rule in rules))
+    yield from itertools.chain.from_iterable(itertools.islice(fitting, 2))
 
 
-def _suggestion(inlined: Sequence[Stage], lead: Plan) -> Suggestion:
+def _suggestion(inlined: Sequence[Stage], lead: StagePlan) -> Suggestion:
     if not inlined or any(stage.reduces for stage in lead.covers):
         return lead.suggestion
     step = f"`sch.compute_inline` its intermediates, then {lead.suggestion.step}"

@@ -15,18 +15,20 @@ _USUAL_L2_BYTES = 512 << 10
 
 @dataclass(frozen=True)
 class Cpu:
-    """The registers are the target's; the cache is that of the CPU here."""
+    """A target's vectors, registers and features, with the cache of the CPU here."""
 
     vector_bits: int
     registers: int
     cache_bytes: int
     """One thread's L2."""
     threads: int
+    features: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, target: Any, threads: int | None) -> Cpu:
-        registers = 32 if features_of(target) & {"avx512f", "neon"} else 16
-        return cls(vector_bits(target) or 128, registers, _l2_bytes(), threads or 1)
+        features = frozenset(features_of(target))
+        registers = 32 if features & {"avx512f", "neon"} else 16
+        return cls(vector_bits(target) or 128, registers, _l2_bytes(), threads or 1, features)
 
     def lanes(self, dtype: str) -> int:
         return max(self.vector_bits // max(bits_of(dtype), 8), 1)

@@ -7,11 +7,11 @@ import functools
 from collections.abc import Iterator
 
 from ...core.suggestion import Suggestion
-from .scheduler import Plan, Problem, Scheduler
+from .scheduler import Problem, Scheduler, StagePlan
 from .stages import Stage
 
 
-def plans(stage: Stage, problem: Problem) -> Iterator[Plan]:
+def plans(stage: Stage, problem: Problem) -> Iterator[StagePlan]:
     if len(stage.reads) != 2 or len(stage.writes) != 1 or not stage.reduced or not stage.spatial:
         return
     along, lanes = stage.reduced[-1], problem.cpu.lanes(stage.dtype)
@@ -25,7 +25,7 @@ def plans(stage: Stage, problem: Problem) -> Iterator[Plan]:
             f"them, and `sch.unroll` {height} rows inside the reduction"
         )
         apply = functools.partial(_apply, stage, height, lanes)
-        yield Plan(Suggestion("dot_product", step), (stage,), apply)
+        yield StagePlan(Suggestion("dot_product", step), (stage,), apply)
 
 
 def _apply(stage: Stage, height: int, width: int, scheduler: Scheduler) -> None:

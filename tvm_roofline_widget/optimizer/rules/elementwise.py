@@ -4,11 +4,11 @@ import functools
 from collections.abc import Iterator
 
 from ...core.suggestion import Suggestion
-from .scheduler import Plan, Problem, Scheduler, vector_width
+from .scheduler import Problem, Scheduler, StagePlan, vector_width
 from .stages import Stage
 
 
-def plans(stage: Stage, problem: Problem) -> Iterator[Plan]:
+def plans(stage: Stage, problem: Problem) -> Iterator[StagePlan]:
     if stage.reduces or not stage.spatial:
         return
     last, lanes = stage.spatial[-1], problem.cpu.lanes(stage.dtype)
@@ -16,11 +16,11 @@ def plans(stage: Stage, problem: Problem) -> Iterator[Plan]:
     loadable = all(read.is_contiguous(last) or read.repeats(last) for read in stage.reads)
     if loadable and width >= min(lanes // 2, last.extent):
         step = f"`sch.split` {width} lanes off its innermost loop, and `sch.vectorize` them"
-        yield Plan(
+        yield StagePlan(
             Suggestion("elementwise", step), (stage,), functools.partial(_apply, stage, width)
         )
     step = "keep its loops in the order of its output, for LLVM to vectorise"
-    yield Plan(Suggestion("elementwise", step), (stage,), functools.partial(_apply, stage, 1))
+    yield StagePlan(Suggestion("elementwise", step), (stage,), functools.partial(_apply, stage, 1))
 
 
 def _apply(stage: Stage, width: int, scheduler: Scheduler) -> None:

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ...core.suggestion import Suggestion
 from ...core.work import bits_of
-from .scheduler import Plan, Problem, vector_widths
+from .scheduler import Problem, StagePlan, vector_widths
 from .stages import Axis, Read, Stage
 from .tiling import Tile, apply_tile, covered_by_tile, is_packable
 
@@ -24,7 +24,7 @@ _TALLEST = 14
 """Rows. A taller tile gains nothing, and can take TVM ten seconds to compile."""
 
 
-def plans(stage: Stage, problem: Problem) -> Iterator[Plan]:
+def plans(stage: Stage, problem: Problem, lanes: int) -> Iterator[StagePlan]:
     if len(stage.reads) != 2 or len(stage.writes) != 1 or stage.conditions:
         return
     tiles = [
@@ -32,13 +32,13 @@ def plans(stage: Stage, problem: Problem) -> Iterator[Plan]:
         for columns in stage.spatial
         for operand, other in itertools.permutations(stage.reads)
         if _shares(operand, other, columns)
-        for tile in _tiles(stage, problem, columns, operand)
+        for tile in _tiles(stage, problem, lanes, columns, operand)
     ]
-    tiles.sort(key=lambda tile: _cycles(stage, problem, tile))
+    tiles.sort(key=lambda tile: _cycles(stage, lanes, tile))
     for tile in _varied(tiles):
         step = _step(tile)
         apply = functools.partial(apply_tile, stage, problem, tile)
-        yield Plan(Suggestion("register_tile", step), covered_by_tile(stage, problem), apply)
+        yield StagePlan(Suggestion("register_tile", step), covered_by_tile(stage, problem), apply)
 
 
 def _shares(operand: Read, other: Read, columns: Axis) -> bool:
@@ -47,8 +47,10 @@ def _shares(operand: Read, other: Read, columns: Axis) -> bool:
     return loadable and other.repeats(columns)
 
 
-def _tiles(stage: Stage, problem: Problem, columns: Axis, operand: Read) -> Iterator[Tile]:
-    cpu, lanes = problem.cpu, problem.cpu.lanes(stage.dtype)
+def _tiles(
+    stage: Stage, problem: Problem, lanes: int, columns: Axis, operand: Read
+) -> Iterator[Tile]:
+    cpu = problem.cpu
     sharing = [axis for axis in stage.spatial if not operand.uses(axis)]
     uses = math.prod(axis.extent for axis in sharing)
     rows = max(reversed(sharing), key=lambda axis: min(axis.extent, lanes), default=None)
@@ -80,9 +82,9 @@ def _tiles(stage: Stage, problem: Problem, columns: Axis, operand: Read) -> Iter
             yield replace(tile, copied=copied, columns_outside=copied or not fits)
 
 
-def _cycles(stage: Stage, problem: Problem, tile: Tile) -> float:
+def _cycles(stage: Stage, lanes: int, tile: Tile) -> float:
     """A rough model of a core with two load ports and two multiply-add units."""
-    lanes, sizes = problem.cpu.lanes(stage.dtype), []
+    sizes = []
     for axis, size in ((tile.rows, tile.height), (tile.run, tile.width)):
         whole, rest = divmod(axis.extent if axis else 1, size)
         sizes.append([(size, whole), (rest, 1)] if rest else [(size, whole)])

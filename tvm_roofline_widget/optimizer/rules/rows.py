@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 import tvm
 
 from ...core.suggestion import Suggestion
-from .scheduler import Plan, Problem, Scheduler, Tiles, vector_width
+from .scheduler import Problem, Scheduler, StagePlan, Tiles, vector_width
 from .stages import Stage
 
 
-def plans(stage: Stage, problem: Problem) -> Iterator[Plan]:
+def plans(stage: Stage, problem: Problem) -> Iterator[StagePlan]:
     if not _runs_along_memory(stage):
         return
     lanes, along = problem.cpu.lanes(stage.dtype), stage.reduced[-1]
@@ -27,7 +27,7 @@ def plans(stage: Stage, problem: Problem) -> Iterator[Plan]:
         if len(covered) > 1:
             step += ", and `sch.merge` its stages' loops over the rows"
         apply = functools.partial(_apply, covered, stage, width)
-        yield Plan(Suggestion("rows", step), covered, apply)
+        yield StagePlan(Suggestion("rows", step), covered, apply)
 
 
 def _runs_along_memory(stage: Stage) -> bool:

@@ -139,7 +139,7 @@ class Scheduler:
         return self.sch
 
 
-class Plan(NamedTuple):
+class StagePlan(NamedTuple):
     """One way to schedule some of a kernel's stages."""
 
     suggestion: Suggestion

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from ...core.suggestion import Suggestion
 from ...core.work import bits_of
-from .scheduler import Plan, Problem, Scheduler
+from .scheduler import Problem, Scheduler, StagePlan
 from .stages import Axis, Stage
 
 _LINE_BITS = 512
 
 
-def plans(stage: Stage, problem: Problem) -> Iterator[Plan]:
+def plans(stage: Stage, problem: Problem) -> Iterator[StagePlan]:
     if stage.reduces or len(stage.spatial) < 2 or not stage.reads:
         return
     source, written = max(stage.reads, key=stage.footprint), stage.spatial[-1]
@@ -22,7 +22,7 @@ def plans(stage: Stage, problem: Problem) -> Iterator[Plan]:
     for side, vectorised in ((line // 2, True), (line, True), (2 * line, False)):
         step = f"tile the two loops by {side}, with `sch.split` and `sch.reorder`"
         apply = functools.partial(_apply, stage, read, side, vectorised)
-        yield Plan(Suggestion("transpose", step), (stage,), apply)
+        yield StagePlan(Suggestion("transpose", step), (stage,), apply)
 
 
 def _apply(stage: Stage, read: Axis, side: int, vectorised: bool, scheduler: Scheduler) -> None:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 
 from ...core.suggestion import Suggestion
-from .scheduler import Plan, Problem, Scheduler, Tiles, vector_width
+from .scheduler import Problem, Scheduler, StagePlan, Tiles, vector_width
 from .stages import Stage
 from .tiling import Tile, apply_tile, covered_by_tile
 
@@ -18,7 +18,7 @@ _CHAINS = 8
 """Independent sums, enough to hide the latency of each step."""
 
 
-def plans(stage: Stage, problem: Problem) -> Iterator[Plan]:
+def plans(stage: Stage, problem: Problem) -> Iterator[StagePlan]:
     if not stage.spatial or not stage.reads or len(stage.writes) != 1:
         return
     columns, lanes = stage.spatial[-1], problem.cpu.lanes(stage.dtype)
@@ -35,10 +35,10 @@ def plans(stage: Stage, problem: Problem) -> Iterator[Plan]:
                 f"it, and `sch.unroll` {streams} steps of the reduction inside that"
             )
             sweep = functools.partial(_sweep, stage, lanes, streams)
-            yield Plan(Suggestion("window", step), (stage,), sweep)
+            yield StagePlan(Suggestion("window", step), (stage,), sweep)
     if not contiguous:
         step = "`sch.unroll` its window, so that LLVM vectorises the loop over its outputs"
-        yield Plan(Suggestion("window", step), (stage,), functools.partial(_unroll, stage))
+        yield StagePlan(Suggestion("window", step), (stage,), functools.partial(_unroll, stage))
     for width in dict.fromkeys(vector_width(stage, columns, lanes, most) for most in (4, 1)):
         rows = stage.spatial[-2] if len(stage.spatial) > 1 else None
         most = _CHAINS // math.ceil(width / lanes)
@@ -49,7 +49,7 @@ def plans(stage: Stage, problem: Problem) -> Iterator[Plan]:
             "reduction, and `sch.vectorize` them"
         )
         apply = functools.partial(apply_tile, stage, problem, tile)
-        yield Plan(Suggestion("window", step), covered_by_tile(stage, problem), apply)
+        yield StagePlan(Suggestion("window", step), covered_by_tile(stage, problem), apply)
 
 
 def _sweep(stage: Stage, lanes: int, streams: int, scheduler: Scheduler) -> None:

@@ -11,11 +11,11 @@ import tvm
 from ..core.findings import Findings
 from ..core.roofs import Roofs
 from ..core.words import listed
-from ..measure.capture.build import Build
-from ..measure.machine.device import Device
-from ..measure.machine.measure import measure_roofs
-from ..measure.machine.targets import vector_bits
 from ..tvm_glue.versions import installed_version
+from .capture.build import Build
+from .machine.device import Device
+from .machine.measure import measure_roofs
+from .machine.targets import vector_bits
 
 
 def device_of(findings: Findings, builds: Sequence[Build]) -> Device:

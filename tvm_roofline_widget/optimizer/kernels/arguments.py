@@ -1,13 +1,12 @@
 """Arguments on which a wrong kernel gives a wrong result.
 
-The seeded inputs of `profile` are chosen to be harmless, and so hide faults: on positive floats
+The synthetic inputs of `profile` are chosen to be harmless, and so hide faults: on positive floats
 a lost ReLU changes nothing, and with every index 1, neither does a wrong lookup.
 """
 
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,19 +16,18 @@ import numpy as np
 import tvm_ffi
 from numpy.typing import NDArray
 
-from ..core.errors import RooflineError
-from ..core.work import Argument, Counted, Tables, TensorSpec, is_float, is_integer
-from ..counting.analysis import KernelAnalysis
-from ..counting.index_check import Hazard
-from ..counting.signature import Parameter
-from ..models.check_samples import repeated
-from ..models.fills import Fills, choose_fills
-from ..tvm_glue.tensors import as_tensor
+from ...core.errors import RooflineError
+from ...core.work import Argument, Counted, Tables, TensorSpec, is_float, is_integer
+from ...counting.analysis import KernelAnalysis
+from ...counting.index_check import Hazard
+from ...counting.signature import Parameter
+from ...models.check_samples import repeated
+from ...models.fills import Fills, choose_fills
+from ...tvm_glue.tensors import as_tensor
 
 ArgumentValues = list[Any]
 """An array for each tensor parameter, and a number for each scalar."""
 
-_DIVISION = re.compile(r"//|%|T\.(trunc|floor)?_?(div|mod)", re.IGNORECASE)
 _SOME_FLOAT = 0.75
 _WIDTHS = (127, 31, 15, 7, 3, 1)
 
@@ -47,13 +45,14 @@ class KernelParameter:
 
 
 @dataclass(frozen=True)
-class ArgumentPlan:
-    """How to make up the arguments of a kernel."""
+class ArgumentSpecs:
+    """How to draw synthetic arguments for a kernel."""
 
     parameters: tuple[KernelParameter, ...]
     index_bound: int | None
     """If integers may be indices, a number that they had better stay below."""
     divides: bool
+    """It divides integers, so none may be 0."""
     tables: Tables = ()
     """Real contents, for integer tensors that must agree with each other."""
     ranges: Mapping[int, tuple[int, int]] = field(default_factory=dict)
@@ -61,8 +60,8 @@ class ArgumentPlan:
 
     @classmethod
     def of(
-        cls, params: Sequence[Parameter], given: Sequence[Argument], counted: Counted, script: str
-    ) -> ArgumentPlan:
+        cls, params: Sequence[Parameter], given: Sequence[Argument], counted: Counted, divides: bool
+    ) -> ArgumentSpecs:
         reads, writes = counted.traits.may_read, counted.traits.may_write
         parameters = tuple(
             KernelParameter(p.name, p.dtype, argument, writes(at) and not reads(at), writes(at))
@@ -76,12 +75,12 @@ class ArgumentPlan:
                 )
         sizes = [n for a in given if isinstance(a, TensorSpec) for n in a.shape if n > 1]
         bound = None if counted.work.quality == "exact" else min(sizes, default=1)
-        return cls(parameters, bound, counted.work.int_ops != 0 and bool(_DIVISION.search(script)))
+        return cls(parameters, bound, counted.work.int_ops != 0 and divides)
 
     def with_safe_integers(
         self, analysis: KernelAnalysis, dependence: Collection[int]
-    ) -> tuple[ArgumentPlan, str | None]:
-        """A plan whose indices are all in range; or this one, and why there is none."""
+    ) -> tuple[ArgumentSpecs, str | None]:
+        """Specs whose indices are all in range; or these, and why there are none."""
         doubtful = [
             at
             for at, p in enumerate(self.parameters)
@@ -91,9 +90,9 @@ class ArgumentPlan:
         ]
 
         def hazards(ranges: Mapping[int, tuple[int, int]]) -> list[Hazard]:
-            plan, found = replace(self, ranges=ranges), []
+            specs, found = replace(self, ranges=ranges), []
             for positive in (False, True):
-                drawn = {at: plan._value(at, positive) for at in doubtful}
+                drawn = {at: specs._value(at, positive) for at in doubtful}
                 arrays = {at: v for at, v in drawn.items() if isinstance(v, np.ndarray)}
                 arguments = [
                     p.argument if at in arrays else drawn.get(at, p.argument)
@@ -115,7 +114,7 @@ class ArgumentPlan:
         return replace(self, ranges=ranges), choice.hazard
 
     def synthetic(self, *, positive: bool) -> ArgumentValues:
-        """Floats have both signs, unless they must be `positive` for a root or a logarithm."""
+        """Draw the arguments. Floats have both signs, unless a root needs them `positive`."""
         return [self._value(at, positive) for at in range(len(self.parameters))]
 
     def from_user(self, inputs: Sequence[Any]) -> ArgumentValues:

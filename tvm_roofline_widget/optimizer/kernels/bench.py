@@ -4,47 +4,34 @@ import functools
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.changes import OutputDifference
-from ..core.errors import RooflineError, tvm_errors
-from ..core.paired import PairedSamples
-from ..core.work import TensorSpec
-from ..measure.child_process import Heartbeat
-from ..measure.machine.device import Device
-from ..measure.timing.interleave import KERNEL_SAMPLE_S, less_waiting, time_interleaved
-from ..measure.timing.isolated import time_alone, time_one_call_us
-from ..tvm_glue.runtime_modules import raw_function
-from ..tvm_glue.tensors import address_of, memory_at
+from ...core.changes import OutputDifference
+from ...core.errors import RooflineError, tvm_errors
+from ...core.paired import PairedSamples
+from ...core.work import TensorSpec
+from ...measure.child_process import heartbeat
+from ...measure.machine.device import Device
+from ...measure.timing.interleave import KERNEL_SAMPLE_S, less_waiting, time_interleaved
+from ...measure.timing.isolated import time_alone, time_one_call_us
+from ...tvm_glue.runtime_modules import raw_function
+from ...tvm_glue.tensors import address_of, memory_at
+from ..rewrites.packing import Packing, pack
+from .arguments import ArgumentValues
 from .check import Buffer, Reference, same_bits
-from .check_inputs import ArgumentPlan, ArgumentValues
-from .rewrites.packing import Packing, pack
+from .job import BenchJob
 from .versions import compile_version
 
 LONG_CALL_US = 30_000
 """One call of this length is a fair sample, even a cold one."""
 
 
-@dataclass(frozen=True)
-class ScheduleJob:
-    """A kernel and its inputs, in a form that can be sent to a child process."""
+class TrialResult(NamedTuple):
+    """How a new version of a kernel compares with the old one."""
 
-    function: str
-    old: Any
-    """The module that holds it."""
-    target: Any
-    plan: ArgumentPlan
-    given: ArgumentValues | None
-    rtol: float
-    hang_limit_s: float
-    device_index: int = 0
-
-
-@dataclass(frozen=True)
-class ScheduleTimes:
-    turns: PairedSamples
+    samples: PairedSamples
     warning: str | None
     outputs: OutputDifference
 
@@ -60,14 +47,12 @@ class LoadedVersion:
     """Its latest time."""
 
 
-def compare_schedules(
-    job: ScheduleJob, module: Any, budget: float, device: Device, heartbeat: Heartbeat
-) -> ScheduleTimes:
-    """`heartbeat` is told which version runs next, so that a crash can be traced to it."""
-    versions = KernelVersions(job, device, heartbeat)
-    new = versions.load("new", module)
-    versions.check(new)
-    return versions.trial(new, budget)
+def run_trial(job: BenchJob, module: Any, budget: float) -> TrialResult:
+    """Check the new version in `module`, and time it against the old one."""
+    bench = KernelBench(job)
+    new = bench.load("new", module)
+    bench.check(new)
+    return bench.trial(new, budget)
 
 
 class _DeviceTensor:
@@ -90,7 +75,7 @@ class _DeviceTensor:
         self.holds, self._laid_out = value, laid_out
 
     def read(self) -> Buffer:
-        """The very array that was put, if the tensor is still the same."""
+        """Its contents: the very array that was put, if the kernel has not changed it."""
         device, before = self._device, self._laid_out
         assert self.holds is not None
         if before.size and _is_this_cpu(device):
@@ -106,13 +91,16 @@ class _DeviceTensor:
         return after.copy()
 
 
-class KernelVersions:
-    """The old version, and one set of tensors for all, so that none has the better addresses."""
+class KernelBench:
+    """Runs versions of a kernel on one set of tensors, so that none has the better addresses.
 
-    def __init__(self, job: ScheduleJob, device: Device, heartbeat: Heartbeat) -> None:
-        self._job, self._device, self._heartbeat = job, device, heartbeat
+    Its heartbeats say which version runs next, so that a crash can be traced to it.
+    """
+
+    def __init__(self, job: BenchJob) -> None:
+        self._job, self._device = job, job.device
         self._tensors: dict[tuple[int, Packing | None], _DeviceTensor] = {}
-        parameters = job.plan.parameters
+        parameters = job.specs.parameters
         self._written = [at for at, param in enumerate(parameters) if param.written]
         self._updated = [at for at in self._written if not parameters[at].output]
         self.old = self.load("old", job.old)
@@ -127,23 +115,23 @@ class KernelVersions:
     @functools.cached_property
     def reference(self) -> Reference:
         job = self._job
-        return Reference(functools.partial(self._run, self.old), job.plan, job.given, job.rtol)
+        return Reference(functools.partial(self._run, self.old), job.specs, job.given, job.rtol)
 
     def check(self, new: LoadedVersion) -> bool:
-        """Raises if it is wrong. True if its results are the old one's to the last bit."""
+        """Whether its results are the old one's to the last bit. Raises if they are wrong."""
         return self.reference.check(functools.partial(self._run, new))
 
     def time(self, one: LoadedVersion, other: LoadedVersion, seconds: float) -> PairedSamples:
-        timers = [functools.partial(self.take_turn, version) for version in (one, other)]
+        timers = [functools.partial(self.sample_us, version) for version in (one, other)]
         return time_interleaved(timers, seconds)
 
-    def trial(self, new: LoadedVersion, seconds: float) -> ScheduleTimes:
-        """A version that has passed the check, against the old one."""
+    def trial(self, new: LoadedVersion, seconds: float) -> TrialResult:
+        """Time a version that has passed the check against the old one."""
         outputs = self.reference.difference(functools.partial(self._run, new))
-        return ScheduleTimes(self.time(self.old, new, seconds), self.reference.warning, outputs)
+        return TrialResult(self.time(self.old, new, seconds), self.reference.warning, outputs)
 
-    def take_turn(self, version: LoadedVersion) -> float:
-        """Microseconds a call."""
+    def sample_us(self, version: LoadedVersion) -> float:
+        """Time one version briefly, in microseconds a call."""
         job, values = self._job, self.reference.values
 
         def restore() -> list[Any]:
@@ -152,11 +140,11 @@ class KernelVersions:
 
         arguments = restore()
         # A second call in a row might take the first one's output for an index or a divisor.
-        data_dependent = self._updated and (job.plan.index_bound is not None or job.plan.divides)
+        data_dependent = self._updated and (job.specs.index_bound is not None or job.specs.divides)
         if data_dependent or (version.call_us > LONG_CALL_US and self._device.remote is None):
             self._call(version, arguments)
         else:
-            self._heartbeat(version.which)
+            heartbeat(version.which)
             timer = self._device.timer(version.library, job.function, arguments, job.hang_limit_s)
 
             def sample(number: int = 1, repeat: int = 1) -> list[float]:
@@ -168,7 +156,7 @@ class KernelVersions:
         return version.call_us
 
     def free_tensors(self, kept: LoadedVersion | None = None) -> None:
-        """All but those that `kept` takes. They are made again when they are needed."""
+        """Free all but those that `kept` takes. They are made again when they are needed."""
         self._tensors = {
             (at, packing): tensor
             for (at, packing), tensor in self._tensors.items()
@@ -181,7 +169,7 @@ class KernelVersions:
                 tensor.holds = None
 
     def _tensor(self, version: LoadedVersion, at: int) -> _DeviceTensor:
-        packing, spec = version.packings.get(at), self._job.plan.parameters[at].argument
+        packing, spec = version.packings.get(at), self._job.specs.parameters[at].argument
         assert isinstance(spec, TensorSpec)
         return self._tensors.setdefault((at, packing), _DeviceTensor(self._device, spec, packing))
 
@@ -212,7 +200,7 @@ class KernelVersions:
         def seconds() -> list[float]:
             return [device.call(request, work_s=self._job.hang_limit_s) / 1e6]
 
-        self._heartbeat(version.which)
+        heartbeat(version.which)
         with tvm_errors(f"Running the {version.which} version failed"):
             version.call_us = 1e6 * self._measure(seconds, 1)[0]
 

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.paired import total_speedup
-from ..measure.child_process import Heartbeat
-from ..measure.machine.device import Device
-from .rewrites.packing import Packing
-from .side_by_side import LONG_CALL_US, KernelVersions, LoadedVersion, ScheduleJob, ScheduleTimes
+from ...core.paired import total_speedup
+from ...measure.child_process import Resident, heartbeat
+from ..rewrites.packing import Packing
+from .bench import LONG_CALL_US, KernelBench, LoadedVersion, TrialResult
+from .job import BenchJob
 
-_TURNS_S = 0.12
+_TIMING_S = 0.12
 _CLEAR_FACTOR = 3
 """One long call of each settles a difference of this size."""
 _LEAST_GAIN = 1.02
@@ -35,66 +35,64 @@ class Win(NamedTuple):
 
 @dataclass
 class _HeldKernel:
-    versions: KernelVersions
+    bench: KernelBench
     best: LoadedVersion
     nbytes: int
 
 
-class CandidateRunner:
-    """Each method is one request, so the parent knows whose fault a crash is."""
+class CandidateRunner(Resident):
+    """Tries candidates. Each method is one request, so the parent knows whose fault a crash is."""
 
     _current: _HeldKernel
     _loaded: LoadedVersion
 
-    def __init__(self, heartbeat: Heartbeat) -> None:
-        self._heartbeat = heartbeat
+    def __init__(self) -> None:
         self._kernels: dict[str, _HeldKernel] = {}
         """The latest last."""
 
-    def select(self, job: ScheduleJob, best: PackedModule | None) -> None:
+    def select(self, job: BenchJob, best: PackedModule | None) -> None:
         """Turn to a kernel. Its original runs only if its results are not held."""
-        self._heartbeat("old")
+        heartbeat("old")
         held = self._kernels.pop(job.function, None)
         for other in self._kernels.values():
-            other.versions.free_tensors()
+            other.bench.free_tensors()
         while sum(other.nbytes for other in self._kernels.values()) > _MOST_HELD_BYTES:
             del self._kernels[next(iter(self._kernels))]
         if held is None:
-            device = Device.of(job.target, index=job.device_index)
-            versions = KernelVersions(job, device, self._heartbeat)
-            nbytes = sum(np.asarray(value).nbytes for value in versions.reference.values)
-            held = _HeldKernel(versions, versions.old, nbytes)
+            bench = KernelBench(job)
+            nbytes = sum(np.asarray(value).nbytes for value in bench.reference.values)
+            held = _HeldKernel(bench, bench.old, nbytes)
             if best:
-                held.best = versions.load("best", *best)
-                versions.take_turn(held.best)
+                held.best = bench.load("best", *best)
+                bench.sample_us(held.best)
         self._current = self._kernels[job.function] = held
 
     def compile(self, candidate: PackedModule) -> None:
-        self._heartbeat("new")
-        self._loaded = self._current.versions.load("new", *candidate)
+        heartbeat("new")
+        self._loaded = self._current.bench.load("new", *candidate)
 
     def attempt(self) -> Win | None:
         """Check what was compiled last, and time it against the best. Raises if it is wrong."""
         held, new = self._current, self._loaded
-        identical = held.versions.check(new)
+        identical = held.bench.check(new)
         speedup = self._gain(held, new)
         if speedup is not None:
             held.best = new
-        held.versions.free_tensors(kept=held.best)
+        held.bench.free_tensors(kept=held.best)
         return None if speedup is None else Win(speedup, identical)
 
-    def time_best(self, seconds: float) -> ScheduleTimes:
-        """Against the original."""
-        return self._current.versions.trial(self._current.best, seconds)
+    def time_best(self, seconds: float) -> TrialResult:
+        """Time the best version against the original."""
+        return self._current.bench.trial(self._current.best, seconds)
 
     @staticmethod
     def _gain(held: _HeldKernel, new: LoadedVersion) -> float | None:
-        versions, best = held.versions, held.best
+        bench, best = held.bench, held.best
         if best.call_us > max(LONG_CALL_US, _CLEAR_FACTOR * new.call_us):
-            return best.call_us / versions.take_turn(new)
+            return best.call_us / bench.sample_us(new)
         if new.call_us > max(LONG_CALL_US, _CLEAR_FACTOR * best.call_us):
             return None
-        ratio, interval = total_speedup(versions.time(best, new, _TURNS_S))
+        ratio, interval = total_speedup(bench.time(best, new, _TIMING_S))
         # The user's own version gives way only to a gain that is no noise.
-        sure = best is not versions.old or interval.low > 1 or ratio > _GAIN_DESPITE_NOISE
+        sure = best is not bench.old or interval.low > 1 or ratio > _GAIN_DESPITE_NOISE
         return ratio if sure and ratio > _LEAST_GAIN else None

@@ -9,13 +9,13 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.changes import OutputDifference
-from ..core.comparator import OutputPair, mismatches, output_difference
-from ..core.errors import RooflineError
-from ..core.work import Counted, TensorSpec, is_float
-from ..models.check_samples import SYNTHETIC, nearby_inputs
-from ..tvm_glue.tensors import spec_bytes
-from .check_inputs import ArgumentPlan, ArgumentValues, KernelParameter
+from ...core.changes import OutputDifference
+from ...core.comparator import OutputPair, mismatches, output_difference
+from ...core.errors import RooflineError
+from ...core.work import Counted, TensorSpec, is_float
+from ...models.check_samples import SYNTHETIC, nearby_inputs
+from ...tvm_glue.tensors import spec_bytes
+from .arguments import ArgumentSpecs, ArgumentValues, KernelParameter
 
 Buffer = NDArray[Any]
 Version = Callable[[ArgumentValues], ArgumentValues]
@@ -30,14 +30,14 @@ _LOOSEST = 0.1
 _TIGHTEST = {64: 1e-12, 32: 1e-4}
 
 
-def tolerance(plan: ArgumentPlan, counted: Counted) -> float:
+def tolerance(specs: ArgumentSpecs, counted: Counted) -> float:
     """The relative difference that summing in another order can explain."""
-    names = [param.dtype.split("x")[0] for param in plan.parameters] + [counted.traits.dtype or ""]
+    names = [param.dtype.split("x")[0] for param in specs.parameters] + [counted.traits.dtype or ""]
     floats = [ml_dtypes.finfo(np.dtype(name)) for name in names if is_float(name)]
     coarsest = max(floats, key=lambda info: float(info.eps), default=ml_dtypes.finfo(np.float32))
     sizes = {
         param: math.prod(param.argument.shape)
-        for param in plan.parameters
+        for param in specs.parameters
         if isinstance(param.argument, TensorSpec) and spec_bytes(param.argument)
     }
     outputs = max((size for param, size in sizes.items() if param.written), default=1)
@@ -59,14 +59,14 @@ class Reference:
     """What the old version computes. It runs once, however many new ones are checked."""
 
     def __init__(
-        self, old: Version, plan: ArgumentPlan, given: ArgumentValues | None, rtol: float
+        self, old: Version, specs: ArgumentSpecs, given: ArgumentValues | None, rtol: float
     ) -> None:
-        self._old, self._plan, self._rtol, self._hint = old, plan, rtol, "" if given else ASK
+        self._old, self._specs, self._rtol, self._hint = old, specs, rtol, "" if given else ASK
         self._given = bool(given)
         self._examples: list[_Example] = []
         results: list[Buffer] = []
         for positive in (False, True):
-            values = given or plan.synthetic(positive=positive)
+            values = given or specs.synthetic(positive=positive)
             expected = old(values)
             self._examples.append(_Example(values, expected))
             written = [
@@ -82,14 +82,14 @@ class Reference:
                 "The two versions cannot be compared, as the old one wrote no finite value. "
                 + ("Pass other inputs." if given else ASK)
             )
-        reads = any(not s.output and isinstance(s.argument, TensorSpec) for s in plan.parameters)
+        reads = any(not s.output and isinstance(s.argument, TensorSpec) for s in specs.parameters)
         weak = reads and not _vary(results) and max(part.size for part in results) > 1
         self.warning = _WEAK if weak else None
         self.values = values
         """They are fit for timing."""
 
     def check(self, new: Version) -> bool:
-        """Raises if `new` differs by more than rounding. True if not even by that."""
+        """Whether `new` gives the same bits. Raises if it differs by more than rounding."""
         identical = True
         for example in self._examples:
             for at, got in _tensors(new(example.values)):
@@ -100,18 +100,18 @@ class Reference:
 
     def difference(self, new: Version) -> OutputDifference:
         """The figures of a version that has passed."""
-        places = [at for at, param in enumerate(self._plan.parameters) if param.written]
+        places = [at for at, param in enumerate(self._specs.parameters) if param.written]
         inputs, pairs = "your inputs" if self._given else SYNTHETIC, []
         for example in self._examples:
             results = example.expected, new(example.values)
             before, after = ([each[at] for at in places] for each in results)
             nearby = [[other[at] for at in places] for other in example.nearby]
             pairs.append(OutputPair(inputs, before, after, nearby.copy))
-        names = [self._plan.parameters[at].name for at in places]
+        names = [self._specs.parameters[at].name for at in places]
         return output_difference(pairs, names, self._rtol)
 
     def _require_close(self, example: _Example, at: int, got: Buffer) -> None:
-        param, rtol = self._plan.parameters[at], self._rtol
+        param, rtol = self._specs.parameters[at], self._rtol
         before, wanted = example.values[at], example.expected[at]
         changed = _changed(before, wanted)
 
@@ -135,8 +135,8 @@ class Reference:
             raise RooflineError(_difference(param, before, wanted, got, wrong, rtol))
 
     def _results_nearby(self, example: _Example) -> Iterator[ArgumentValues]:
-        """The old version's, on inputs that are off by a little; without a copy of each input."""
-        slots = list(zip(self._plan.parameters, example.values, strict=True))
+        """The old version's results on inputs that are off by a little, less those inputs."""
+        slots = list(zip(self._specs.parameters, example.values, strict=True))
         read = [None if param.output else value for param, value in slots]
         for moved in nearby_inputs(read, self._rtol / 4):
             values = [old if p.output else new for (p, old), new in zip(slots, moved, strict=True)]

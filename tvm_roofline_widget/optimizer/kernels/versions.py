@@ -7,21 +7,16 @@ import tvm
 import tvm_ffi
 from tvm.s_tir import Schedule
 
-from ..core.errors import RooflineError, tvm_errors
-from ..core.work import TensorSpec
-from ..counting.signature import Header, parameters
-from ..measure.capture.kernel_source import KernelSource
-from ..measure.machine.cuda_arch import compiling_for
-from ..tvm_glue.call_patches import unwatched
-from ..tvm_glue.saved_tir import prim_funcs
-from ..tvm_glue.tir_pipelines import tir_pipeline_for
+from ...core.errors import RooflineError, tvm_errors
+from ...core.work import TensorSpec
+from ...counting.signature import Header, Parameter, parameters
+from ...measure.capture.kernel_source import KernelSource
+from ...measure.machine.cuda_arch import compiling_for
+from ...tvm_glue.call_patches import unwatched
+from ...tvm_glue.saved_tir import prim_funcs
+from ...tvm_glue.tir_pipelines import tir_pipeline_for
 
 _KEEP = "A new version must take the same arguments, so that it can replace the old one."
-
-
-def forms_of(source: KernelSource) -> list[Any]:
-    """The PrimFuncs that rules are tried on: the kernel, then what it was before its schedule."""
-    return [source.prim_func, *source.earlier]
 
 
 def old_module(source: KernelSource) -> Any:
@@ -70,16 +65,22 @@ def kernel_module(name: str, entry: Any, siblings: Mapping[str, Any]) -> Any:
     functions = {tvm.ir.GlobalVar(name): entry.with_attr("global_symbol", name)}
     waiting = [entry]
     while waiting:
-        for callee in _callees(waiting.pop()):
+        for callee in nodes_of(waiting.pop(), tvm.ir.GlobalVar):
             if callee not in functions and callee.name_hint in siblings:
                 functions[callee] = siblings[callee.name_hint]
                 waiting.append(functions[callee])
     return tvm.IRModule(functions)
 
 
-def _callees(func: Any) -> list[Any]:
+def type_in_words(param: Parameter) -> str:
+    """Like "float32[n, 64]"."""
+    return param.dtype + ("" if param.shape is None else f"[{', '.join(map(str, param.shape))}]")
+
+
+def nodes_of(func: Any, *kinds: type) -> list[Any]:
+    """The nodes of those classes in a PrimFunc."""
     found: list[Any] = []
-    tvm_ffi.structural_walk(func.body, (tvm.ir.GlobalVar, found.append))
+    tvm_ffi.structural_walk(func.body, [(kind, found.append) for kind in kinds])
     return found
 
 
@@ -97,10 +98,9 @@ def _check_signature(source: KernelSource, func: Any) -> None:
                 for size, given in zip(now.shape, argument.shape, strict=True)
             )
         if not fits:
-            shape = "" if now.shape is None else f"[{', '.join(map(str, now.shape))}]"
             before = argument if isinstance(argument, TensorSpec) else was.dtype
             raise RooflineError(
-                f"The new version's {now.name!r} is {now.dtype}{shape}, where the old one takes "
+                f"The new version's {now.name!r} is {type_in_words(now)}, where the old one takes "
                 f"{before}. {_KEEP}"
             )
     try:

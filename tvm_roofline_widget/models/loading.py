@@ -1,0 +1,85 @@
+"""Makes a Workload of whatever a user passes as a model."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm.s_tir import Schedule
+
+from ..core.errors import RooflineError
+from ..counting.signature import parameters
+from .model_import import import_model, is_model, is_onnx
+from .npz import as_inputs
+from .onnx_file import import_onnx
+from .relax_specs import Shapes, checked_shapes
+from .tir_file import is_library_path
+from .workload import Workload
+
+
+def is_workload_source(value: object) -> bool:
+    """Whether it is a module, a PrimFunc, a schedule, or a model of another framework."""
+    return isinstance(value, tvm.IRModule | tvm.tirx.PrimFunc | Schedule) or is_model(value)
+
+
+def as_workload(value: Any) -> Workload:
+    """The value as a module to compile, with none of its functions chosen yet."""
+    if isinstance(value, Workload):
+        return value
+    if is_library_path(value):
+        raise RooflineError(
+            f"{os.fspath(value)!r} is already compiled, so it can be profiled, swept or compared, "
+            "but not estimated or optimized. Give the module or the model that it was made from."
+        )
+    if not is_workload_source(value):
+        raise RooflineError(
+            f"A {type(value).__name__} cannot be profiled: give an IRModule, a PrimFunc, a "
+            "Schedule, an ONNX model, a torch ExportedProgram, or a path that ends in .onnx or "
+            ".so. For other compiled code, run it inside `record()` or `%%roofline`."
+        )
+    if is_model(value):
+        value = import_model(value, None)
+    module = value.mod if isinstance(value, Schedule) else value
+    if isinstance(module, tvm.tirx.PrimFunc):
+        module = tvm.IRModule({str(module.attrs.get("global_symbol") or "main"): module})
+    return Workload(module)
+
+
+def load_workload(
+    value: Any,
+    entry: str | None = None,
+    inputs: Sequence[Any] = (),
+    shapes: Shapes | None = None,
+    *,
+    weights: bool = True,
+) -> Workload:
+    """The value as a Workload with its entry and inputs, ready to compile and run.
+
+    A model's shapes are fixed as it is imported, under the model's own names. Without `weights`,
+    the result is good only for an estimate.
+    """
+    named = {}
+    if is_onnx(value) and not (inputs and shapes):
+        value, arrays = import_onnx(
+            value, checked_shapes(shapes), inputs, symbolic=bool(inputs), weights=weights
+        )
+        params, shapes = value["main"].params, None
+        named = {params[at].name: tvm.runtime.tensor(array) for at, array in arrays.items()}
+    elif is_model(value) and not (inputs and shapes):
+        value, shapes = import_model(value, shapes), None
+    workload = as_workload(value).with_entry(entry)
+    return workload.with_inputs(inputs, shapes, named or _named_tensors(workload))
+
+
+def _named_tensors(workload: Workload) -> dict[str, Any]:
+    """Its arrays as tensors, of the types that its entry takes."""
+    if not workload.arrays:
+        return {}
+    func = workload.function(workload.entries[0])
+    if workload.is_relax:
+        dtypes = {p.name: p.ty.dtype for p in func.params if isinstance(p.ty, tvm.relax.TensorType)}
+    else:
+        dtypes = {p.name: p.dtype for p in parameters(func) if p.shape is not None}
+    known = {name: np.dtype(str(dtype)) for name, dtype in dtypes.items() if dtype is not None}
+    return {name: tvm.runtime.tensor(a) for name, a in as_inputs(workload.arrays, known).items()}

@@ -1,0 +1,1 @@
+"""Proposes implementations of one kernel, checks each against the original, and times them."""

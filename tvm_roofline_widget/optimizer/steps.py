@@ -1,0 +1,103 @@
+"""Says what `optimize` did and what it dropped: in a few lines, and step by step."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ..core.steps import OptimizationStep, StepOutcome
+from ..core.words import listed, plural, ratio, shorten
+from .kernels.proposals import META_SCHEDULE
+from .kernels.queue import KernelQueue
+from .plan import Plan
+from .rewrites.registry import PACK_WEIGHTS, REWRITES
+
+_MOST_FAILURES = 3
+
+
+@dataclass
+class SearchLog:
+    """What became of each rewrite and kernel during a search."""
+
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Why, by the name of each rewrite that was not to be tried."""
+    dropped: dict[str, str] = field(default_factory=dict)
+    """The same for those that failed."""
+    graph: Plan | None = None
+    """The rewrites that passed, once the graph is chosen."""
+    queue: KernelQueue = field(default_factory=KernelQueue)
+    ending: str | None = None
+    """What cut the search short; "" if nothing did, and None while it goes on."""
+
+    def summary(self, plan: Plan) -> Iterator[str]:
+        """A few lines on the search that led to `plan`."""
+        kernels, kept = self.queue.kernels, plan.implementations
+        if plan.rewrites:
+            yield f"Graph: {', '.join(plan.rewrites)}."
+        yield from (f"Dropped {name}. {reason}" for name, reason in self.dropped.items())
+        if kernels:
+            tried = plural(sum(kernel.search.tried for kernel in kernels), "schedule")
+            packed = f", {len(plan.packings)} with packed weights" if plan.packings else ""
+            yield f"Kernels: {len(kept)} of {len(kernels)} rescheduled{packed}; {tried} tried."
+        if trials := sum(kernel.trials for kernel in kernels):
+            won = sum(each.origin == META_SCHEDULE for each in kept.values())
+            yield f"MetaSchedule: {plural(trials, 'trial')}, which won {plural(won, 'kernel')}."
+        if self.ending:
+            untried = [shorten(k.name, 40) for k in self.queue.worthwhile() if not k.search.tried]
+            yield f"{self.ending}{f' before it reached {listed(untried)}' if untried else ''}."
+        failures = []
+        for kernel in kernels:
+            name, search = shorten(kernel.name, 40), kernel.search
+            failures += [f"Dropped for {name} ({origin}): {why}" for origin, why in search.dropped]
+            if search.failure:
+                failures.append(f"Nothing more was tried on {name}. {search.failure}")
+        yield from (shorten(line, 280) for line in failures[:_MOST_FAILURES])
+        if more := failures[_MOST_FAILURES:]:
+            yield f"{len(more)} more were dropped."
+
+    def steps(self, plan: Plan, refusal: str) -> Iterator[OptimizationStep]:
+        """A line for each rewrite and kernel. `refusal` says why `plan` may hold less."""
+        for name in REWRITES:
+            yield OptimizationStep(name, "rewrite", *self._of_rewrite(name, plan, refusal))
+        yield OptimizationStep(PACK_WEIGHTS, "rewrite", *self._of_packing(plan))
+        unreached = self.queue.worthwhile() if self.ending else []
+        for kernel in self.queue.kernels:
+            search, step = kernel.search, functools.partial(OptimizationStep, kernel.name, "kernel")
+            kept, tried = plan.implementations.get(kernel.name), plural(search.tried, "schedule")
+            winners = filter(None, (search.best, search.best_identical))
+            if won := next((each for each in winners if each.implementation is kept), None):
+                reason = f"{won.implementation.origin}: {ratio(won.speedup)}, of {tried} tried."
+                yield step("kept", reason, kernel.total_us * (1 - 1 / won.speedup))
+            elif search.best:
+                yield step("dropped", refusal)
+            elif search.failure or search.tried:
+                faults = search.dropped[-1][1] if len(search.dropped) >= search.tried > 0 else None
+                yield step("dropped", search.failure or faults or f"No gain from {tried}.")
+            elif kernel in unreached:
+                yield step("not reached", f"{self.ending} first.")
+            else:
+                little = search.proposals is not None
+                yield step(
+                    "skipped", "It has too little to gain." if little else "No rule fits it."
+                )
+
+    def _of_rewrite(self, name: str, plan: Plan, refusal: str) -> tuple[StepOutcome, str]:
+        if name in self.skipped:
+            return "skipped", self.skipped[name]
+        if name in self.dropped:
+            return "dropped", self.dropped[name]
+        if self.graph is None:
+            return "not reached", f"{self.ending} first."
+        if name not in self.graph.rewrites:
+            return "skipped", "The model has nothing for it to change."
+        if name not in plan.rewrites:
+            return "dropped", refusal
+        return "kept", (REWRITES[name].function.__doc__ or "").strip().partition("\n")[0]
+
+    def _of_packing(self, plan: Plan) -> tuple[StepOutcome, str]:
+        if PACK_WEIGHTS in self.skipped:
+            return "skipped", self.skipped[PACK_WEIGHTS]
+        if plan.packings:
+            return "kept", "Store weights as the panels that their kernels read."
+        if self.ending and not plan.implementations:
+            return "not reached", f"{self.ending} first."
+        return "skipped", "No schedule that was kept asks for it."

@@ -1,0 +1,198 @@
+"""Tries new versions of a report's kernel: the user's own, or the best that our rules find."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from time import monotonic
+from typing import Any
+
+import tvm
+
+from ..core.changes import ComparisonData
+from ..core.errors import RooflineError
+from ..core.findings import SHORTEST_US
+from ..core.paired import PairedSamples, drift_factors, total_speedup
+from ..core.progress import waiting
+from ..core.roofs import Roofs
+from ..core.rows import ReportData, Row
+from ..core.words import duration, ratio
+from ..measure.capture.kernel_source import KernelSource
+from ..measure.capture.run import Entry, Run
+from ..measure.child_process import ChildLostError, ChildProcess
+from ..measure.machine.device import Device
+from ..measure.timing.measurements import Measurements, summarise
+from ..optimizer.implementation import Implementation
+from ..optimizer.kernels.bench import TrialResult, run_trial
+from ..optimizer.kernels.check import ASK
+from ..optimizer.kernels.job import BenchJob
+from ..optimizer.kernels.proposals import rule_proposals
+from ..optimizer.kernels.search import KernelSearch, Searcher
+from ..optimizer.kernels.versions import new_module, nodes_of, old_module
+from ..optimizer.script import kernel_script
+from ..report.compare.interleaved import compare_interleaved
+from ..tvm_glue.call_patches import unwatched
+from .reporting import Settings, check_budget, profile_run
+
+_COLD_FACTOR = 2
+_ENOUGH_S = 9.0
+"""Once a schedule has won, no other is begun that would end after this."""
+_TRIAL_S = 1.0
+
+
+@unwatched()
+def try_schedule(
+    machine: Roofs,
+    row: Row,
+    source: KernelSource,
+    schedule: Any,
+    inputs: Sequence[Any],
+    budget: float,
+    remote: Any,
+) -> ComparisonData:
+    """Check the user's version against the old one, and time both."""
+    budget = check_budget(budget)
+    _require_runnable(row, source, remote)
+    with waiting("Checking and timing"):
+        device = Device.of(source.target, remote, source.device_index, ran=True)
+        new, job = new_module(source, schedule), BenchJob.of(source, device, inputs)
+        here = remote is not None or _calls_this_process(job, new)
+        result = (run_trial if here else _run_trial_in_child)(job, new, budget)
+        return _comparison(machine, row, source, new, device, result)
+
+
+@unwatched()
+def suggest(row: Row, source: KernelSource) -> Any:
+    """The Schedule that wins, if any does."""
+    search = _new_search(row, source)
+    with waiting("Trying schedules"), ChildProcess() as child:
+        best = _best_of(search, Searcher(child), row, lambda _: None)
+    return best and best.schedule()
+
+
+@unwatched()
+def try_fix(
+    machine: Roofs, row: Row, source: KernelSource, on_progress: Callable[[str], object]
+) -> tuple[ComparisonData, str] | None:
+    """The original against the winner, and the code that makes the winner."""
+    search = _new_search(row, source)
+    with ChildProcess() as child:
+        if (best := _best_of(search, searcher := Searcher(child), row, on_progress)) is None:
+            return None
+        on_progress("Timing the best schedule against the original")
+        result = searcher.time_best(search, _TRIAL_S)
+    data = _comparison(machine, row, source, search.module_of(best).module, search.device, result)
+    from_earlier = not best.start.same_as(source.prim_func)
+    return data, kernel_script(source.function, best, from_earlier=from_earlier)
+
+
+def _new_search(row: Row, source: KernelSource) -> KernelSearch:
+    if source.remote:
+        raise RooflineError(
+            f"{row.name!r} ran on a remote device, and schedules are searched on this machine "
+            "only. Run `suggest` there, or try your own with `kernel.profile(sch, remote=session)`."
+        )
+    _require_runnable(row, source, None)
+    device = Device.of(source.target, index=source.device_index, ran=True)
+    return KernelSearch(source, device, rule_proposals(source.forms, source.arguments, device))
+
+
+def _best_of(
+    search: KernelSearch, searcher: Searcher, row: Row, on_progress: Callable[[str], object]
+) -> Implementation | None:
+    start, last_s = monotonic(), 0.0
+    while search.best is None or monotonic() + last_s < start + _ENOUGH_S:
+        so_far = f"; the best so far is {ratio(search.speedup)}" if search.best else ""
+        on_progress(f"Trying schedule {search.tried + 1}{so_far}")
+        began = monotonic()
+        if not searcher.try_next(search):
+            break
+        # The first has waited for the child and for the original.
+        last_s = monotonic() - began if search.tried > 1 else 1.0
+    if search.failure and search.best is None:
+        raise RooflineError(f"No schedule can be checked against {row.name!r}. {search.failure}")
+    return search.best.implementation if search.best else None
+
+
+def _run_trial_in_child(job: BenchJob, new: Any, budget: float) -> TrialResult:
+    """An untried kernel on synthetic inputs may well crash."""
+    try:
+        with ChildProcess() as child:
+            return child.call(run_trial, job, new, budget, limit_s=job.hang_limit_s)
+    except ChildLostError as lost:
+        if lost.doing is None:
+            message = f"TVM {lost.failure} while it compiled the kernel, in a child process."
+            raise RooflineError(message) from None
+        if lost.doing == "new":
+            advice = "The old one did not: look for a wrong index, divisor or loop bound."
+        else:
+            advice = "Check the inputs." if job.given else f"Its inputs were made up. {ASK}"
+        message = f"The {lost.doing} version {lost.failure} in a child process. {advice}"
+        raise RooflineError(message) from None
+
+
+def _calls_this_process(job: BenchJob, new: Any) -> bool:
+    """Whether it calls a packed function, which a child process would not have registered."""
+    functions = (*job.old.functions.values(), *new.functions.values())
+    operators = (call.op for func in functions for call in nodes_of(func, tvm.ir.Call))
+    if not any(isinstance(op, tvm.ir.Op) and "call_packed" in op.name for op in operators):
+        return False
+    if job.given is None and any(
+        not param.output and "int" in param.dtype and not isinstance(param.argument, int)
+        for param in job.specs.parameters
+    ):
+        raise RooflineError(
+            "The kernel calls a packed function, so it must run in this process, where made-up "
+            f"integers could crash it. {ASK}"
+        )
+    return True
+
+
+def _comparison(
+    machine: Roofs, row: Row, source: KernelSource, new: Any, device: Device, result: TrialResult
+) -> ComparisonData:
+    """Compare the kernel with its version in the module `new`."""
+
+    def report(which: str, module: Any, samples_us: list[float]) -> ReportData:
+        run, build, name = Run(), source.version(module, device.target), source.function
+        stats = run.stats([build], None, name, source.arguments, on_cpu=not device.is_gpu)
+        stats.calls, stats.device_index = 1, device.index
+        if source.tables:
+            stats.as_run = build.count(name, source.arguments, source.tables)
+        run.entries.append(Entry(name, stats))
+        alone = summarise(samples_us, "isolated")
+        measured = Measurements(alone={stats: alone} if alone else {})
+        return profile_run(run, measured, device, Settings(machine, label=which)).data
+
+    modules = old_module(source), new
+    before, after = map(report, ("old", "new"), modules, _without_drift(result.samples))
+    data = compare_interleaved(before, after, result.samples)
+    warnings = filter(None, (result.warning, _slower_in_model(row, data.before.rows[0])))
+    return replace(data, warnings=(*data.warnings, *warnings), outputs=result.outputs)
+
+
+def _without_drift(samples: PairedSamples) -> list[list[float]]:
+    old_us, new_us = (max(statistics.median(side), SHORTEST_US) for side in samples.run_us)
+    factors = drift_factors(old_us, new_us, total_speedup(samples).ratio)
+    return [[f * us for us in side] for f, side in zip(factors, samples.run_us, strict=True)]
+
+
+def _require_runnable(row: Row, source: KernelSource, remote: Any) -> None:
+    if row.timing == "none":
+        raise RooflineError(
+            f"{row.name!r} has no measured time to improve on, as in an estimate. Profile it "
+            "first, with `profile(kernel.prim_func)`, and take the kernel from that report."
+        )
+    if source.remote and remote is None:
+        raise RooflineError(
+            f"{row.name!r} ran on a remote device. Pass its RPC session again, as remote=."
+        )
+
+
+def _slower_in_model(inside: Row, alone: Row) -> str | None:
+    if not inside.time_us or not alone.time_us or inside.time_us <= _COLD_FACTOR * alone.time_us:
+        return None
+    return (
+        f"The old version took {duration(inside.time_us)} in the report, and "
+        f"{duration(alone.time_us)} alone. A schedule seldom cures that difference, so the real "
+        "saving may be smaller."
+    )
