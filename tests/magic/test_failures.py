@@ -46,8 +46,8 @@ def test_an_error_that_is_raised_from_another(notebook):
 @pytest.mark.parametrize(
     ("step", "in_cell"),
     [
-        ("capture.recorder.Recorder.begin", True),
-        ("pipeline.record.measure_run", False),
+        ("measure.capture.recorder.Recorder.begin", True),
+        ("profiler.record.measure_run", False),
         ("api.report.csv_text", False),
         ("view.figure.to_png", False),
     ],

@@ -41,6 +41,7 @@ def fail(mod):
     raise ValueError("no way")
 
 
+@pytest.mark.latest_only
 @pytest.mark.parametrize(
     ("bad", "says"),
     [
@@ -66,6 +67,7 @@ def test_a_bad_rewrite_is_dropped_alone(monkeypatch, bad, says):
     assert_computes_two_layers(subject)
 
 
+@pytest.mark.latest_only
 def test_a_sample_shows_what_no_other_input_does(monkeypatch):
     use_rewrites(monkeypatch, capped=replacing("nn.relu", lambda x: op.clip(x, 0, 1e5)))
     assert outcomes(rl.optimize(two_layers(), X, budget=0))["capped"] == "kept"
@@ -74,6 +76,7 @@ def test_a_sample_shows_what_no_other_input_does(monkeypatch):
     assert "samples[1]" in said(result)
 
 
+@pytest.mark.latest_only
 def test_the_first_sample_serves_as_the_inputs():
     result = rl.optimize(two_layers(rows=tvm.tirx.Var("n", "int64")), samples=[X, X[:3]], budget=0)
     assert "On your inputs and your samples and synthetic inputs" in said(result)
@@ -112,6 +115,7 @@ def test_a_size_that_the_model_refuses_costs_nothing():
     assert (outcomes(result)["fuse"], result.comparison.agrees) == ("kept", True)
 
 
+@pytest.mark.latest_only
 def test_synthetic_inputs_that_crash_the_original_are_passed_over(real_child):
     table = const(floats(8, 4))
 
@@ -145,6 +149,7 @@ def test_a_model_of_which_nothing_can_be_checked_gets_no_fast_math_and_a_warning
     assert any("the whole model was not" in warning for warning in result.comparison.warnings)
 
 
+@pytest.mark.latest_only
 def test_the_steps_and_what_is_skipped():
     result = rl.optimize(two_layers(activation=op.tanh), X, skip=["fast_math", "pack_weights"])
     steps = result.steps().set_index("name")
@@ -163,6 +168,7 @@ def test_the_steps_and_what_is_skipped():
     assert unreached.saved_us.isna().all()
 
 
+@pytest.mark.latest_only
 @pytest.mark.parametrize(
     ("options", "says"),
     [

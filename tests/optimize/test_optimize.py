@@ -92,6 +92,7 @@ def kernels_named(**sizes):
     )
 
 
+@pytest.mark.latest_only
 def test_every_kernel_gets_one_schedule_before_any_gets_two(monkeypatch):
     order = []
 
@@ -165,6 +166,7 @@ def test_no_budget_gives_the_graph_alone(dictated):
     assert_computes_two_layers(result.mod)
 
 
+@pytest.mark.latest_only
 def test_the_budget_keeps_what_was_found(dictated, monkeypatch):
     readings = iter([-np.inf, np.inf])
     monkeypatch.setattr(queue, "monotonic", lambda: next(readings))
@@ -182,6 +184,7 @@ def press_ctrl_c(monkeypatch, owner, name, *calls):
     monkeypatch.setattr(owner, name, pressing)
 
 
+@pytest.mark.latest_only
 @pytest.mark.parametrize(
     ("owner", "name", "call", "kept"),
     [
@@ -202,12 +205,14 @@ def test_ctrl_c_gives_the_best_so_far(dictated, sigint, monkeypatch, owner, name
     assert kept is None or result.comparison.output_difference < 1e-3
 
 
+@pytest.mark.latest_only
 def test_a_second_ctrl_c_gives_up(dictated, sigint, monkeypatch):
     press_ctrl_c(monkeypatch, search, "compile_workload", 1, 2)
     with pytest.raises(KeyboardInterrupt):
         rl.optimize(two_layers(), X)
 
 
+@pytest.mark.latest_only
 def test_integer_outputs_must_be_equal(dictated, monkeypatch):
     def plus(step):
         return module_of(lambda x: x + relax.const(step, "int32"), x=((64,), "int32"))
@@ -271,6 +276,7 @@ def test_a_model_that_changes_state_is_refused_at_once(dictated, monkeypatch):
     assert (x.numpy() == 1).all()
 
 
+@pytest.mark.latest_only
 @pytest.mark.parametrize(
     ("arguments", "options", "says"),
     [

@@ -158,6 +158,7 @@ def search_of(kernel, *proposals):
     return search
 
 
+@pytest.mark.latest_only
 def test_bad_schedules_are_dropped_and_the_best_outlives_the_child(monkeypatch):
     copy = mapping(lambda x, i, j: x[i, j])
     unbuildable = Schedule(copy)
@@ -188,6 +189,7 @@ def test_bad_schedules_are_dropped_and_the_best_outlives_the_child(monkeypatch):
     assert (found.best_identical, found.failure) == (found.best, None)
 
 
+@pytest.mark.latest_only
 def test_the_deadline_ends_a_schedule_that_is_running():
     found = search_of(kernel_of(mapping(lambda x, i, j: x[i, j])), replacement(hangs, "hangs"))
     with ChildProcess() as child, pytest.raises(OutOfTimeError):

@@ -21,12 +21,14 @@ def test_a_child_checks_and_times():
         kernel.profile(cases.matmul(128, transposed=True))
 
 
+@pytest.mark.latest_only
 def test_a_new_version_that_crashes_is_an_error():
     kernel = kernel_of(lookup(lambda index, i: index[i]), *ZEROS)
     with pytest.raises(rl.RooflineError, match=r"new version crashed .* The old one did not"):
         kernel.profile(lookup(lambda index, i: index[i] << 36))
 
 
+@pytest.mark.latest_only
 def test_a_crash_on_made_up_integers_asks_for_real_ones():
     func = lookup(lambda index, i: tvm.tirx.popcount(index[i]) << 36)  # We cannot follow that.
     kernel = kernel_of(func, *ZEROS)
@@ -36,6 +38,7 @@ def test_a_crash_on_made_up_integers_asks_for_real_ones():
     assert_accepted(kernel.profile(func, table, ZEROS[1], budget=0))
 
 
+@pytest.mark.latest_only
 def test_a_version_that_hangs_is_an_error(monkeypatch):
     @T.prim_func(s_tir=True)
     def endless(X: T.Buffer((16, 64), "float32"), Y: T.Buffer((16, 64), "float32")):

@@ -57,6 +57,7 @@ def test_a_crash_asks_for_real_inputs(kernel):
         rl.profile(kernel, **QUICK)
 
 
+@pytest.mark.latest_only
 def test_a_hang_asks_for_real_inputs(monkeypatch):
     monkeypatch.setattr("tvm_roofline_widget.measure.child_process.GRACE_S", 1)
     monkeypatch.setattr("tvm_roofline_widget.measure.timing.hang_limit._UNCOUNTED_S", 0)
@@ -111,6 +112,7 @@ def starved(*_):
         tvm.runtime.empty((1 << 55,), "float32")
 
 
+@pytest.mark.latest_only
 @pytest.mark.parametrize("work", [killed, starved])
 def test_a_lack_of_memory_is_not_blamed_on_the_inputs(monkeypatch, work):
     monkeypatch.setattr(runs, "_measure", work)
@@ -119,6 +121,7 @@ def test_a_lack_of_memory_is_not_blamed_on_the_inputs(monkeypatch, work):
     assert "made" not in str(error.value)
 
 
+@pytest.mark.latest_only
 def test_a_full_temporary_folder_is_an_error():
     lines = in_new_process("tests.timing.full_folder").splitlines()
     assert len(lines) == 2

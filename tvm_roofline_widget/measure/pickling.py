@@ -17,7 +17,7 @@ from .machine.device import Device
 
 
 @dataclass(frozen=True, eq=False)
-class _Memory:
+class _TensorBytes:
     """The bytes of a contiguous tensor on this CPU."""
 
     address: int
@@ -28,13 +28,13 @@ class _Memory:
 
 def send(value: object, pipe: IO[bytes]) -> None:
     """Write the pickle, and then the bytes of its tensors."""
-    tensors: dict[tuple[int, TensorSpec], _Memory] = {}
+    tensors: dict[tuple[int, TensorSpec], _TensorBytes] = {}
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, obj: Any) -> object:
             if isinstance(obj, tvm_ffi.Tensor):
-                obj = _Memory(address_of(obj), spec_of(obj), obj)
-            if not isinstance(obj, _Memory):
+                obj = _TensorBytes(address_of(obj), spec_of(obj), obj)
+            if not isinstance(obj, _TensorBytes):
                 return None
             tensors.setdefault((obj.address, obj.spec), obj)
             return obj.address, obj.spec
@@ -79,5 +79,5 @@ def _portable(value: Any) -> Any:
         if tensor is not None and tensor.is_contiguous() and on_cpu(tensor):
             return tensor
     elif value.flags.c_contiguous and value.dtype.isbuiltin == 1:
-        return _Memory(value.ctypes.data, TensorSpec(str(value.dtype), value.shape), value)
+        return _TensorBytes(value.ctypes.data, TensorSpec(str(value.dtype), value.shape), value)
     return realise(value, tvm.cpu())

@@ -20,7 +20,7 @@ _SLOWEST_CANDIDATE = 10
 """One that takes so many times as long as the original is not worth waiting for."""
 _GPU_COMPILE_S = 100.0
 
-_Answer = TypeVar("_Answer")
+_Reply = TypeVar("_Reply")
 
 
 class Winner(NamedTuple):
@@ -119,7 +119,7 @@ class Searcher:
             search.proposals = None
         return search.failure is None
 
-    def _ask(self, search: KernelSearch, method: Callable[..., _Answer], *args: Any) -> _Answer:
+    def _ask(self, search: KernelSearch, method: Callable[..., _Reply], *args: Any) -> _Reply:
         slowest_s = _SLOWEST_CANDIDATE * (search.source.time_us or 0) / 1e6
         limit_s = min(search.job.hang_limit_s, slowest_s)
         limit_s += _GPU_COMPILE_S if search.device.is_gpu else 0
