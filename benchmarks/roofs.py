@@ -57,7 +57,7 @@ def timing() -> Iterator[Figure]:
 def likwid() -> Iterator[Figure]:
     """likwid-bench gives the mean rate of a long run, so our probes are run in the same way.
 
-    Both get the same threads and working set, and runs of equal length, by turns. Each side's
+    Both get the same threads and working set, and runs of equal length, interleaved. Each side's
     figure is the median of its rounds. A roof is a best sample, and so lies above this mean.
     """
     if not shutil.which("likwid-bench"):
@@ -93,7 +93,7 @@ def likwid_cases(machine: Roofs) -> Iterator[tuple[str, float, list[Sampler], st
     for roof in reads:
         share = 8 if roof.level == "L3" else 2
         nbytes = 512 << 20 if roof.level == "DRAM" else roof.capacity_bytes // share
-        arena = Arena(runner, threads, nbytes, memset())
+        arena = Arena(runner, nbytes, memset())
         samplers = [arena.sampler(roof.name, kernel, nbytes) for kernel in readers(bits)]
         yield roof.name, roof.gbyte_per_s, samplers, f"load_{vectors}", nbytes
 

@@ -53,7 +53,7 @@ def test_a_damaged_file_counts_as_empty_and_is_replaced(quick, damage):
 
 def test_without_a_writable_folder_the_process_remembers_and_says_so(quick):
     quick.write_text("a file where the folder should be")
-    with Cache("a").turn(local=True):
+    with Cache("a").locked(local=True):
         Cache("a").write(READINGS)
     assert Cache("a").read() == READINGS
     assert "TVM_ROOFLINE_CACHE_DIR" in Cache("a").notes[0]
@@ -69,11 +69,11 @@ def test_a_device_without_a_name_is_remembered_for_its_session_alone(quick):
     assert not quick.exists()
 
 
-def test_processes_take_turns_and_lose_nothing(quick):
+def test_processes_wait_for_each_other_and_lose_nothing(quick):
     code = """
 from tvm_roofline_widget.measure.machine.cache import Cache, Reading
 for _ in range(25):
-    with Cache("a").turn(local=True):
+    with Cache("a").locked(local=True):
         count = Cache("a").read().get("count", Reading(0)).value
         Cache("a").write({"count": Reading(count + 1)})
 """

@@ -9,7 +9,6 @@ from tvm.target import Target
 
 from tvm_roofline_widget.measure.machine.compute_roofs import cpu_plans
 from tvm_roofline_widget.measure.machine.probes import cpu_kernels
-from tvm_roofline_widget.measure.machine.probes.cpu_kernels import Unit
 from tvm_roofline_widget.measure.machine.probes.tvmscript import compile_probes
 from tvm_roofline_widget.measure.machine.targets import host_target, vector_bits
 
@@ -27,7 +26,7 @@ def run(kernel, data, *extra):
     ("dtype", "bits"), [("float32", BITS), ("float64", BITS), ("float32", None)]
 )
 def test_multiply_adds_match_their_count(dtype, bits):
-    kernel = cpu_kernels.arithmetic("fma", dtype, Unit(bits, 12))
+    kernel = cpu_kernels.arithmetic("fma", dtype, bits, 12)
     expected = np.linspace(-0.9, -0.1, TASKS * kernel.elements).astype(dtype)
     result = run(kernel, expected)
     for _ in range(STEPS * kernel.work // kernel.elements // 2):
@@ -36,7 +35,7 @@ def test_multiply_adds_match_their_count(dtype, bits):
 
 
 def test_integer_adds_match_their_count():
-    kernel = cpu_kernels.arithmetic("add", "int8", Unit(BITS, 12))
+    kernel = cpu_kernels.arithmetic("add", "int8", BITS, 12)
     data = np.random.default_rng(0).integers(-128, 128, TASKS * kernel.elements, "int8")
     result = run(kernel, data)
     chains = data.reshape(TASKS, 12, -1)
@@ -75,7 +74,7 @@ def test_no_probe_keeps_its_values_on_the_heap():
     kernels = [
         *cpu_kernels.readers(512),
         *cpu_kernels.writers(512),
-        cpu_kernels.arithmetic("fma", "float32", Unit(512, 24)),
+        cpu_kernels.arithmetic("fma", "float32", 512, 24),
     ]
     assert "AllocWorkspace" not in compile_probes(kernels, target_for("znver4")).inspect_source(
         "ll"

@@ -1,6 +1,7 @@
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -27,6 +28,10 @@ def device(request):
 
 
 def run(device, kernel, data, *args):
+    """On a CPU, the probe's threads are plain loops."""
+    if not device.is_gpu:
+        source = re.sub(r'T.thread_binding\((.*), thread=".*"\)', r"range(\1)", kernel.source)
+        kernel = replace(kernel, source=source)
     tensor = device.tensor(data)
     compile_probes([kernel], device.info.native)[kernel.name](tensor, *args)
     return tensor.numpy()
@@ -38,7 +43,7 @@ def cuda_source(kernels):
 
 @pytest.mark.parametrize("device", WHERE, indirect=True)
 def test_multiply_adds_match_their_count(device):
-    kernel = gpu_kernels.arithmetic("fma", "float32", bound=device.is_gpu)
+    kernel = gpu_kernels.arithmetic("fma", "float32")
     expected = np.linspace(-0.9, -0.1, 2 * kernel.elements, dtype="float32")
     result = run(device, kernel, expected, 2, 3)
     for _ in range(3 * kernel.work // kernel.elements // 2):
@@ -49,7 +54,7 @@ def test_multiply_adds_match_their_count(device):
 @pytest.mark.parametrize("device", WHERE, indirect=True)
 @pytest.mark.parametrize(("kind", "accesses"), [("update", 2), ("copy", 2), ("fill", 1)])
 def test_writers_change_the_counted_bytes(device, kind, accesses):
-    kernel = gpu_kernels.stream(kind, bound=device.is_gpu)
+    kernel = gpu_kernels.stream(kind)
     data = np.arange(2, 2 + 4 * kernel.elements, dtype="int32")
     changed = run(device, kernel, data, 1, 1, 3, 0) != data
     assert 4 * accesses * changed.sum() == 3 * kernel.work
@@ -57,7 +62,7 @@ def test_writers_change_the_counted_bytes(device, kind, accesses):
 
 @pytest.mark.parametrize("device", WHERE, indirect=True)
 def test_the_reader_sees_the_last_counted_element_and_no_more(device):
-    kernel = gpu_kernels.stream("read", bound=device.is_gpu)
+    kernel = gpu_kernels.stream("read")
     end = 3 * kernel.work // 4
     data = np.zeros(2 * end, "int32")
     data[end - 1], data[end:] = -7, -1
@@ -65,7 +70,7 @@ def test_the_reader_sees_the_last_counted_element_and_no_more(device):
 
 
 def test_each_step_is_one_pass():
-    kernel = gpu_kernels.stream("update", bound=False)
+    kernel = gpu_kernels.stream("update")
     assert set(
         run(Device.of("llvm"), kernel, np.zeros(3 * kernel.elements, "int32"), 1, 5, 3, 0)
     ) == {5}

@@ -2,7 +2,6 @@
 
 import os
 import time
-from dataclasses import replace
 
 import pytest
 import tvm
@@ -34,7 +33,7 @@ def sampled(quick, monkeypatch):
     def spy(*args):
         readings = real(*args)
         log.append(set(readings))
-        return {key: replace(r, steady=key not in log.spoil) for key, r in readings.items()}
+        return {key: r._replace(steady=key not in log.spoil) for key, r in readings.items()}
 
     monkeypatch.setattr(measure.sampling, "measure", spy)
     return log

@@ -11,14 +11,14 @@ from tests import rpc
 from tvm_roofline_widget import RooflineError
 from tvm_roofline_widget.api.machine import machine_of
 from tvm_roofline_widget.measure.machine import measure
-from tvm_roofline_widget.measure.machine import rpc as connection
 from tvm_roofline_widget.measure.machine.device import Device
 from tvm_roofline_widget.measure.machine.measure import measure_roofs
-from tvm_roofline_widget.measure.machine.probes.cpu_kernels import Unit, arithmetic
+from tvm_roofline_widget.measure.machine.probes.cpu_kernels import arithmetic
 from tvm_roofline_widget.measure.machine.probes.tvmscript import compile_probes
 from tvm_roofline_widget.measure.machine.targets import vector_bits
+from tvm_roofline_widget.tvm_glue import connection
 
-KERNEL = arithmetic("fma", "int32", Unit(128, 2))
+KERNEL = arithmetic("fma", "int32", 128, 2)
 NO_LLVM = ("ffi.Module.load_from_file.ll", "tvm.codegen.llvm.GetHostCPUName")
 
 

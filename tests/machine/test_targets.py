@@ -105,6 +105,5 @@ def test_other_vendors_and_system_instructions_do_not_matter():
 
 def test_a_cpus_flags_overrule_its_name():
     flags = ["avx", "avx2", "fma", "f16c"]
-    has, lacks = targets.from_cpuinfo(flags), targets.denied_by_cpuinfo(flags)
     for named in (x86(mcpu="skylake-avx512"), x86()):
-        assert vector_bits(targets.adjusted(named, has, lacks)) == 256
+        assert vector_bits(targets.with_cpuinfo(named, flags)) == 256

@@ -23,7 +23,7 @@ def test_a_server_that_is_lost_while_timing(monkeypatch, fate):
         processes = rpc.processes(server)
 
         def lose_it_first(*arguments, **options):
-            monkeypatch.setattr("tvm_roofline_widget.measure.machine.rpc.ANSWER_S", 0.5)
+            monkeypatch.setattr("tvm_roofline_widget.tvm_glue.connection.ANSWER_S", 0.5)
             for process in processes:
                 getattr(process, fate)()
             return time_alone(*arguments, **options)

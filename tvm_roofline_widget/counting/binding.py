@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.errors import RooflineError
 from ..core.work import Argument, TensorSpec, is_float
-from ..tvm_glue.tir_nodes import Function, Node
+from ..tvm_glue.tir_nodes import Node
 from .arithmetic import constant
 from .sets.algebra import simplify
 from .sets.terms import Atom, Term, Var, in_order
@@ -21,16 +21,15 @@ def name_of(parameter: Node) -> str:
 
 
 class Binder:
-    """Raises RooflineError where what it is given does not fit the function."""
+    """Gives a function's symbols their values, or raises RooflineError if none fit."""
 
-    def __init__(self, function: Function, walker: Walker) -> None:
-        self.parameters = function.parameters
-        self.symbols = walker.symbols
-        self.shapes = {
-            number: view.shape
-            for number, view in enumerate(walker.views)
-            if view is not None and self.parameters[number].op == "buffer"
-        }
+    def __init__(self, walker: Walker) -> None:
+        self.parameters, self.symbols = walker.function.parameters, walker.symbols
+        numbered = list(enumerate(self.parameters))
+        self.scalars = {at: self.symbols[node] for at, node in numbered if node in self.symbols}
+        """The symbol of each scalar parameter, by position."""
+        views = walker.parameter_views
+        self.shapes = {at: views[at].shape for at, node in numbered if node.op == "buffer"}
         self.sizes = frozenset(v for shape in self.shapes.values() for n in shape for v in n.free)
         """The symbols in the parameters' shapes."""
 
@@ -42,13 +41,12 @@ class Binder:
             )
         values: Values = {}
         shapes = {}
-        for number, parameter in enumerate(self.parameters):
-            if isinstance(argument := arguments[number], TensorSpec):
-                if number in self.shapes:
-                    shapes[number] = argument.shape
-            elif argument is not None and parameter.op == "var":
-                values[self.symbols[parameter]] = _scalar(parameter, argument)
-        return self._solve(values, shapes)
+        for at, argument in enumerate(arguments):
+            if isinstance(argument, TensorSpec):
+                shapes[at] = argument.shape
+            elif argument is not None and at in self.scalars:
+                values[self.scalars[at]] = _scalar(self.parameters[at], argument)
+        return self._solve(values, {at: shapes[at] for at in self.shapes if at in shapes})
 
     def from_names(self, symbols: Any, shapes: Any) -> Values:
         values: Values = {}
@@ -161,7 +159,7 @@ def _scalar(variable: Node, value: Any) -> Term:
 
 
 def checked_shape(name: str, shape: Any) -> tuple[int, ...]:
-    """The shape that the user gave for `name`."""
+    """Check the shape that the user gave for `name`, and return it as a tuple of ints."""
     sizes: list[Any] = list(shape) if isinstance(shape, Iterable) else [None]
     if isinstance(shape, str) or not all(isinstance(n, Integral) and int(n) >= 0 for n in sizes):
         raise RooflineError(

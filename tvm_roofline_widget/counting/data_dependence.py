@@ -1,6 +1,8 @@
-"""Finds the parameters whose values steer a kernel: they reach an index, a branch, a loop's
-bounds, a divisor or the returned value. The order of statements is ignored, which errs towards
-finding more."""
+"""Finds the parameters on whose values a kernel's control flow or addresses depend.
+
+Those reach an index, a branch, a loop's bounds, a divisor or the returned value. The order of
+statements is ignored, which errs towards finding more.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.work import is_float
-from ..tvm_glue.tir_nodes import Layout, Node, descendants
+from ..tvm_glue.tir_nodes import Layout, Node, descendants, find, spelling
 from ..tvm_glue.tir_reader import TirReader
 from .arithmetic import DIVISIONS
 
@@ -21,7 +23,7 @@ class DataDependence:
 
     parameters: frozenset[int]
     buffers: frozenset[int]
-    """The parameters that are tensors, whether they steer or not."""
+    """The parameters that are tensors, whatever depends on them."""
     raw_pointers: bool
     """It is given an address, or makes one from a number, so it may touch any memory."""
 
@@ -33,7 +35,7 @@ def dependence_of(lowered_func: Any) -> DataDependence:
     for node in nodes:
         for target, source in _flows(node):
             flows[target].append(source)
-    waiting = [root for node in nodes for root in _steering_operands(node)]
+    waiting = [root for node in nodes for root in _control_operands(node)]
     reached = set(waiting)
     while waiting:
         node = waiting.pop()
@@ -49,7 +51,7 @@ def dependence_of(lowered_func: Any) -> DataDependence:
 
 
 def _flows(node: Node) -> Iterator[tuple[Node, Node]]:
-    """(a variable or buffer, an expression whose value it may take)."""
+    """Yield pairs of a variable or buffer, and an expression whose value it may take."""
     if node.op in ("store", "bind", "let", "declare"):
         target, value = node.args[:2]
         yield target, value
@@ -59,15 +61,15 @@ def _flows(node: Node) -> Iterator[tuple[Node, Node]]:
         yield from ((memory, node) for memory in _memory_in(node))
 
 
-def _steering_operands(node: Node) -> Iterator[Node]:
+def _control_operands(node: Node) -> Iterator[Node]:
     op, args = node.op, node.args
     if op in ("load", "store"):
-        yield from args[1 + (op == "store") :]
+        yield from node.indices
     elif op in ("for", "while", "return"):
         yield from args[:-1] if op != "return" else args
     elif op == "if" or (op == "call" and node.tag == "if_then_else" and _guards_more(node)):
         yield args[0]
-    elif op in DIVISIONS and not is_float(node.dtype):
+    elif _divides_integers(node):
         yield args[1]
     elif op == "buffer":
         layout: Layout = node.tag
@@ -83,19 +85,16 @@ def _steering_operands(node: Node) -> Iterator[Node]:
 def _guards_more(choice: Node) -> bool:
     """Whether an arm does what its condition has not, as `x[i] if x[i] > 0 else 0` does not."""
     condition, *arms = choice.args
-    done = set(map(_text, (part for part in descendants(condition) if part.op == "load")))
+    done = set(map(spelling, find("load", condition)))
     return any(
-        _text(part) not in done
-        if part.op == "load"
-        else part.op in DIVISIONS and not is_float(part.dtype)
+        spelling(part) not in done if part.op == "load" else _divides_integers(part)
         for arm in arms
         for part in descendants(arm)
     )
 
 
-def _text(load: Node) -> tuple[Any, ...]:
-    """Equal for loads that are written alike."""
-    return tuple(n if n.op in ("var", *_MEMORY) else (n.op, n.tag) for n in descendants(load))
+def _divides_integers(node: Node) -> bool:
+    return node.op in DIVISIONS and not is_float(node.dtype)
 
 
 def _passes_memory(node: Node) -> bool:

@@ -1,16 +1,17 @@
-"""How often each scope of a program runs, once its symbols have values."""
+"""How often each scope of a program runs, and each operation must, once its symbols have values."""
 
 import contextlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
-from .program import OpCounts, Program, Scope
+from .program import OpCounts, Program, Scope, Sites
 from .sets.algebra import may_hold, nonnegative, simplify
 from .sets.domain import Domain, TooLargeError
 from .sets.points import Amount, count_points
-from .sets.regions import value_range
+from .sets.regions import count_projection, value_range
 from .sets.terms import TRUE, Atom, Term, Var, bounds, unknown_value
 
 INTRICATE = "its guards are too intricate to count exactly at this size"
@@ -103,7 +104,7 @@ class Execution:
         return next((reason for scope, reason in found if self.runs(scope)), None)
 
     def total(self) -> OpCounts:
-        """The sum of all tallies, with the larger arm wherever data chooses between two."""
+        """The sum of all counts, with the larger arm wherever data chooses between two."""
         total: OpCounts = Counter()
         on_data = False
         for scope, place in self.places.items():
@@ -166,3 +167,52 @@ def add_counts(total: OpCounts, counts: OpCounts, times: int) -> None:
 
 def _outermost(term: Term) -> float:
     return min((variable.level for variable in term.free), default=math.inf)
+
+
+class Needed(NamedTuple):
+    """What is left of a call's operations once each repeated subexpression is merged."""
+
+    useful: OpCounts
+    """No operation is done again in a loop that it does not depend on."""
+    hoisted: OpCounts
+    """The same, but only for the loops inside all those that it depends on, as a compiler does."""
+    exact: bool
+
+
+def needed_operations(execution: Execution) -> Needed:
+    """Count each operation once for each value of the loops that it depends on."""
+    evaluations = cache(partial(_evaluations, execution))
+    useful: OpCounts = Counter()
+    hoisted: OpCounts = Counter()
+    exact = True
+    for (scopes, loops), counts in execution.program.distinct.items():
+        if live := tuple(scope for scope in scopes if execution.runs(scope)):
+            amount = evaluations(Sites(live, loops))
+            add_counts(useful, counts, amount.value)
+            exact &= amount.exact
+            for sites in _after_hoisting(live, loops):
+                add_counts(hoisted, counts, evaluations(sites).value)
+    return Needed(useful, hoisted, exact)
+
+
+def operations(counts: OpCounts) -> int:
+    return counts["flops"] + counts["int_ops"]
+
+
+def _after_hoisting(scopes: Sequence[Scope], loops: frozenset[Scope]) -> list[Sites]:
+    """Where a compiler leaves an operation. Every thread has its copy, and a vector loop one."""
+    by_loops: dict[frozenset[Scope], list[Scope]] = defaultdict(list)
+    for scope in scopes:
+        stays_in = (s for s in scope.loops if s in loops or s.kind == "parallel" or "Idx" in s.kind)
+        depth = max((len(loop.loops) for loop in stays_in), default=0)
+        by_loops[frozenset(scope.loops[:depth])].append(scope)
+    return [Sites(tuple(sharing), around) for around, sharing in by_loops.items()]
+
+
+def _evaluations(execution: Execution, sites: Sites) -> Amount:
+    runs = sum(map(execution.runs, sites.scopes))
+    if len(sites.scopes) == 1 and len(sites.loops) == len(sites.scopes[0].loops):
+        return Amount(runs)
+    counters = {loop.counter for loop in sites.loops if loop.counter}
+    found = count_projection([execution.places[scope].domain for scope in sites.scopes], counters)
+    return Amount(min(found.value, runs), found.exact)

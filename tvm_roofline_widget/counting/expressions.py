@@ -4,11 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from ..core.work import bits_of, is_float
-from ..tvm_glue.tir_nodes import Layout, Node, Step, run
+from ..tvm_glue.tir_nodes import Layout, Node, Step, operands_of, run
 from .arithmetic import COSTS, DIVISIONS, MATH_FUNCTIONS, constant, result_of
-from .builder import Computed, PendingOps, ProgramBuilder
-from .program import Arithmetic, Expression, Index, Storage, View, compact_strides
-from .sets.algebra import multiply, truth
+from .program import (
+    Arithmetic,
+    Computed,
+    Expression,
+    Index,
+    PendingOps,
+    ProgramBuilder,
+    Storage,
+    View,
+    compact_strides,
+)
+from .sets.algebra import multiply, negate, truth
 from .sets.terms import ZERO, Term, Var, unknown_value
 
 NOTHING = Computed(ZERO, Expression())
@@ -46,7 +55,9 @@ class ExpressionWalker(ProgramBuilder, ABC):
         for node in nodes:
             value = yield self.visit(node, pending)
             if value.pointer is not None:
-                self.lose_track(value.pointer.storage, "it computes with a pointer")
+                value.pointer.storage.escapes = True
+                value.pointer.storage.version += 1
+                self.give_up("it computes with a pointer")
             values.append(value)
         return values
 
@@ -176,13 +187,14 @@ class ExpressionWalker(ProgramBuilder, ABC):
         (test,) = yield from self.numbers([condition], pending)
         outer, before = self.scope, self._held
         values, held = [], []
-        for scope, arm in zip(self.arms(test.term), arms, strict=True):
+        first = self.guard(truth(test.term))
+        second = self.guard(negate(truth(test.term)), otherwise=first)
+        for scope, arm in zip((first, second), arms, strict=True):
             self.scope, self._held = scope, dict(before)
             values += yield from self.numbers([arm], pending)
             held.append(self._held)
         self.scope = outer
-        fills_with_zeros = (arms[0].op, arms[1].op, arms[1].tag) == ("load", "const", 0)
-        if fills_with_zeros and not self.program.reduces:
+        if arms[0].op == "load" and arms[1].is_constant(0) and not self.program.reduces:
             self.program.dilation = max(self.program.dilation, _period(condition))
 
         def either(a: Computed, b: Computed, dtype: str, expression: Expression) -> Computed:
@@ -199,12 +211,10 @@ class ExpressionWalker(ProgramBuilder, ABC):
 
 
 def _period(condition: Node) -> int:
-    """6 for `i % 2 == 0 and j % 3 == 0`: the condition holds at one point in so many."""
-    period, parts = 1, [condition]
-    for part in parts:
-        if part.op == "and":
-            parts += part.args
-        elif part.op == "eq" and part.args[0].op in ("mod", "floormod"):
+    """At one point in how many a condition holds: 6 for `i % 2 == 0 and j % 3 == 0`."""
+    period = 1
+    for part in operands_of("and", condition):
+        if part.op == "eq" and part.args[0].op in ("mod", "floormod"):
             divisor, remainder = part.args[0].args[1], part.args[1]
             period *= abs(divisor.tag) if divisor.op == remainder.op == "const" else 1
     return period

@@ -18,7 +18,7 @@ AxisLengths = Sequence[int | None]
 
 
 class Footprint(NamedTuple):
-    """In bits. None if there is no bound."""
+    """The distinct bits that are read, and written. None if there is no bound."""
 
     read: Amount | None = Amount(0)
     written: Amount | None = Amount(0)
@@ -53,7 +53,7 @@ _ANY_LENGTH = Var("length").term
 
 
 def footprint(accesses: Sequence[Access], execution: Execution) -> Footprint:
-    """`accesses` are all those of one storage, in the order of the text."""
+    """Measure the footprint of all the accesses to one storage, given in the order of the text."""
     live = [(a, execution.places[a.scope]) for a in accesses if a.scope in execution.places]
     if not live:
         return Footprint()
@@ -81,10 +81,6 @@ def footprint(accesses: Sequence[Access], execution: Execution) -> Footprint:
     return Footprint(read_bits, written_bits, inexact_reason)
 
 
-def _constant(term: Term) -> int | None:
-    return None if term.parts else term.const
-
-
 def _inside(index: Sequence[Term], shape: AxisLengths, domain: Domain) -> Term:
     limits = [(i, n) for i, n in zip(index, shape, strict=True) if n is not None and not i.data]
     margins = [margin for i, n in limits for margin in (i, -i + (n - 1))]
@@ -100,7 +96,7 @@ def _by_axes(live: list[tuple[Access, Place]]) -> tuple[list[Touch], AxisLengths
         return None
     if view.base.free or not view.shape:
         return None
-    shape = [_constant(live[0][1].resolve(extent)) for extent in view.shape]
+    shape = [live[0][1].resolve(extent).value for extent in view.shape]
     touches = []
     for access, place in live:
         index = tuple(map(place.resolve, access.index))
@@ -120,7 +116,7 @@ def _by_address(live: list[tuple[Access, Place]]) -> tuple[list[Touch], AxisLeng
     )
     view = live[0][0].view
     bits = None if _ANY_LENGTH in view.shape else view.storage.bits
-    size = _constant(live[0][1].resolve(bits)) if bits else None
+    size = live[0][1].resolve(bits).value if bits else None
     shape = [None if size is None else -(-size // unit)]
     touches = []
     for (access, place), address in zip(live, addresses, strict=True):
@@ -153,9 +149,9 @@ def _hull(touch: Touch, shape: AxisLengths) -> Touch | None:
 
 
 def _fetched(touch: Touch) -> int:
-    """A gather reaches no more elements than there are values of all that its index depends on."""
+    """The most elements that a gather reaches: one for each value of what its index depends on."""
     keys = list(dict.fromkeys(key for term in touch.index for key in _static_parts(term)))
-    return count_distinct(touch.domain, keys or [ZERO])
+    return count_distinct([touch.domain], keys or [ZERO]).value
 
 
 def _static_parts(term: Term) -> Iterator[Term]:

@@ -25,7 +25,8 @@ class Hazard(NamedTuple):
 
 
 class IndexCheck:
-    """One call. `inputs` has the position of each symbol that stands for a doubtful input."""
+    """Checks one call. `inputs` has the position of each symbol that stands for a doubtful
+    input."""
 
     def __init__(self, execution: Execution, inputs: Mapping[Var, int]) -> None:
         self._execution, self._inputs = execution, inputs
@@ -82,7 +83,8 @@ class IndexCheck:
         return own if own and not term.data else frozenset(self._inputs.values())
 
     def _resolve(self, scope: Scope, term: Term) -> Term:
-        """What is loaded from scratch lies between the least and the most that is stored there."""
+        """Resolve a term, with each load from scratch between the least and the most stored
+        there."""
         place = self._execution.places[scope]
         term = place.resolve(term)
         limited: dict[Atom, Term] = {}

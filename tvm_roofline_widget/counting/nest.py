@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.findings import LoopNest
-from ..tvm_glue.tir_nodes import Node, descendants
+from ..tvm_glue.tir_nodes import Node, descendants, find
 from ..tvm_glue.tir_reader import TirReader
 
 _LIBRARY_MATH = frozenset(
@@ -41,7 +41,8 @@ class _Store:
 
 
 def nest_of(lowered_func: Any) -> LoopNest | None:
-    """From a PrimFunc as it is counted. None if it cannot be read, or stores nothing in a loop."""
+    """Describe a lowered PrimFunc's nest. None if it cannot be read, or stores nothing in a
+    loop."""
     try:
         body = TirReader().function(lowered_func).body
     except Exception:  # Counting says why.
@@ -56,7 +57,7 @@ def nest_of(lowered_func: Any) -> LoopNest | None:
     alike = [store for store in stores if store.reduction and store.reduction is busiest.reduction]
     stride, operand = max(_reduction_strides(busiest, bound), default=(0, None))
     return LoopNest(
-        inner_extent=_extent(inner),
+        inner_extent=_trips(inner) if inner.args[2].op == "const" else None,
         inner_reduces=busiest.reduction is inner,
         accumulators=sum(store.accumulators for store in alike) or None,
         initialises_inside=any(
@@ -85,7 +86,7 @@ def _stores(body: Node) -> Iterator[tuple[Node, tuple[Node, ...]]]:
 
 def _store(node: Node, loops: tuple[Node, ...], bound: dict[Node, Node]) -> _Store:
     buffer, value, *indices = node.args
-    if not any(part.op == "load" and part.args[0] is buffer for part in descendants(value, bound)):
+    if not any(load.args[0] is buffer for load in find("load", value, bound)):
         return _Store(node, loops, None)
     moving = {part for index in indices for part in descendants(index, bound)}
     still = [loop for loop in loops if loop.args[0] not in moving]
@@ -96,8 +97,8 @@ def _reduction_strides(store: _Store, bound: dict[Node, Node]) -> Iterator[tuple
     """The length of a row, for each operand whose rows the reduction walks down."""
     if store.reduction is None:
         return
-    for load in descendants(store.node.args[1], bound):
-        if load.op != "load" or load.args[0].op != "buffer":
+    for load in find("load", store.node.args[1], bound):
+        if load.args[0].op != "buffer":
             continue
         layout, indices = load.args[0].tag, load.args[1:]
         axes = [
@@ -108,14 +109,9 @@ def _reduction_strides(store: _Store, bound: dict[Node, Node]) -> Iterator[tuple
             yield math.prod(int(size.tag) for size in row), layout.name
 
 
-def _extent(loop: Node) -> int | None:
-    extent = loop.args[2]
-    return int(extent.tag) if extent.op == "const" else None
-
-
 def _trips(loop: Node) -> int:
-    extent = _extent(loop)
-    return _SYMBOLIC_TRIPS if extent is None else extent
+    extent = loop.args[2]
+    return int(extent.tag) if extent.op == "const" else _SYMBOLIC_TRIPS
 
 
 def _calls_library(node: Node) -> bool:

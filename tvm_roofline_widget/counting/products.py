@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ..core.work import bits_of
-from ..tvm_glue.tir_nodes import Node, descendants
-from .execution import Execution
+from ..tvm_glue.tir_nodes import Node, descendants, find
+from .execution import Execution, operations
 from .program import Index, OpCounts, Product, Scope, Storage
-from .redundancy import operations
 from .sets.terms import Atom
 
 _ADDS_UP = ("serial", "unrolled", "vectorized")
@@ -48,7 +47,7 @@ def product_in(
 
 
 def matrix_types(execution: Execution, total: OpCounts) -> tuple[str, str] | None:
-    """Those of the operands and of the sums, if matrix products are much of a call's work."""
+    """The types of the operands and of the sums, if matrix products are much of a call's work."""
     amounts: Counter[tuple[str, str]] = Counter()
     for product in execution.program.products:
         if product.scope in execution.places and _is_matrix_product(execution, product):
@@ -78,7 +77,7 @@ def _factors(term: Node, values: dict[Node, Node]) -> list[Node]:
     """The two operands of a product, without a factor such as the scale in `q * k * scale`."""
 
     def loads(factor: Node) -> bool:
-        return any(node.op == "load" for node in descendants(factor, values))
+        return bool(find("load", factor, values))
 
     while term.op == "cast" or (term.op == "mul" and not all(map(loads, term.args))):
         term = max(term.args, key=loads)
@@ -86,7 +85,7 @@ def _factors(term: Node, values: dict[Node, Node]) -> list[Node]:
 
 
 def _types(operand: Node) -> set[str]:
-    """Those that it is cast from and to. A matrix unit takes unsigned integers as well."""
+    """The types that an operand is cast from and to. A matrix unit takes unsigned ones as well."""
     found = {operand.dtype}
     while operand.op in ("cast", "broadcast"):
         operand = operand.args[0]

@@ -7,9 +7,10 @@ from typing import Any
 
 from ..core.errors import RooflineError
 from ..core.work import Argument, TensorSpec
+from ..tvm_glue.block_reader import writing_blocks
 from ..tvm_glue.lowering import lower
 from ..tvm_glue.tir_nodes import Node
-from ..tvm_glue.tir_reader import TirReader, require_prim_func, shape_of
+from ..tvm_glue.tir_reader import TirReader, require_prim_func
 from .analysis import KernelAnalysis
 from .binding import Binder, Values, name_of
 from .sets.algebra import simplify
@@ -36,16 +37,14 @@ class Header:
     def __init__(self, prim_func: Any) -> None:
         require_prim_func(prim_func)
         self.reader = TirReader()
-        function = self.reader.function(prim_func, body=False)
-        self.walker = Walker(function, lambda _: None)
-        self.binder = Binder(function, self.walker)
+        self.walker = Walker(self.reader.function(prim_func, body=False))
+        self.binder = Binder(self.walker)
 
-    def scalar(self, node: Node, values: Values) -> int | float | None:
-        value = values.get(self.binder.symbols[node]) if node in self.binder.symbols else None
-        if value is None or value.data:
-            return None
-        tag: Any = value.atom and value.atom.tag
-        return float(tag[0]) if value.parts else value.const
+    def numbers(self, values: Values) -> dict[Node, int | float]:
+        """The number that each symbol stands for, where `values` has one."""
+        terms: dict[Node, Any] = {node: values.get(s) for node, s in self.binder.symbols.items()}
+        known = {node: term for node, term in terms.items() if term and not term.data}
+        return {node: float(t.atom.tag[0]) if t.parts else t.const for node, t in known.items()}
 
 
 def full_dtype(node: Node) -> str:
@@ -53,15 +52,18 @@ def full_dtype(node: Node) -> str:
 
 
 def parameters(prim_func: Any) -> tuple[Parameter, ...]:
-    nodes = Header(prim_func).binder.parameters
-    return tuple(
-        Parameter(name_of(node), full_dtype(node), shape_of(var) if node.op == "buffer" else None)
-        for node, var in zip(nodes, prim_func.params, strict=True)
-    )
+    found = []
+    for node, var in zip(Header(prim_func).binder.parameters, prim_func.params, strict=True):
+        shape = None
+        if node.op == "buffer":
+            sizes = zip(node.tag.shape, var.ty.shape, strict=True)
+            shape = tuple(ours.tag if ours.op == "const" else tvms for ours, tvms in sizes)
+        found.append(Parameter(name_of(node), full_dtype(node), shape))
+    return tuple(found)
 
 
 def symbol_names(prim_func: Any) -> list[str]:
-    """Its symbolic sizes and scalar parameters."""
+    """The names of a function's symbolic sizes and scalar parameters."""
     return [str(node.tag) for node in Header(prim_func).binder.symbols]
 
 
@@ -77,7 +79,7 @@ def bind_arguments(
     arguments: list[Argument] = []
     for number, node in enumerate(binder.parameters):
         if node.op != "buffer":
-            arguments.append(header.scalar(node, values))
+            arguments.append(header.numbers(values).get(node))
             continue
         name = name_of(node)
         shape = [simplify(term, {}, values) for term in binder.shapes[number]]
@@ -102,8 +104,7 @@ def specialize(prim_func: Any, arguments: Sequence[Argument]) -> Any:
     """
     header = Header(prim_func)
     binder = header.binder
-    values = binder.from_arguments(arguments)
-    known = {n: v for n in binder.symbols if (v := header.scalar(n, values)) is not None}
+    known = header.numbers(binder.from_arguments(arguments))
     free = {node for node in known if binder.symbols[node] not in binder.sizes}
     if free:
         counted = KernelAnalysis(lower(prim_func)).counted_scalars
@@ -123,16 +124,28 @@ def operator_signatures(prim_func: Any, arguments: Sequence[Argument]) -> tuple[
         values = header.binder.from_arguments(arguments)
     except RooflineError:
         values = {}
-    blocks = header.reader.blocks(prim_func)
-    names = [_SUFFIXES.sub("", block.name) or block.name for block in blocks]
-    starts = ["_init" in block.name[len(name) :] for block, name in zip(blocks, names, strict=True)]
-    updated = {name for name, start in zip(names, starts, strict=True) if not start}
+    blocks = writing_blocks(prim_func, header.reader)
+    stems = {name: _SUFFIXES.sub("", name) or name for name, _, _ in blocks}
+    inits = {name for name, stem in stems.items() if "_init" in name[len(stem) :]}
+    updated = {stem for name, stem in stems.items() if name not in inits}
     signatures = []
-    for block, name, start in zip(blocks, names, starts, strict=True):
-        partial_sum = name.endswith("_rf") and _SUFFIXES.sub("", name[:-3]) in updated
-        if (start and name in updated) or partial_sum or (block.copies and _STAGE.fullmatch(name)):
+    for name, written, body in blocks:
+        stem = stems[name]
+        partial_sum = stem.endswith("_rf") and _SUFFIXES.sub("", stem[:-3]) in updated
+        if (name in inits and stem in updated) or partial_sum or _is_added_stage(stem, body):
             continue
-        sizes = [simplify(header.walker.term(n), {}, values) for n in block.written.tag.shape]
+        sizes = [simplify(header.walker.term(n), {}, values) for n in written.tag.shape]
         shape = ",".join("?" if size.parts else str(size.const) for size in sizes)
-        signatures.append(f"{name}:{full_dtype(block.written)}[{shape}]")
+        signatures.append(f"{stem}:{full_dtype(written)}[{shape}]")
     return tuple(signatures)
+
+
+def _is_added_stage(name: str, body: Node) -> bool:
+    """Whether a block has the name of a schedule's stage, and only moves or pads elements."""
+    if not _STAGE.fullmatch(name):
+        return False
+    if body.op != "store":
+        return body.op in ("evaluate", "seq", "for")  # a tensorised stage: its name decides
+    value = body.args[1]
+    pads = (value.op, value.tag) == ("call", "if_then_else")
+    return (value.args[1] if pads else value).op == "load"

@@ -2,24 +2,24 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from ..core.work import Traits
-from .execution import Execution
-from .footprint import Footprint
+from ..core.work import Traits, Use
+from .execution import Execution, operations
 from .products import matrix_types
-from .program import Access, Arithmetic, OpCounts, Scope, Storage
+from .program import Access, Arithmetic, OpCounts, Scope
 from .sets.algebra import simplify
 from .sets.terms import Atom, Term, Var
 
 
-def schedule_traits(execution: Execution, useful: OpCounts, total: OpCounts) -> Traits:
+def schedule_traits(
+    execution: Execution, useful: OpCounts, total: OpCounts, uses: tuple[Use, ...]
+) -> Traits:
     kinds = {key: n for key, n in useful.items() if isinstance(key, Arithmetic) and n > 0}
     main = max(kinds, key=kinds.__getitem__, default=None)
 
     def work(scope: Scope) -> int:
-        counts = scope.counts
-        each = counts["flops"] + counts["int_ops"] if kinds else counts["accessed_bits"]
+        each = operations(scope.counts) if kinds else scope.counts["accessed_bits"]
         return each and each * execution.runs(scope)
 
     busiest = max(execution.places, key=work)
@@ -33,6 +33,8 @@ def schedule_traits(execution: Execution, useful: OpCounts, total: OpCounts) -> 
     tensor_unit = 2 * sum(n for key, n in kinds.items() if key.tensor_unit) > sum(kinds.values())
     matrix_dtype, sum_dtype = matrix_types(execution, total) or (None, None)
     return Traits(
+        uses=uses,
+        opaque=execution.program.opaque,
         dtype=main and main.dtype,
         tensor_unit=tensor_unit,
         matrix_dtype=None if tensor_unit else matrix_dtype,
@@ -50,24 +52,17 @@ def _math_of(scopes: Iterable[Scope]) -> frozenset[str]:
     return frozenset(name for scope in scopes for name in scope.math)
 
 
-def is_elementwise(total: OpCounts, footprints: Sequence[tuple[Storage, Footprint]]) -> bool:
-    """Whether something is written, and no element of an argument more than once."""
-    written = [(total[storage], f.written.value if f.written else 0) for storage, f in footprints]
-    return any(stored for stored, _ in written) and all(a <= b for a, b in written)
-
-
 def _largest_step(execution: Execution, counter: Var) -> tuple[int, str | None]:
-    largest: tuple[int, str | None] = (1, None)
-    for access in execution.program.accesses:
-        if access.scope in execution.places and any(counter in i.free for i in access.index):
-            step = _step_of(execution, access, counter)
-            if step > largest[0]:
-                largest = (step, access.view.storage.name)
-    return largest
+    steps = [
+        (_step_of(execution, access, counter), access.view.storage.name)
+        for access in execution.program.accesses
+        if access.scope in execution.places and any(counter in i.free for i in access.index)
+    ]
+    return max([(1, None), *steps], key=lambda step: step[0])
 
 
 def _step_of(execution: Execution, access: Access, counter: Var) -> int:
-    """In elements; for a vector access, in whole vectors. 0 where data decides."""
+    """How far one trip moves an access: in elements, or in whole vectors. 0 where data decides."""
     place = execution.places[access.scope]
     ranges = place.domain.ranges
     element = place.resolve(access.view.element(access.index))

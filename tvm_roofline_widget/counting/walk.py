@@ -4,31 +4,30 @@ from collections.abc import Callable, Sequence
 
 from ..core.work import is_float
 from ..tvm_glue.tir_nodes import Function, Layout, Node, Step, run
-from . import intrinsics
-from .builder import Computed, PendingOps
-from .expressions import NOTHING, ExpressionWalker
+from .calls import CallWalker
+from .expressions import NOTHING
 from .products import product_in
-from .program import Program, Storage, View, compact_strides
+from .program import Computed, PendingOps, Program, Storage, View, compact_strides
 from .sets.algebra import apply, multiply
 from .sets.terms import ONE, ZERO, Term, unknown_value
 
 
-class Walker(ExpressionWalker):
+class Walker(CallWalker):
     """Reads a function's parameters when made, and its body in `walk`."""
 
-    def __init__(self, function: Function, sibling: Callable[[str], Function | None]) -> None:
+    def __init__(
+        self, function: Function, sibling: Callable[[str], Function | None] = lambda name: None
+    ) -> None:
         super().__init__()
-        self.sibling = sibling
-        self.reducers: list[Node] = []
-        self.fragments: dict[Storage, tuple[int, ...]] = {}
-        """The M, N and K of tensor-core fragments."""
-        self._function = function
+        self.function, self._sibling = function, sibling
+        self._reducers: list[Node] = []
         self._calling: list[str] = []
-        self.views = [self._parameter(p, number) for number, p in enumerate(function.parameters)]
-        """One for each parameter; None for a scalar."""
+        views = (self._parameter(node, at) for at, node in enumerate(function.parameters))
+        self.parameter_views = {at: view for at, view in enumerate(views) if view}
+        """Those of the parameters that are no scalars, by position."""
 
     def walk(self) -> Program:
-        run(self._body(self._function.body))
+        run(self._body(self.function.body))
         return self.finish()
 
     def _parameter(self, node: Node, number: int) -> View | None:
@@ -45,7 +44,7 @@ class Walker(ExpressionWalker):
                 (layout.offset, *layout.strides), (ZERO, *compact_strides(shape)), strict=False
             )
             for symbol, term in implied:
-                known = (*self.symbols, *self._variables, *self._function.parameters)
+                known = (*self.symbols, *self._variables, *self.function.parameters)
                 if symbol.op == "var" and symbol not in known:
                     self.define(symbol, term)
             view = run(self._view(node, View(Storage(layout.name, layout.scope, number))))
@@ -56,10 +55,8 @@ class Walker(ExpressionWalker):
 
     def execute(self, node: Node, pending: PendingOps) -> Step[Computed]:
         op, args = node.op, node.args
-        if op == "call":
-            return (yield from intrinsics.call(self, node, pending))
-        if op == "invoke":
-            return (yield from self.invoke(node.tag, args))
+        if op in ("call", "invoke"):
+            return (yield from self._call(node, pending))
         if op == "store":
             yield from self._store(node)
         elif op in ("for", "while"):
@@ -71,9 +68,9 @@ class Walker(ExpressionWalker):
         elif op == "declare":
             yield from self._bind(*args)
         elif op == "reducer":
-            self.reducers.append(node)
+            self._reducers.append(node)
             yield self.visit(args[0], self.results)
-            self.reducers.pop()
+            self._reducers.pop()
         elif op in ("seq", "evaluate", "jump", "return", "string"):
             for part in args:
                 yield self.visit(part, self.results)
@@ -122,8 +119,7 @@ class Walker(ExpressionWalker):
             start, extent, step = yield from self.terms(node.args[1:4])
             trips = apply("floordiv", [extent + step - 1, step], {})
             self.scope = self.loop(node.args[0].tag, trips, node.tag.kind)
-            counter = self.scope.counter.term if self.scope.counter else ZERO
-            self.define(node.args[0], start + multiply(counter, step))
+            self.define(node.args[0], start + multiply(self.scope.position, step))
         self.scope.changes = changes
         kept = {storage: value for storage, value in self._held.items() if storage not in changes}
         self._held = dict(kept)
@@ -131,11 +127,30 @@ class Walker(ExpressionWalker):
             yield self.visit(part, self.results)
         self.scope, self._held = outer, kept
 
-    def invoke(self, name: str, arguments: Sequence[Node]) -> Step[Computed]:
-        """Walks another PrimFunc as if its body stood here."""
-        callee = self.sibling(name)
+    def _call(self, node: Node, pending: PendingOps) -> Step[Computed]:
+        name, args = node.tag, node.args
+        is_extern = name in ("call_extern", "call_pure_extern") and args[0].op == "string"
+        if is_extern:
+            name, args = args[0].tag, args[1:]
+        if node.op == "invoke" or (is_extern and self._sibling(name)):
+            return (yield from self._invoke(name, args))
+        if name != "tvm_thread_allreduce" or not self._reducers:
+            return (yield from self.call(node, name, args, pending))
+        # Each thread combines its value once, as each trip of a serial reduction does.
+        reducer, size = self._reducers[-1], args[0].tag
+        # The combiner's left operands stand for this thread's values, and its right ones for those.
+        for variable, value in zip(reducer.tag, (*args[1 : size + 1], *reducer.tag), strict=False):
+            yield from self._bind(variable, value)
+        self.program.reduces = True
+        for combined, target in zip(reducer.args[1:], args[size + 2 :], strict=False):
+            yield from self.store_across_threads(target, combined)
+        return self.varying([])
+
+    def _invoke(self, name: str, arguments: Sequence[Node]) -> Step[Computed]:
+        """Walk another PrimFunc as if its body stood here."""
+        callee = self._sibling(name)
         if callee is None or name in self._calling or len(callee.parameters) != len(arguments):
-            return (yield from intrinsics.opaque(self, name, arguments))
+            return (yield from self.opaque(name, arguments))
         for parameter, argument in zip(callee.parameters, arguments, strict=True):
             yield from self._bind(parameter, argument)
         self._calling.append(name)
@@ -144,7 +159,7 @@ class Walker(ExpressionWalker):
         return value
 
     def _body(self, body: Node) -> Step[Computed]:
-        """A return among a function's outermost statements ends it; others may skip work."""
+        """Walk a function's body. A return among its outermost statements ends it."""
         for statement in body.args if body.op == "seq" else [body]:
             if statement.op == "return":
                 (value,) = yield from self.numbers(statement.args, self.results)

@@ -14,16 +14,18 @@ from .walk import Walker
 
 
 class Workspace:
-    """Of one kernel, at any shapes."""
+    """Sizes one kernel's allocations, at any shapes."""
 
     def __init__(self, lowered_func: Any) -> None:
         self._function = TirReader().function(with_shared_storage(lowered_func))
 
     def peak_bytes(self, arguments: Sequence[Argument], threads: int | None) -> int | None:
-        """None if a size depends on a loop or on data. With no `threads` it is for a GPU, where
-        only global buffers take memory."""
-        walker = Walker(self._function, lambda _: None)
-        values = Binder(self._function, walker).from_arguments(arguments)
+        """The most bytes that a call holds at once; None if a size depends on a loop or on data.
+
+        With no `threads` it is for a GPU, where only global buffers take memory.
+        """
+        walker = Walker(self._function)
+        values = Binder(walker).from_arguments(arguments)
 
         def number(node: Node) -> float:
             term = simplify(walker.term(node), {}, values)

@@ -23,7 +23,7 @@ _T = TypeVar("_T")
 
 
 def lower(func: Any, target: Any = None) -> Any:
-    """One PrimFunc, under TVM's default settings."""
+    """Lower one PrimFunc to the stage at which it is counted, under TVM's default settings."""
     bound = func if target is None else func.with_attr("target", target)
     with tvm_errors("TVM cannot lower this function, so tvm.compile would refuse it too"):
         on_deep_stack(lambda: require_device_target(tvm.IRModule({"main": func}), target))
@@ -31,7 +31,7 @@ def lower(func: Any, target: Any = None) -> Any:
 
 
 def lower_module(module: Any, settings: Any, asked: set[str] | None = None) -> Any:
-    """Under the settings of a PassContext, unseen by its instruments.
+    """Lower a module likewise, under the settings of a PassContext, unseen by its instruments.
 
     The names of the passes that the pipeline tries to run are added to `asked`.
     """
@@ -52,7 +52,7 @@ def lower_module(module: Any, settings: Any, asked: set[str] | None = None) -> A
 
 
 def with_shared_storage(lowered: Any) -> Any:
-    """A PrimFunc taken on from there to where its buffers have the sizes that they get."""
+    """Take a lowered PrimFunc on to where its buffers have their final sizes."""
 
     def run_passes() -> Any:
         passes = tvm.tirx.transform
@@ -63,7 +63,7 @@ def with_shared_storage(lowered: Any) -> Any:
 
 
 def missing_passes() -> tuple[str, ...]:
-    """Those of our two stages that this TVM's builds do not have."""
+    """The names of our two stages' passes that this TVM's builds do not run."""
     names = {str(tvm.tirx.transform.BindTarget(tvm.target.Target("llvm")).info.name)}
     lower_module(tvm.IRModule(), tvm.transform.PassContext(), names)
     return tuple(name for name in (SAVED_BEFORE, COUNTED_BEFORE) if name not in names)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -56,6 +56,14 @@ class Node:
     """The type of one lane."""
     lanes: int = 1
 
+    def is_constant(self, value: int) -> bool:
+        return self.op == "const" and self.tag == value
+
+    @property
+    def indices(self) -> tuple[Node, ...]:
+        """The indices of a load or a store."""
+        return self.args[2:] if self.op == "store" else self.args[1:]
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -86,16 +94,6 @@ class Function:
     body: Node
 
 
-@dataclass(frozen=True)
-class LeafBlock:
-    """An innermost block of a function that is not lowered yet."""
-
-    name: str
-    written: Node
-    copies: bool
-    """It only moves, or pads, the elements of another buffer."""
-
-
 def descendants(root: Node, bound: dict[Node, Node] | None = None) -> Iterator[Node]:
     """A node and all under it, looking through the variables in `bound`."""
     stack, seen = [root], set()
@@ -105,3 +103,25 @@ def descendants(root: Node, bound: dict[Node, Node] | None = None) -> Iterator[N
             seen.add(node)
             yield node
             stack.extend((bound[node],) if bound and node in bound else node.args)
+
+
+def find(op: str, root: Node, bound: dict[Node, Node] | None = None) -> list[Node]:
+    """The `descendants` of one kind."""
+    return [node for node in descendants(root, bound) if node.op == op]
+
+
+def operands_of(op: str, root: Node) -> list[Node]:
+    """The operands of a chain of one operator: a, b and c for `a and b and c`."""
+    parts = [root]
+    for part in parts:
+        parts += part.args if part.op == op else ()
+    return [part for part in parts if part.op != op]
+
+
+def spelling(*roots: Node) -> Hashable:
+    """A key that is equal for expressions that are written alike."""
+    nodes = list(roots)
+    for node in nodes:
+        nodes += node.args
+    named = ("var", "buffer", "pointer")
+    return tuple(n if n.op in named else (n.op, n.tag, len(n.args)) for n in nodes)

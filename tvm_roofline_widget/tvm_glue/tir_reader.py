@@ -7,7 +7,7 @@ from typing import Any
 import tvm
 
 from ..core.errors import RooflineError
-from .tir_nodes import Function, Layout, LeafBlock, Loop, Node, Step, run
+from .tir_nodes import Function, Layout, Loop, Node, Step, run
 
 _BINARY = "Add Sub Mul Div Mod FloorDiv FloorMod Min Max EQ NE LT LE GT GE And Or"
 # Class name: our name for it, and the fields that hold its operands.
@@ -44,8 +44,7 @@ _RENAMED_CALLS = {
 _WGMMA = re.compile(r"ptx\.wgmma_\w+_[sr]s")
 _LOOP_KINDS = ("serial", "parallel", "vectorized", "unrolled")
 _NOTHING = Node("seq")
-_ZERO = Node("const", tag=0, dtype="int32")
-_ONE = Node("const", tag=1, dtype="int32")
+_ZERO, _ONE = (Node("const", tag=n, dtype="int32") for n in (0, 1))
 
 
 def require_prim_func(func: Any) -> None:
@@ -54,15 +53,6 @@ def require_prim_func(func: Any) -> None:
             f"Expected a PrimFunc, but got {type(func).__name__}. Pass one function, such as "
             'mod["main"] or sch.mod["main"]; for a whole module use profile() or estimate().'
         )
-
-
-def shape_of(parameter: Any) -> tuple[Any, ...]:
-    """A buffer parameter's dimensions: ints, or TVM's expressions where they are symbolic."""
-    return tuple(int(d) if type(d).__name__ == "IntImm" else d for d in parameter.ty.shape)
-
-
-def buffer_of(region: Any) -> Any:
-    return region.source if hasattr(region, "source") else region.buffer
 
 
 def _element_type(ty: Any) -> tuple[str, int]:
@@ -92,12 +82,6 @@ class TirReader:
     def expression(self, expr: Any) -> Node:
         return run(self._read(expr))
 
-    def blocks(self, func: Any) -> list[LeafBlock]:
-        """The innermost blocks that write something, in order."""
-        found: list[LeafBlock] = []
-        run(self._find_blocks(func.body, found))
-        return found
-
     def substitute(self, func: Any, values: Mapping[Node, int | float]) -> Any:
         """`func` with constants for some variables that this reader has read, and as many
         parameters as before."""
@@ -110,17 +94,6 @@ class TirReader:
         kept = [type(p)(p.name, p.ty) if p in constants else p for p in func.params]
         widened = tvm.tirx.PrimFunc([*kept, *constants], func.body, func.ret_type, attrs=func.attrs)
         return widened.specialize(constants)
-
-    def _find_blocks(self, stmt: Any, found: list[LeafBlock]) -> Step[None]:
-        before = len(found)
-        parts = [getattr(stmt, f, None) for f in ("block", "body", "then_case", "else_case")]
-        for part in getattr(stmt, "seq", parts):
-            if part is not None:
-                yield self._find_blocks(part, found)
-        if type(stmt).__name__ == "SBlock" and len(found) == before and len(stmt.writes):
-            written = yield self._read(buffer_of(stmt.writes[0]))
-            body = yield self._read(stmt.body)
-            found.append(LeafBlock(str(stmt.name_hint), written, _only_copies(body)))
 
     def _all(self, nodes: Iterable[Any]) -> Step[tuple[Node, ...]]:
         copies = []
@@ -208,13 +181,13 @@ class TirReader:
         return Node(op, parts, Loop(kind, changes))
 
     def _attribute(self, node: Any) -> Step[Node]:
-        key, subject = str(node.attr_key), node.node
+        key, about = str(node.attr_key), node.node
         if key in ("thread_extent", "virtual_thread"):
-            head = [subject.var, _ZERO, node.value, _ONE]
-            return (yield from self._loop("for", str(subject.thread_tag), head, node.body))
+            head = [about.var, _ZERO, node.value, _ONE]
+            return (yield from self._loop("for", str(about.thread_tag), head, node.body))
         if key == "reduce_scope":
-            combined = yield self._all([*subject.lhs, *subject.rhs])
-            return Node("reducer", (yield self._all([node.body, *subject.result])), combined)
+            combined = yield self._all([*about.lhs, *about.rhs])
+            return Node("reducer", (yield self._all([node.body, *about.result])), combined)
         return (yield from self._read(node.body))
 
     def _call(self, node: Any) -> Step[Node]:
@@ -235,9 +208,9 @@ class TirReader:
 
 
 def _wgmma(name: str, operands: tuple[Node, ...]) -> Node | None:
-    """As (shape, type of the sums, type of the inputs, accumulators, other operands).
+    """Rewrite a wgmma call's operands as (shape, sum type, input type, accumulators, the rest).
 
-    None if it is predicated, or has a form that we do not know.
+    Return None if it is predicated, or has a form that we do not know.
     """
     words = [node.tag for node in operands if node.op == "string"]
     values = [node for node in operands if node.op != "string"]
@@ -256,12 +229,3 @@ def _wgmma(name: str, operands: tuple[Node, ...]) -> Node | None:
         return None
     form = (Node("string", tag=word) for word in (shape, sums, inputs))
     return Node("call", (*form, Node("seq", tuple(registers)), *others), "wgmma")
-
-
-def _only_copies(body: Node) -> bool:
-    if body.op != "store":
-        return body.op in ("evaluate", "seq", "for")  # a tensorised stage: its name decides
-    value = body.args[1]
-    if value.op == "call" and value.tag == "if_then_else":
-        value = value.args[1]
-    return value.op == "load"

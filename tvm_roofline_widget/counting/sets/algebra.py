@@ -108,7 +108,7 @@ def multiply(a: Term, b: Term) -> Term:
 
 
 def _separate(term: Term, divisor: int) -> tuple[Term, Term]:
-    """(whole, rest), such that term = whole * divisor + rest."""
+    """Split a term into (whole, rest), such that term = whole * divisor + rest."""
     whole = {atom: k // divisor for atom, k in term.parts.items() if k % divisor == 0}
     rest = {atom: k for atom, k in term.parts.items() if k % divisor}
     return Term(term.const // divisor, whole), Term(term.const % divisor, rest)

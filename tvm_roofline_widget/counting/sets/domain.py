@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -56,6 +56,11 @@ class Domain:
                 break
         return Domain(ranges, tuple(guards))
 
+    def replaced(self, changes: Mapping[Atom, Term], *conditions: Term) -> Domain | None:
+        """Like `assume`, once other terms have taken the place of some atoms in the guards."""
+        guards = (simplify(guard, self.ranges, changes) for guard in self.guards)
+        return Domain(self.ranges).assume(*guards, *conditions)
+
     def around(self, variables: Iterable[Hashable]) -> Domain:
         """The factor of this domain that holds these variables and all that guards tie to them."""
         wanted = set(variables)
@@ -73,13 +78,11 @@ class Domain:
     def slides(self, variable: Var, terms: Sequence[Term] = ()) -> bool:
         """Whether, with the others fixed, a variable runs over an interval and moves the terms
         in even steps."""
-        linear = list(terms)
-        for guard in self.guards:
-            if variable in guard.free:
-                if guard.atom is None or guard.atom.op != "nonnegative":
-                    return False
-                linear.append(guard.atom.args[0])
-        return not any(variable in a.free and a is not variable for t in linear for a in t.parts)
+        margins = (guard.margin for guard in self.guards if variable in guard.free)
+        return all(
+            term is not None and all(a is variable or variable not in a.free for a in term.parts)
+            for term in (*terms, *margins)
+        )
 
     def points(self, terms: Sequence[Term], sliding: Var | None = None) -> list[Array]:
         """The value of each term at every point.
@@ -98,8 +101,7 @@ class Domain:
             values[sliding] = np.int64(0)
         holds = np.ones([len(axis) for axis in axes], dtype=bool)
         for guard in self.guards:
-            if sliding in guard.free and guard.atom is not None:
-                linear = guard.atom.args[0]
+            if sliding in guard.free and (linear := guard.margin):
                 rest, k = evaluate(linear, values), linear.parts[sliding]
                 if k > 0:
                     first = np.maximum(first, -(rest // k))
@@ -120,7 +122,8 @@ class Domain:
             low, high = self.ranges[key]
             parts = (self.assume(equal(key.term, Term(n), {})) for n in range(low, high + 1))
             return [(part, [simplify(t, part.ranges) for t in terms]) for part in parts if part]
-        for atom in _choices([*self.guards, *terms]):
+        inner = (t for term in (*self.guards, *terms) if term.depth for t in term.nested())
+        for atom in (a for t in inner for a in t.parts if a.op in ("or", "min", "max", "select")):
             if self.around(atom.free).box_size() <= FEW_POINTS:
                 continue
             if atom.op == "or":
@@ -133,8 +136,7 @@ class Domain:
                 arms = (a, b)
             found = []
             for holds, arm in zip((condition, negate(condition)), arms, strict=True):
-                guards = [simplify(guard, self.ranges, {atom: arm}) for guard in self.guards]
-                if part := Domain(self.ranges).assume(*guards, holds):
+                if part := self.replaced({atom: arm}, holds):
                     found.append((part, [simplify(t, part.ranges, {atom: arm}) for t in terms]))
             return found
         return None
@@ -150,23 +152,15 @@ class Domain:
         return None
 
 
-def _choices(terms: Iterable[Term]) -> Iterator[Atom]:
-    for term in terms:
-        if term.depth:
-            for inner in term.nested():
-                yield from (a for a in inner.parts if a.op in ("or", "min", "max", "select"))
-
-
 def _narrow(guard: Term, ranges: dict[Var, tuple[int, int]]) -> bool | None:
     """Shrinks the ranges to what a guard allows. Whether it did; None if it allows nothing."""
-    atom = guard.atom
-    if atom is None or atom.op != "nonnegative":
+    if (margin := guard.margin) is None:
         return False
-    slack = bounds(atom.args[0], ranges)[1]
+    slack = bounds(margin, ranges)[1]
     if slack < 0:
         return None
     narrowed = False
-    for variable, k in atom.args[0].parts.items():
+    for variable, k in margin.parts.items():
         if isinstance(variable, Var):
             low, high = ranges[variable]
             if slack < abs(k) * (high - low):

@@ -12,17 +12,15 @@ from fractions import Fraction
 from functools import cache
 from typing import NamedTuple
 
-from .algebra import nonnegative, simplify
+from .algebra import nonnegative
 from .domain import FEW_POINTS, Domain, TooLargeError
 from .reindex import reindex
 from .terms import ONE, ZERO, Atom, Term, Var, bounds
 
-_MOST_CASES = 200
+_MOST_CASES, _MOST_STEPS = 200, 600
 
 Polynomial = dict[tuple[int, ...], Fraction]
 """Coefficients by monomial, which is the sorted serial numbers of its variables."""
-
-_MOST_STEPS = 600
 
 
 class Amount(NamedTuple):
@@ -32,21 +30,20 @@ class Amount(NamedTuple):
     exact: bool = True
 
 
-def count_points(domain: Domain | None) -> Amount:
-    return _count(domain, [_MOST_CASES])
-
-
-def _count(domain: Domain | None, cases_left: list[int]) -> Amount:
+def count_points(domain: Domain | None, cases_left: list[int] | None = None) -> Amount:
+    """Count a domain's points. `cases_left` is the budget that recursive calls share."""
+    cases_left = cases_left or [_MOST_CASES]
     if domain is not None and not domain.guards:
         return Amount(domain.box_size())
     simple = domain and reindex(domain)
     if not simple:
         return Amount(0)
-    total, exact = 1, True
-    for factor in simple[0].factors():
-        amount = _count_factor(factor, cases_left)
-        total, exact = total * amount.value, exact and amount.exact
-    return Amount(total, exact or total == 0)
+    return product([_count_factor(factor, cases_left) for factor in simple[0].factors()])
+
+
+def product(amounts: list[Amount]) -> Amount:
+    total = math.prod(amount.value for amount in amounts)
+    return Amount(total, total == 0 or all(amount.exact for amount in amounts))
 
 
 def _count_factor(domain: Domain, cases_left: list[int]) -> Amount:
@@ -66,7 +63,7 @@ def _count_factor(domain: Domain, cases_left: list[int]) -> Amount:
     cases = domain.cases([]) if cases_left[0] > 0 else None
     if cases is not None:
         cases_left[0] -= 1
-        amounts = [_count(case, cases_left) for case, _ in cases]
+        amounts = [count_points(case, cases_left) for case, _ in cases]
         bound = min(bound, sum(amount.value for amount in amounts))
         if all(amount.exact for amount in amounts):
             return Amount(bound)
@@ -78,23 +75,23 @@ def _count_factor(domain: Domain, cases_left: list[int]) -> Amount:
 
 
 def count_polytope(domain: Domain) -> int:
-    """Raises TooLargeError if a guard is not linear, or there are too many cases."""
+    """Count in closed form. Raise TooLargeError if a guard is not linear, or cases are too many."""
     return int(_sum(_from_term(ONE), _without_divisions(domain), [_MOST_STEPS]))
 
 
 def _inequalities(domain: Domain) -> list[Term]:
-    atoms = [guard.atom for guard in domain.guards]
-    if any(atom is None or atom.op != "nonnegative" for atom in atoms):
+    margins = [margin for guard in domain.guards if (margin := guard.margin)]
+    if len(margins) < len(domain.guards):
         raise TooLargeError
-    return [atom.args[0] for atom in atoms if atom is not None]
+    return margins
 
 
-def _without_divisions(domain: Domain) -> Domain | None:
+def _without_divisions(domain: Domain | None) -> Domain | None:
     """Gives each quotient a variable. The others determine it, so the count stays the same."""
-    while True:
+    while domain is not None:
         inner = [a for t in _inequalities(domain) for s in t.nested() for a in s.parts if a.depth]
         if not inner:
-            return domain
+            break
         atom = min(inner, key=lambda a: a.depth)
         if atom.op not in ("floordiv", "floormod") or atom.args[1].parts or atom.args[1].const < 1:
             raise TooLargeError
@@ -107,14 +104,9 @@ def _without_divisions(domain: Domain) -> Domain | None:
             Atom("floordiv", atom.args): quotient.term,
             Atom("floormod", atom.args): remainder,
         }
-        changed = Domain(ranges).assume(
-            *(simplify(guard, ranges, changes) for guard in domain.guards),
-            nonnegative(remainder, ranges),
-            nonnegative(Term(divisor - 1) - remainder, ranges),
-        )
-        if changed is None:
-            return None
-        domain = changed
+        limits = (nonnegative(margin, ranges) for margin in (remainder, -remainder + (divisor - 1)))
+        domain = Domain(ranges, domain.guards).replaced(changes, *limits)
+    return domain
 
 
 def _sum(summand: Polynomial, domain: Domain | None, steps_left: list[int]) -> Fraction:
@@ -169,9 +161,7 @@ def _sum_by_residue(
     for start in range(low, low + period):
         ranges = {**domain.ranges, variable: (0, (high - start) // period)}
         value = variable.term * period + start
-        case = Domain(ranges).assume(
-            *(simplify(g, ranges, {variable: value}) for g in domain.guards)
-        )
+        case = Domain(ranges, domain.guards).replaced({variable: value})
         total += _sum(_substitute(summand, variable, value), case, steps_left)
     return total
 

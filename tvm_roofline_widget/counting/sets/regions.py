@@ -13,7 +13,7 @@ import numpy as np
 
 from .algebra import divide_cleanly
 from .domain import MOST_POINTS, Domain, TooLargeError, connected
-from .points import Amount, count_points
+from .points import Amount, count_points, product
 from .reindex import reindex
 from .terms import ZERO, Term, Var, bounds, combine
 
@@ -28,6 +28,11 @@ class Piece(NamedTuple):
 
     domain: Domain
     indices: list[Term]
+
+    def ties(self) -> list[Sequence[int | Var]]:
+        """The variables that each guard ties together, and those that each axis is tied to."""
+        by_axis: list[Sequence[int | Var]] = [[at, *i.free] for at, i in enumerate(self.indices)]
+        return [*(list(guard.free) for guard in self.domain.guards), *by_axis]
 
 
 def pieces_of(domain: Domain, index: Sequence[Term]) -> list[Piece]:
@@ -61,38 +66,34 @@ def overlaps(pieces: Sequence[Piece]) -> dict[int, int]:
     pieces = _with_finer_axes(pieces)
     cells = {(1 << len(pieces)) - 1: 1}
     for axes in _independent_axes(pieces):
-        positions = _positions(pieces, axes)
-        factor = _sweep([_intervals(p.domain, t) for p, t in zip(pieces, positions, strict=True)])
+        domains = (piece.domain for piece in pieces)
+        factor = _sweep(list(map(_intervals, domains, positions_along(axes, pieces))))
         if len(cells) * len(factor) > MOST_POINTS:
             raise TooLargeError
-        product: dict[int, int] = defaultdict(int)
+        joint: dict[int, int] = defaultdict(int)
         for mask, size in cells.items():
             for other, length in factor.items():
                 if both := mask & other:
-                    product[both] += size * length
-        cells = product
+                    joint[both] += size * length
+        cells = joint
     return cells
-
-
-def count_distinct(domain: Domain, index: Sequence[Term]) -> int:
-    """The number of values of the index, or failing that a number that is no less."""
-    return _count_union([domain], index).value
 
 
 def count_projection(domains: Sequence[Domain], variables: set[Var]) -> Amount:
     """The number of values that some variables take together, over domains that are not empty."""
     wanted = [variable for variable in domains[0].ranges if variable in variables]
     if len(domains) > 1:
-        return _count_union(domains, [variable.term for variable in wanted] or [ZERO])
+        return count_distinct(domains, [variable.term for variable in wanted] or [ZERO])
     amounts = []
     for factor in domains[0].around(wanted).factors():
         kept = [variable.term for variable in factor.ranges if variable in wanted]
         whole = len(kept) == len(factor.ranges)
-        amounts.append(count_points(factor) if whole else _count_union([factor], kept))
-    return Amount(math.prod(a.value for a in amounts), all(a.exact for a in amounts))
+        amounts.append(count_points(factor) if whole else count_distinct([factor], kept))
+    return product(amounts)
 
 
-def _count_union(domains: Sequence[Domain], index: Sequence[Term]) -> Amount:
+def count_distinct(domains: Sequence[Domain], index: Sequence[Term]) -> Amount:
+    """The number of values that an index takes over the union of some domains."""
     try:
         pieces = [piece for domain in domains for piece in pieces_of(domain, index)]
         return Amount(sum(overlaps(pieces).values()))
@@ -132,11 +133,10 @@ def _independent_axes(pieces: Sequence[Piece]) -> list[list[int]]:
     links: set[frozenset[int]] = {frozenset([axis]) for axis in axes}
     # Constant axes go together, or an unrolled diagonal would make a cell for each pair of points.
     links.add(frozenset(a for a in axes if not any(piece.indices[a].parts for piece in pieces)))
-    for domain, index in pieces:
+    for piece in pieces:
+        domain, index = piece
         if domain.guards or sum(len(term.free) for term in index) > len(domain.ranges):
-            ties: list[Sequence[int | Var]] = [list(guard.free) for guard in domain.guards]
-            ties += [[axis, *term.free] for axis, term in enumerate(index)]
-            for group in connected(ties):
+            for group in connected(piece.ties()):
                 links.add(frozenset(member for member in group if isinstance(member, int)))
     return sorted(sorted(group) for group in connected(links))
 
@@ -150,16 +150,10 @@ def value_range(domain: Domain, term: Term) -> tuple[int, int]:
     return int(low), int(high)
 
 
-def _positions(pieces: Sequence[Piece], axes: list[int]) -> list[Term]:
-    """Numbers the elements along several axes, in the same way for every piece."""
+def positions_along(axes: Sequence[int], pieces: Sequence[Piece]) -> list[Term]:
+    """Number the elements along several axes, in the same way for every piece."""
     if len(axes) == 1:
         return [piece.indices[axes[0]] for piece in pieces]
-    strides = strides_for(pieces, axes)
-    return [combine([(piece.indices[a], stride) for a, stride in strides]) for piece in pieces]
-
-
-def strides_for(pieces: Sequence[Piece], axes: Sequence[int]) -> list[tuple[int, int]]:
-    """(axis, stride) pairs under which no two elements that the pieces reach collide."""
     strides, stride = [], 1
     for axis in reversed(axes):
         strides.append((axis, stride))
@@ -167,7 +161,7 @@ def strides_for(pieces: Sequence[Piece], axes: Sequence[int]) -> list[tuple[int,
         stride *= max(high for _, high in spans) - min(low for low, _ in spans) + 1
     if stride >= 1 << 60:
         raise TooLargeError
-    return strides
+    return [combine([(piece.indices[axis], k) for axis, k in strides]) for piece in pieces]
 
 
 def _intervals(domain: Domain, position: Term) -> Intervals:

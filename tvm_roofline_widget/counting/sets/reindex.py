@@ -45,7 +45,7 @@ def reindex(
         )
         if not changes:
             break
-        changed = Domain(ranges).assume(*(simplify(guard, ranges, changes) for guard in guards))
+        changed = Domain(ranges, tuple(guards)).replaced(changes)
         if changed is None:
             return None
         domain = changed
@@ -54,12 +54,9 @@ def reindex(
 
 
 def _start_at_zero(ranges: Spans) -> Changes:
-    changes: Changes = {}
-    for variable, (low, high) in ranges.items():
-        if low:
-            ranges[variable] = (0, high - low)
-            changes[variable] = variable.term + low
-    return changes
+    shifted = {variable: span for variable, span in ranges.items() if span[0]}
+    ranges.update({variable: (0, high - low) for variable, (low, high) in shifted.items()})
+    return {variable: variable.term + low for variable, (low, _) in shifted.items()}
 
 
 def _merge(sums: list[Term], ranges: Spans, overlap: bool, ranks: Ranks | None) -> Changes:

@@ -7,6 +7,8 @@ import math
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 _serial = itertools.count()
 
 
@@ -36,9 +38,6 @@ class Atom:
             and (self.op, self.tag, self.args) == (other.op, other.tag, other.args)
         )
 
-    def __repr__(self) -> str:
-        return f"{self.op}{self.args}"
-
 
 class Var(Atom):
     """A loop's counter, which starts at 0, or a symbol. `level` is the loop's depth, or 0."""
@@ -52,9 +51,6 @@ class Var(Atom):
         self.op, self.args, self.tag, self._hash = "var", (), self.serial, self.serial
         self.free, self.data, self.depth = frozenset((self,)), False, 0
         self.term = Term(0, {self: 1})
-
-    def __repr__(self) -> str:
-        return self.name
 
 
 class Term:
@@ -97,9 +93,6 @@ class Term:
     def __neg__(self) -> Term:
         return self * -1
 
-    def __repr__(self) -> str:
-        return " + ".join([*(f"{k}*{atom}" for atom, k in self.parts.items()), str(self.const)])
-
     @property
     def atom(self) -> Atom | None:
         """The atom that this term is, if it is just one."""
@@ -107,6 +100,17 @@ class Term:
             ((atom, coefficient),) = self.parts.items()
             return atom if coefficient == 1 else None
         return None
+
+    @property
+    def value(self) -> int | None:
+        """The number that this term is, if it is constant."""
+        return None if self.parts else self.const
+
+    @property
+    def margin(self) -> Term | None:
+        """The `x` of a condition that is just `x >= 0`."""
+        atom = self.atom
+        return atom.args[0] if atom is not None and atom.op == "nonnegative" else None
 
     def nested(self) -> Iterator[Term]:
         """This term and every distinct term inside it, the outer ones first."""
@@ -123,10 +127,9 @@ class Table:
     """The known contents of an integer tensor, flat. It is the tag of a "table" atom, and a
     "lookup" atom has that and an index."""
 
-    __slots__ = ("bounds", "values")
-
-    def __init__(self, values: Any) -> None:
-        self.values, self.bounds = values, (int(values.min()), int(values.max()))
+    def __init__(self, array: Any) -> None:
+        self.values = array.reshape(-1) if array.size else np.zeros(1, np.int64)
+        self.bounds = int(self.values.min()), int(self.values.max())
 
 
 FALSE = ZERO = Term(0)
@@ -155,7 +158,7 @@ def combine(summands: list[tuple[Term, int]], const: int = 0) -> Term:
 
 
 def in_order(variables: frozenset[Var] | set[Var]) -> list[Var]:
-    """Sets iterate in an order that differs between runs; our results must not."""
+    """Sort variables by age: sets iterate in an order that differs between runs."""
     return sorted(variables, key=lambda variable: variable.serial)
 
 

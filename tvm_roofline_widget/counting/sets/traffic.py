@@ -10,9 +10,9 @@ import numpy as np
 from .algebra import Array, nonnegative, simplify
 from .domain import MOST_POINTS, Domain, TooLargeError, connected
 from .points import Amount
-from .regions import Piece, count_distinct, overlaps, pieces_of, strides_for
+from .regions import Piece, count_distinct, overlaps, pieces_of, positions_along
 from .reindex import Rank, reindex
-from .terms import Atom, Term, Var, bounds, combine, in_order
+from .terms import Atom, Term, Var, bounds, in_order
 
 _FEW_COMPARISONS = 48
 
@@ -33,27 +33,15 @@ def gathers(index: Sequence[Term]) -> bool:
     return any(term.data for term in index)
 
 
-def _in_text_order(early: Touch, late: Touch) -> bool:
-    """Whether it is plain that the touch that stands first in the text also happens first."""
-    if early.index == late.index and early.domain == late.domain:
-        return True
-    return early.domain.ranges.keys().isdisjoint(late.domain.ranges)
-
-
 def _goes_first(early: Touch, late: Touch) -> Touch | None:
     """Which of two touches, given in the order of the text, is the first to reach every element
     that they share. None if that differs between elements, or if we cannot tell."""
-    common = [v for v in early.domain.ranges if v in late.domain.ranges]
-    aligned = _align(early, late, common)
-    if aligned is None:
+    if (aligned := _align(early, late)) is None:
         return early
     a, b, shared = aligned
     ties: list[Sequence[int | Var]] = [[variable] for variable in in_order(shared)]
-    for domain, index in (a, b):
-        ties += [list(guard.free) for guard in domain.guards]
-        ties += [[axis, *term.free] for axis, term in enumerate(index)]
     early_leads, late_leads, strictly = True, True, False
-    for group in connected(ties):
+    for group in connected([*ties, *a.ties(), *b.ties()]):
         clocks = in_order(shared.intersection(group))
         axes = sorted(member for member in group if isinstance(member, int))
         x, y = (Piece(p.domain.around(group), [p.indices[axis] for axis in axes]) for p in (a, b))
@@ -69,8 +57,9 @@ def _goes_first(early: Touch, late: Touch) -> Touch | None:
     return early if early_leads else late if late_leads and strictly else None
 
 
-def _align(early: Touch, late: Touch, common: list[Var]) -> tuple[Piece, Piece, set[Var]] | None:
+def _align(early: Touch, late: Touch) -> tuple[Piece, Piece, set[Var]] | None:
     """Both touches in simpler variables, of which time still grows with every shared one."""
+    common = [v for v in early.domain.ranges if v in late.domain.ranges]
     ranges = {**early.domain.ranges, **late.domain.ranges}
     ranks = {v: Rank(v in early.domain.ranges) for v in ranges}
     for level, variable in enumerate(common):
@@ -125,11 +114,9 @@ def _first_visits(x: Piece, y: Piece, clocks: list[Var]) -> list[tuple[Array, Ar
     if not x.indices and not x.domain.guards and not y.domain.guards:
         starts = [np.array([[piece.domain.ranges[v][0]] for v in clocks]) for piece in (x, y)]
         return [(start, start) for start in starts]
-    strides = strides_for([x, y], range(len(x.indices)))
     visits = []
-    for domain, index in (x, y):
-        position = combine([(index[axis], stride) for axis, stride in strides])
-        where, *times = domain.points([position, *(clock.term for clock in clocks)])
+    for piece, position in zip((x, y), positions_along(range(len(x.indices)), [x, y]), strict=True):
+        where, *times = piece.domain.points([position, *(clock.term for clock in clocks)])
         order = np.lexsort([*reversed(times), where])
         elements, firsts = np.unique(where[order], return_index=True)
         ordered = np.array(times)[:, order]
@@ -153,17 +140,15 @@ def _count_read_first(touches: Sequence[Touch]) -> int:
     clocks, duration = _schedule(list(enumerate(list(t.domain.ranges) for t in touches)), extents)
     if duration >= 1 << 62 or sum(piece.domain.box_size() for piece in pieces) > 2 * MOST_POINTS:
         raise TooLargeError
-    strides = strides_for(pieces, range(len(touches[0].index)))
+    positions = positions_along(range(len(touches[0].index)), pieces)
     columns = []
-    for number, (touch, (domain, index)) in enumerate(zip(touches, pieces, strict=True)):
-        position = combine([(index[axis], stride) for axis, stride in strides])
+    for number, (touch, (domain, _)) in enumerate(zip(touches, pieces, strict=True)):
         clock = clocks[number]
-        delays = [Term(clock.const)]
-        for factor in (domain, *touch.domain.around(clock.free - domain.ranges.keys()).factors()):
-            delays.append(Term(0, {v: clock.parts[v] for v in factor.ranges}))
-        where, when = domain.points([position, delays[0] + delays[1]])
+        idle = touch.domain.around(clock.free - domain.ranges.keys())
+        moving = Term(clock.const, {v: clock.parts[v] for v in domain.ranges})
+        where, when = domain.points([positions[number], moving])
         # Loops that do not move the index only matter for their first iteration.
-        wait = sum(_least(touch.domain.around(delay.free), delay) for delay in delays[2:])
+        wait = sum(_first_moment(factor, clock) for factor in idle.factors())
         if not math.isinf(wait):
             columns.append((where, when + int(wait), np.full(len(where), touch.writes)))
     if not columns:
@@ -174,9 +159,10 @@ def _count_read_first(touches: Sequence[Touch]) -> int:
     return int((~writes[order][firsts]).sum())
 
 
-def _least(domain: Domain, delay: Term) -> float:
+def _first_moment(domain: Domain, clock: Term) -> float:
+    delay = Term(0, {v: clock.parts[v] for v in domain.ranges})
     if not domain.guards:
-        return sum(delay.parts[v] * low for v, (low, _) in domain.ranges.items())
+        return bounds(delay, domain.ranges)[0]
     (values,) = domain.points([delay])
     return int(values.min()) if len(values) else math.inf
 
@@ -222,7 +208,7 @@ def count_traffic(touches: list[Touch]) -> tuple[Amount, Amount]:
 
 def _rough(touches: list[Touch], *, writes: bool) -> Amount:
     mine = [touch for touch in touches if touch.writes == writes]
-    apart = sum(count_distinct(touch.domain, touch.index) for touch in mine)
+    apart = sum(count_distinct([touch.domain], touch.index).value for touch in mine)
     spans = zip(*([bounds(i, t.domain.ranges) for i in t.index] for t in mine), strict=True)
     box = math.prod(max(s[1] for s in axis) - min(s[0] for s in axis) + 1 for axis in spans)
     return Amount(int(min(apart, box)), exact=not mine)
@@ -240,7 +226,8 @@ class _Order:
         self._comparisons_left = 0
 
     def read_first(self, cells: dict[int, int], comparisons: int) -> Amount:
-        """What that many hard comparisons do not settle counts as read."""
+        """Count the elements that are read first. Those that so many hard comparisons do not settle
+        count as read."""
         self._comparisons_left = comparisons
         verdicts = [(self._is_read_first(mask), size) for mask, size in cells.items()]
         read = sum(size for verdict, size in verdicts if verdict is not False)
@@ -261,8 +248,9 @@ class _Order:
     def _leads(self, one: int, rival: int) -> bool:
         pair = (min(one, rival), max(one, rival))
         early, late = (self._touches[bit] for bit in pair)
-        if _in_text_order(early, late):
-            return one < rival
+        same = early.index == late.index and early.domain == late.domain
+        if same or early.domain.ranges.keys().isdisjoint(late.domain.ranges):
+            return one < rival  # The one that stands first in the text plainly happens first.
         if pair not in self._pairs and self._comparisons_left > 0:
             self._comparisons_left -= 1
             self._pairs[pair] = _goes_first(early, late)

@@ -1,13 +1,12 @@
 """Keeps each device's readings on disk, for every process of the user to share."""
 
 import contextlib
-import json
 import os
 import time
 import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 import platformdirs
@@ -24,15 +23,22 @@ STEADY_LIFE_S = 30 * 24 * 3600
 DISTURBED_LIFE_S = 10 * 60
 _LOCK_WAIT_S = 60
 
-_Entries = dict[str, tuple[float, bool, float]]
-"""The value, whether it was steady, and when it was taken."""
+
+class _DatedReading(NamedTuple):
+    value: float
+    steady: bool
+    taken_at: float
+
+
+_Entries = dict[str, _DatedReading]
+
+
+class _CacheFile(pydantic.BaseModel):
+    readings: _Entries
+
 
 _unsaved: dict[Path, _Entries] = {}
 _nameless: weakref.WeakKeyDictionary[Any, _Entries] = weakref.WeakKeyDictionary()
-
-
-class _SavedCache(pydantic.BaseModel):
-    readings: _Entries
 
 
 def folder() -> Path:
@@ -61,13 +67,13 @@ class Cache:
     def write(self, readings: Mapping[str, Reading], replace: bool = False) -> None:
         """Add readings to the others, or `replace` them all."""
         entries = {} if replace else dict(self._entries())
-        entries |= {key: (r.value, r.steady, time.time()) for key, r in readings.items()}
+        entries |= {key: _DatedReading(*reading, time.time()) for key, reading in readings.items()}
         if self._file is None:
             _nameless[self._session] = entries
             return
         try:
             self._file.parent.mkdir(parents=True, exist_ok=True)
-            write_text(self._file, json.dumps({"readings": entries}))
+            write_text(self._file, _CacheFile(readings=entries).model_dump_json())
             _unsaved.pop(self._file, None)
         except (OSError, RooflineError):
             _unsaved[self._file] = entries
@@ -82,7 +88,7 @@ class Cache:
         )
 
     @contextlib.contextmanager
-    def turn(self, local: bool) -> Iterator[None]:
+    def locked(self, local: bool) -> Iterator[None]:
         """Wait for another process that is measuring the same hardware, as both would read low."""
         with contextlib.ExitStack() as stack:
             # Measuring without the lock is better than not at all: files are replaced whole.
@@ -99,6 +105,6 @@ class Cache:
         if self._file in _unsaved:
             return _unsaved[self._file]
         try:
-            return _SavedCache.model_validate_json(self._file.read_bytes()).readings
+            return _CacheFile.model_validate_json(self._file.read_bytes()).readings
         except (OSError, ValueError):
             return {}

@@ -13,7 +13,7 @@ _UNLIMITED = 1 << 62
 
 @dataclass(frozen=True)
 class Limits:
-    """The tightest of the process's group and those above it. None is no limit."""
+    """The tightest limits of the process's group and those above it. None is no limit."""
 
     memory_bytes: int | None = None
     cpus: float | None = None
@@ -60,13 +60,13 @@ def _groups(read: FileReader, controller: str) -> list[PurePosixPath]:
 
 
 def _numbers(read: FileReader, group: PurePosixPath, *names: str) -> list[int]:
-    """Those in the files, without the "max" and -1 that stand for no limit."""
+    """The numbers in some files, without the "max" and -1 that stand for no limit."""
     words = (word for name in names for word in read(str(group / name)).split())
     return [int(word) for word in words if word.isdecimal() and int(word) < _UNLIMITED]
 
 
 def _memory_limit(read: FileReader, group: PurePosixPath) -> int | None:
-    """Above `memory.high`, the process is not killed, but slowed to a crawl."""
+    """The lower of a group's two limits. Above `memory.high`, a process is slowed to a crawl."""
     limits = _numbers(read, group, "memory.max", "memory.high", "memory.limit_in_bytes")
     return min(limits, default=None)
 

@@ -1,6 +1,6 @@
 """Which probes measure the compute roofs and ceilings of each type, on a CPU and on a GPU."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +8,12 @@ from tvm.target import Target
 
 from ...core.roofs import ComputeRoof
 from . import targets
-from .cuda_arch import HOPPER, generation
 from .probes import gpu_kernels
-from .probes.cpu_kernels import Unit, arithmetic, dot_products
+from .probes.cpu_kernels import DOT_INSTRUCTIONS, arithmetic, dot_product
 from .probes.runner import Probe
-from .probes.sampling import Reading
+from .probes.sampling import Readings
 from .probes.tvmscript import ProbeKernel
-from .targets import vector_bits
+from .targets import HOPPER, generation, vector_bits
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 INTEGERS = ("int8", "int16", "int32", "int64")
@@ -44,9 +43,7 @@ def probed_as(dtype: str) -> str | None:
     return dtype.removeprefix("u") if dtype in COMMON_DTYPES else None
 
 
-def compute_roofs(
-    dtype: str, plans: list[RoofPlan], readings: Mapping[str, Reading]
-) -> list[ComputeRoof]:
+def compute_roofs(dtype: str, plans: list[RoofPlan], readings: Readings) -> list[ComputeRoof]:
     """The lines that were measured, less the ceilings that would coincide with the roof."""
     roofs = []
     for plan in plans:
@@ -76,7 +73,7 @@ def cpu_plans(dtype: str, native: Any, target: Any, threads: int) -> list[RoofPl
     # From level 2 on, LLVM would pack the scalar chains into vectors.
     unvectorised = Target({**targets.instruction_set(native), "opt-level": 1})
     word = "int32" if dtype in ("int8", "int16") else dtype  # no narrower registers exist
-    scalar = arithmetic("fma" if dtype in FLOATS else "add", word, _unit(native, None))
+    scalar = arithmetic("fma" if dtype in FLOATS else "add", word, None, _chains(native, None))
     found.append(RoofPlan("scalar", probes([scalar], unvectorised)))
     if target is not None and _reach(target) != _reach(native):
         bits = vector_bits(target)
@@ -88,15 +85,15 @@ def cpu_plans(dtype: str, native: Any, target: Any, threads: int) -> list[RoofPl
 
 
 def _kernels(dtype: str, target: Any) -> list[ProbeKernel]:
-    unit = _unit(target, vector_bits(target))
+    bits = vector_bits(target)
     x86 = targets.architecture(targets.triple(target)) == "x86_64"
     if dtype in FLOATS:
         mixes = ["unfused" if x86 and "fma" not in targets.features_of(target) else "fma"]
     elif not x86:
         mixes = ["add", "mla"]  # only x86 has no integer multiply-add
     else:
-        mixes = ["add", "logic"] if unit.bits == 512 else ["add"]
-    return [arithmetic(mix, dtype, unit) for mix in mixes]
+        mixes = ["add", "logic"] if bits == 512 else ["add"]
+    return [arithmetic(mix, dtype, bits, _chains(target, bits)) for mix in mixes]
 
 
 def _other_types(dtype: str, target: Any) -> list[ProbeKernel]:
@@ -104,17 +101,23 @@ def _other_types(dtype: str, target: Any) -> list[ProbeKernel]:
     if dtype in _HALVES:
         # Where they are emulated, the compiler may keep whole expressions in float32.
         return _kernels("float32", target)
-    dots = dot_products(targets.features_of(target), _unit(target, vector_bits(target)))
-    return [kernel for inputs, kernel in dots.items() if dtype in (inputs, "int32")]
+    # LLVM picks some dot products by itself for an int32 kernel whose inputs are narrower.
+    bits, has = vector_bits(target) or 0, targets.features_of(target)
+    dots = {d.dtype: d for d in DOT_INSTRUCTIONS if d.feature in has and d.bits in (None, bits)}
+    chosen = (dot for dot in dots.values() if dtype in (dot.dtype, "int32"))
+    return [dot_product(dot, bits, _chains(target, bits)) for dot in chosen]
 
 
-def _unit(target: Any, bits: int | None) -> Unit:
-    return Unit.of(bits, targets.architecture(targets.triple(target)))
+def _chains(target: Any, bits: int | None) -> int:
+    """Enough to fill the pipes: latency times pipes is 8 to 10 on x86, and up to 16 on Arm."""
+    roomy = bits == 512 or targets.architecture(targets.triple(target)) in ("aarch64", "riscv64")
+    return 24 if roomy else 12
 
 
 def _reach(target: Any) -> str:
     """All that decides how fast a target's code can compute."""
-    deciding = {"avx2", "fma", "avx512bw", "avx512vnni", "avxvnni", "dotprod", "i8mm"}
+    # Every x86-64 has SSE2.
+    deciding = {"fma", *(dot.feature for dot in DOT_INSTRUCTIONS)} - {"sse2"}
     return " ".join([str(vector_bits(target)), *sorted(targets.features_of(target) & deciding)])
 
 
@@ -162,7 +165,7 @@ def _tensor_kernels(dtype: str, native: Any, sum_dtype: str | None = None) -> li
     return kernels
 
 
-def device_notes(dtypes: list[str], native: Any, readings: Mapping[str, Reading]) -> Iterator[str]:
+def device_notes(dtypes: list[str], native: Any, readings: Readings) -> Iterator[str]:
     """Why the compute roofs of these types may be too low."""
     probed = set(map(probed_as, dtypes))
     on_cpu = native.kind.name == "llvm"

@@ -11,15 +11,14 @@ from typing import Any
 
 import tvm
 from numpy.typing import NDArray
-from tvm.rpc.base import RPC_SESS_MASK
 from tvm.target import Target
 
 from ...core.errors import RooflineError, tvm_cause
 from ...tvm_glue.call_patches import unwatched
+from ...tvm_glue.connection import Connection, RpcConnection, split_device_type
 from ...tvm_glue.cuda_libraries import why_no_cuda_device
-from . import cuda_arch, device_info
+from . import device_info, targets
 from .device_info import DeviceInfo
-from .rpc import Connection, RpcConnection
 from .targets import check_runnable, check_runnable_on, resolve_target
 from .topology import FileReader, read_local
 
@@ -68,10 +67,10 @@ class Device:
                 target = Target(target, host=info.native)
             host = info
             info = connection.call(lambda: device_info.gpu(tvm_device, target, host))
-            suits = cuda_arch.runs_on(target, info.native)
+            suits = targets.runs_on(target, info.native)
             if any_arch or (ran and not suits):
-                own = cuda_arch.with_all_instructions(info.native)
-                target = cuda_arch.with_arch(target, own.attrs["arch"])
+                own = targets.with_all_instructions(info.native)
+                target = targets.with_arch(target, own.attrs["arch"])
             elif not suits:
                 raise RooflineError(
                     f"The target is for {target.attrs['arch']}, but cuda:{index} ({info.name}) is "
@@ -79,29 +78,30 @@ class Device:
                     "GPU, or use estimate(), which runs nothing."
                 )
             if not ran:
-                cuda_arch.require_compiler(target)
+                targets.require_compiler(target)
         return cls(target, tvm_device, info, connection)
 
     @classmethod
     def for_inputs(cls, target: Any, inputs: Sequence[Any], remote: Any = None) -> Device:
-        """The same, on the GPU that holds the inputs unless the target names one."""
+        """Find the device as `of` does: the GPU that holds the inputs, unless the target names
+        one."""
         places = (x.__dlpack_device__() for x in inputs if hasattr(x, "__dlpack_device__"))
-        gpus = (index for kind, index in places if kind % RPC_SESS_MASK not in _HOST_MEMORY)
+        gpus = (index for kind, index in places if split_device_type(kind)[1] not in _HOST_MEMORY)
         return cls.of(target, remote, next(gpus, 0))
 
     @classmethod
     def at(cls, target: Any, dev: Any, remote: Any) -> Device:
-        """The same for a device that the user names, which must suit the other two."""
+        """Take a device that the user names, which must suit the target and the session."""
         if not isinstance(dev, tvm.runtime.Device):
             raise RooflineError(f"dev is a {type(dev).__name__}. Give a device, like tvm.cpu().")
         target, index = _without_index(target, dev.index)
         if index != dev.index:
             raise RooflineError(f"The target is for the device with index {index}, not for {dev}.")
-        if target is not None:
-            found = resolve_target(target)
-            if dev.dlpack_device_type() % RPC_SESS_MASK != found.get_target_device_type():
-                raise RooflineError(f"Code for a {found.kind.name!r} target cannot run on {dev}.")
-        if dev.dlpack_device_type() >= RPC_SESS_MASK and remote is None:
+        is_remote, kind = split_device_type(dev.dlpack_device_type())
+        found = None if target is None else resolve_target(target)
+        if found is not None and kind != found.get_target_device_type():
+            raise RooflineError(f"Code for a {found.kind.name!r} target cannot run on {dev}.")
+        if is_remote and remote is None:
             raise RooflineError(f"{dev} is a remote device. Pass its RPC session as remote=.")
         return cls.of(target, remote, dev.index)
 
@@ -112,10 +112,7 @@ class Device:
     @property
     def threads(self) -> int | None:
         """The size of TVM's thread pool there, now. None for a GPU, or if it will not say."""
-        if self.is_gpu or not isinstance(self._connection, RpcConnection):
-            return None if self.is_gpu else int(tvm.runtime.num_threads())
-        function = self._connection.function
-        return self.call(lambda: (function("runtime.NumThreads") or (lambda: None))())
+        return None if self.is_gpu else self._connection.threads()
 
     @property
     def identity(self) -> str | None:
@@ -184,7 +181,7 @@ def _without_index(target: Any, index: int) -> tuple[Any, int]:
 
 
 def _leaves_the_arch_open(target: Any) -> bool:
-    """TVM would fill in that of this machine's GPU 0."""
+    """Whether a CUDA target names no arch, so that TVM would fill in that of GPU 0 here."""
     if isinstance(target, Mapping):
         return target.get("kind") == "cuda" and not {"arch", "from_device"} & target.keys()
     return isinstance(target, str) and target.strip() == "cuda"
@@ -198,7 +195,7 @@ def _find_device(target: Any, connection: Connection, index: int) -> Any:
         return find("cpu", 0)
     kind = target.kind.name
     tvm_device = find(target.get_target_device_type(), index)
-    if tvm_device.dlpack_device_type() % RPC_SESS_MASK == tvm.cpu().dlpack_device_type():
+    if target.get_target_device_type() == tvm.cpu().dlpack_device_type():
         raise RooflineError(f'Code for the target {kind!r} cannot be run. Use an "llvm" target.')
     if not connection.call(lambda: device_info.attribute(tvm_device, "exist")):
         where = "at the remote end" if remote else "on this machine"

@@ -13,11 +13,10 @@ import tvm
 from tvm.target import Target
 
 from ...core.errors import RooflineError
+from ...tvm_glue.connection import ConnectionLostError, RpcConnection
 from . import targets
 from .cgroups import Limits, granted_cpus, read_limits
-from .probes.tvmscript import ProbeKernel, compile_probes, define
-from .rpc import ConnectionLostError, RpcConnection
-from .targets import host_target
+from .probes.tvmscript import ProbeKernel, compile_probes
 from .topology import READ_BYTES, CpuInfo, FileReader, describe_cpu, read_local
 
 _PATH_BYTES = 4096
@@ -26,19 +25,16 @@ _IDENTITY_FILES = (
     "/etc/machine-id",
     "/sys/firmware/devicetree/base/serial-number",
 )
-_READ_FILE = define(
-    "read_file",
-    "size: T.int32",
-    [
-        f'A = T.match_buffer(data, ({_PATH_BYTES + READ_BYTES},), "uint8")',
-        'file = T.alloc_buffer((1,), "int32", scope="local")',
-        'file[0] = T.call_extern("int32", "open", T.address_of(A[0]), 0)',
-        "if file[0] >= 0:",
-        f'    T.call_extern("int32", "read", file[0], T.address_of(A[{_PATH_BYTES}]), '
-        'T.Cast("int64", size))',
-        '    T.call_extern("int32", "close", file[0])',
-    ],
-)
+_READ_FILE = f"""
+@T.prim_func(s_tir=True)
+def read_file(A: T.Buffer(({_PATH_BYTES + READ_BYTES},), "uint8")):
+    file = T.alloc_buffer((1,), "int32", scope="local")
+    file[0] = T.call_extern("int32", "open", T.address_of(A[0]), 0)
+    if file[0] >= 0:
+        T.call_extern("int32", "read", file[0], T.address_of(A[{_PATH_BYTES}]),
+                      T.int64({READ_BYTES}))
+        T.call_extern("int32", "close", file[0])
+"""
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,7 @@ class DeviceInfo:
 
 @functools.cache
 def local_cpu() -> DeviceInfo:
-    cpu, native = describe_cpu(read_local), host_target()
+    cpu, native = describe_cpu(read_local), targets.host_target()
     name = _cpu_name(cpu, native, platform.processor())
     # Unless told not to, TVM pins its threads, the caller's too, whatever their mask was before.
     binds = os.environ.get("TVM_BIND_THREADS", "1").strip() == "1"
@@ -85,8 +81,8 @@ def _unpinned_cpus() -> tuple[int, ...]:
 
 
 def remote_cpu(connection: RpcConnection, target: Any) -> DeviceInfo:
-    """The CPU behind a session. `target` is the user's target for it, or None."""
-    named = connection.call(lambda: _named_by_llvm(connection))
+    """Describe the CPU behind a session. `target` is the user's target for it, or None."""
+    named = connection.cpu_target()
     if named is None and target is None:
         raise RooflineError(
             "The remote device's TVM has no LLVM, so it cannot name its CPU. Pass a target, such "
@@ -95,9 +91,7 @@ def remote_cpu(connection: RpcConnection, target: Any) -> DeviceInfo:
     base = target if named is None else named
     read = remote_reader(connection, base)
     cpu = describe_cpu(read)
-    native = targets.adjusted(
-        base, targets.from_cpuinfo(cpu.flags), targets.denied_by_cpuinfo(cpu.flags)
-    )
+    native = targets.with_cpuinfo(base, cpu.flags)
     ids = [read(path).strip() for path in _IDENTITY_FILES]
     name = f"{_cpu_name(cpu, native, '')} on {ids[0] or 'a remote device'}"
     # The session may have run a kernel, and so be pinned.
@@ -140,7 +134,7 @@ def remote_reader(connection: RpcConnection, target: Any) -> FileReader:
     def request(path: str) -> str:
         data = np.frombuffer(path.encode().ljust(_PATH_BYTES + READ_BYTES, b"\0"), "uint8")
         tensor = tvm.runtime.tensor(data, connection.session.cpu())
-        loaded["read_file"](tensor, READ_BYTES)
+        loaded["read_file"](tensor)
         text: bytes = tensor.numpy()[_PATH_BYTES:].tobytes()
         return text.rstrip(b"\0").decode(errors="replace")
 
@@ -153,15 +147,6 @@ def remote_reader(connection: RpcConnection, target: Any) -> FileReader:
             return ""
 
     return read
-
-
-def _named_by_llvm(connection: RpcConnection) -> Any:
-    """For use inside a request."""
-    triple = connection.function("tvm.codegen.llvm.GetProcessTriple")
-    cpu = connection.function("tvm.codegen.llvm.GetHostCPUName")
-    if triple is None or cpu is None:
-        return None
-    return Target({"kind": "llvm", "mtriple": str(triple()), "mcpu": str(cpu())})
 
 
 def _cpu_name(cpu: CpuInfo, native: Any, fallback: str) -> str:

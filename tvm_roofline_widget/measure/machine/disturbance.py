@@ -17,7 +17,7 @@ class CpuTime(NamedTuple):
 
 
 class WaitMeter:
-    """Counts from when it is made. Sleep, files and waits for a GPU do not count."""
+    """Measures waiting from when it is made. Sleep, files and waits for a GPU do not count."""
 
     def __init__(self) -> None:
         self._start = _thread_times()

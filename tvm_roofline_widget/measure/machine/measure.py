@@ -7,16 +7,15 @@ from typing import Any
 from ...core.errors import RooflineError
 from ...core.progress import progress
 from ...core.roofs import Roofs
+from ...tvm_glue.connection import ConnectionLostError
 from . import memory_roofs
 from .cache import DISTURBED_LIFE_S, Cache
 from .compute_roofs import RoofPlan, compute_roofs, cpu_plans, device_notes, gpu_plans, probed_as
-from .cuda_arch import require_compiler
 from .device import Device
 from .probes import sampling
 from .probes.runner import Probe, ProbeRunner
-from .probes.sampling import Reading
-from .rpc import ConnectionLostError
-from .targets import check_runnable_on, resolve_target, vector_bits
+from .probes.sampling import Reading, Readings
+from .targets import check_runnable_on, require_compiler, resolve_target, vector_bits
 
 MEMORY_S = 2.0
 COMPUTE_S = 0.6
@@ -40,9 +39,9 @@ def measure_roofs(
     complete = memory_roofs.is_complete(readings) and all(p.key in readings for p in probes)
     if refresh or not complete:
         require_compiler(device.info.native)  # or each probe would be cached as failed
-        with cache.turn(local=device.remote is None):
+        with cache.locked(local=device.remote is None):
             readings = {} if refresh else cache.read()  # whoever we waited for may have measured
-            new = _measure(ProbeRunner(device, threads), threads, probes, readings)
+            new = _measure(ProbeRunner(device, threads), probes, readings)
             cache.write(new, replace=refresh)
             readings |= new
 
@@ -95,17 +94,15 @@ def _runnable(device: Device, target: Any) -> Any:
     return target if target.kind.name == "llvm" else None
 
 
-def _measure(
-    runner: ProbeRunner, threads: int | None, probes: Sequence[Probe], known: Mapping[str, Reading]
-) -> dict[str, Reading]:
-    """The readings that `known` lacks."""
+def _measure(runner: ProbeRunner, probes: Sequence[Probe], known: Readings) -> dict[str, Reading]:
+    """Take the readings that `known` lacks."""
     probes = [probe for probe in probes if probe.key not in known]
     found: dict[str, Reading] = {probe.key: _FAILED for probe in probes}
     samplers: list[sampling.Sampler] = []
     seconds = COMPUTE_S if probes else 0.0
     with progress(f"Measuring {runner.device.info.name}", 2.0) as advance:
         if not memory_roofs.is_complete(known):
-            samplers, facts = memory_roofs.plan_memory(runner, threads)
+            samplers, facts = memory_roofs.plan_memory(runner)
             if all(known.get(key) == fact for key, fact in facts.items()):
                 samplers = [sampler for sampler in samplers if sampler.key not in known]
             seconds += MEMORY_S
@@ -121,7 +118,7 @@ def _measure(
         return found | (sampling.measure(samplers, seconds, advance) if samplers else {})
 
 
-def _busy_notes(judged: Mapping[str, list[str]], readings: Mapping[str, Reading]) -> list[str]:
+def _busy_notes(judged: Mapping[str, list[str]], readings: Readings) -> list[str]:
     def unsteady(keys: list[str]) -> bool:
         best = max((readings[key] for key in keys), key=lambda r: r.value, default=_FAILED)
         return best.value > 0 and not best.steady
@@ -138,7 +135,8 @@ def _busy_notes(judged: Mapping[str, list[str]], readings: Mapping[str, Reading]
 
 
 def _crowding_notes(threads: int | None, cpus: float | None) -> list[str]:
-    """TVM sizes its pool by the host, whatever a container allows."""
+    """Warn of more threads than CPUs: TVM sizes its pool by the host, whatever a container
+    allows."""
     if not threads or not cpus or threads <= cpus:
         return []
     fewer = max(int(cpus), 1)

@@ -1,6 +1,6 @@
 """The memory roofs of a device: which samplers to run, and how their readings become roofs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from ...core.errors import RooflineError, tvm_cause
@@ -9,11 +9,10 @@ from . import cgroups, topology
 from .device import Device
 from .probes import cpu_kernels, gpu_kernels
 from .probes.runner import Probe, ProbeRunner
-from .probes.sampling import Reading, Sampler, measure
+from .probes.sampling import Reading, Readings, Sampler, measure
 from .probes.tvmscript import ProbeKernel
 from .targets import vector_bits
 
-Readings = Mapping[str, Reading]
 _PAGE = 4096
 _SWEEP_S = 0.5
 _LEAST_FREE_BYTES = 32 << 20
@@ -31,9 +30,9 @@ def memory_bytes(device: Device) -> int | None:
     return min(filter(None, sizes), default=None)
 
 
-def plan_memory(runner: ProbeRunner, threads: int | None) -> tuple[list[Sampler], Readings]:
+def plan_memory(runner: ProbeRunner) -> tuple[list[Sampler], Readings]:
     """The samplers of every level, and the sizes that were found out on the way to them."""
-    device, memory = runner.device, memory_bytes(runner.device)
+    device, threads, memory = runner.device, runner.threads, memory_bytes(runner.device)
     facts: dict[str, int] = {}
     cramped = False
     if threads is None:
@@ -53,13 +52,13 @@ def plan_memory(runner: ProbeRunner, threads: int | None) -> tuple[list[Sampler]
         runner.load(readers + writers, device.info.native)
         listed = topology.effective(topology.cache_capacities(read, device.info.cpus, threads))
         room = _room(read, memory)
-        capacities = listed or _sweep(runner, threads, readers[0], room)
+        capacities = listed or _sweep(runner, readers[0], room)
         sizes = topology.probe_sizes(capacities, room)
         cramped = sizes != topology.probe_sizes(capacities, memory)
         cores = topology.count_cores(read, device.info.cpus) or 0
         quota = max(int(device.info.limits.cpus or cores), 1)
         facts = {"swept": not listed, "cores": min(cores, quota)}
-    arena = Arena(runner, threads or 1, max(sizes.values()), fill)
+    arena = Arena(runner, max(sizes.values()), fill)
     samplers = [
         arena.sampler(f"{level} {access}", kernel, size)
         for level, size in sizes.items()
@@ -87,7 +86,7 @@ def _room(read: topology.FileReader, memory: int | None) -> int | None:
 
 
 def roofs(readings: Readings, memory_bytes: int | None = None) -> tuple[MemoryRoof, ...]:
-    """No level is held below an outer one, nor a kernel that also writes below one that reads."""
+    """Make the roofs. None is under an outer level's, nor a read+write one under its read one."""
     found: list[MemoryRoof] = []
     read = both = 0.0
     for level in reversed(LEVELS):
@@ -115,12 +114,10 @@ def fact(readings: Readings, key: str) -> int | None:
     return int(readings[key].value) or None if key in readings else None
 
 
-def _sweep(
-    runner: ProbeRunner, threads: int, kernel: ProbeKernel, memory: int | None
-) -> dict[Level, int]:
+def _sweep(runner: ProbeRunner, kernel: ProbeKernel, memory: int | None) -> dict[Level, int]:
     largest = topology.dram_size(64 << 20, memory)
-    arena = Arena(runner, threads, largest, cpu_kernels.memset())
-    sizes = topology.sweep_sizes(threads, largest)
+    arena = Arena(runner, largest, cpu_kernels.memset())
+    sizes = topology.sweep_sizes(runner.threads or 1, largest)
     readings = measure([arena.sampler(str(size), kernel, size) for size in sizes], _SWEEP_S)
     return topology.capacities_from_sweep({int(key): r.value for key, r in readings.items()})
 
@@ -128,11 +125,11 @@ def _sweep(
 class Arena:
     """One allocation for all probes, with a slice for each task."""
 
-    def __init__(self, runner: ProbeRunner, tasks: int, nbytes: int, fill: ProbeKernel) -> None:
-        self._runner, self._tasks = runner, tasks
-        self._pitch = -(-nbytes // tasks // _PAGE) * _PAGE // 4
+    def __init__(self, runner: ProbeRunner, nbytes: int, fill: ProbeKernel) -> None:
+        self._runner, self._tasks = runner, runner.threads or 1
+        self._pitch = -(-nbytes // self._tasks // _PAGE) * _PAGE // 4
         try:
-            self._data: Any = runner.arena(self._pitch * 4 * tasks)
+            self._data: Any = runner.arena(self._pitch * 4 * self._tasks)
         except (MemoryError, RuntimeError) as error:
             raise RooflineError(
                 f"Cannot allocate {nbytes >> 20} MiB on {runner.device.info.name} to measure its "
@@ -140,8 +137,7 @@ class Arena:
             ) from error
         # Pages that were never written all map to one page of zeros. Each thread touches its own
         # slice, which also puts the slice on the thread's NUMA node.
-        blocks = self._pitch // fill.elements
-        self._sampler("", fill, blocks).run(1, 1)
+        self._sampler("", fill, self._pitch // fill.elements).run(1, 1)
 
     def sampler(self, key: str, kernel: ProbeKernel, nbytes: int) -> Sampler:
         blocks = max(1, nbytes // self._tasks // 4 // kernel.elements)

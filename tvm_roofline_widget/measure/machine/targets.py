@@ -1,5 +1,6 @@
 """What a TVM target means: which was asked for, its instruction-set features, and where it runs."""
 
+import contextlib
 import functools
 import json
 import re
@@ -12,8 +13,12 @@ from tvm.target import Target, codegen
 
 from ...core.errors import RooflineError, tvm_cause
 from ...core.words import did_you_mean
+from ...tvm_glue.connection import host_cpu_features
+from ...tvm_glue.cuda_libraries import why_no_cuda_compiler
 from .topology import describe_cpu, read_local
 
+HOPPER = 90
+"""From here on, some instructions exist only under an arch with a suffix, like wgmma in sm_90a."""
 _WIDTHS = (("avx512f", 512), ("avx", 256), ("sse2", 128), ("neon", 128))
 _FORMS = (
     'Leave it out for this CPU, or give a Target, a kind ("llvm"), a tag ("nvidia/nvidia-a100") '
@@ -67,12 +72,12 @@ def resolve_target(target: Any) -> Any:
 @functools.cache
 def host_target() -> Any:
     """The target that uses all that this CPU has, and nothing else."""
-    reported = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")() or {}
-    present = emitted([name for name, has in reported.items() if has])
-    absent = emitted([name for name, has in reported.items() if not has])
+    reported = host_cpu_features()
+    present = _emitted([name for name, has in reported.items() if has])
+    absent = _emitted([name for name, has in reported.items() if not has])
     # On Arm, LLVM reports only a few of the features.
-    listed = from_cpuinfo(describe_cpu(read_local).flags)
-    return adjusted(Target.from_device("cpu"), present | (listed - absent), absent)
+    listed = _from_cpuinfo(describe_cpu(read_local).flags)
+    return _adjusted(Target.from_device("cpu"), present | (listed - absent), absent)
 
 
 def vector_bits(target: Any) -> int | None:
@@ -87,18 +92,13 @@ def vector_bits(target: Any) -> int | None:
     return next((bits for feature, bits in _WIDTHS if feature in has), None)
 
 
-def cuda_arch(target: Any) -> str | None:
-    """Like "sm_90a"; None for other targets."""
-    return str(target.attrs.get("arch", "")) if target.kind.name == "cuda" else None
-
-
 def check_runnable(target: Any, advice: str | None = None) -> None:
     """Refuse a target whose CPU code would not load here, or would end in SIGILL."""
     check_runnable_on(resolve_target(target), host_target(), "this CPU", advice)
 
 
 def check_runnable_on(target: Any, native: Any, where: str, advice: str | None = None) -> None:
-    """The same for the CPU whose own target is `native`."""
+    """Refuse a target whose code would not run on the CPU whose own target is `native`."""
     code = target if target.kind.name == "llvm" else target.host
     if code is None or code.kind.name != "llvm":
         return
@@ -107,7 +107,8 @@ def check_runnable_on(target: Any, native: Any, where: str, advice: str | None =
         "or use estimate(), which runs nothing."
     )
     wanted, actual = triple(code), triple(native)
-    if not same_platform(wanted, actual):
+    systems = [system for system in _SYSTEMS if re.search(system, f"{wanted} {actual}")]
+    if architecture(wanted) != architecture(actual) or len(systems) > 1:  # Vendors may differ.
         raise RooflineError(f"The target is for {wanted}, but {where} is {actual}. {advice}")
     missing = sorted(features_of(code) - features_of(native))
     if missing:
@@ -122,12 +123,6 @@ def architecture(target_triple: str) -> str:
     first = target_triple.split("-")[0].lower()
     first = _SAME_ARCHITECTURE.get(first, first)
     return "arm" if first.startswith(("arm", "thumb")) else first
-
-
-def same_platform(one: str, other: str) -> bool:
-    """Whether code for one triple runs on the other. Vendors differ without consequence."""
-    systems = [system for system in _SYSTEMS if re.search(system, f"{one} {other}")]
-    return architecture(one) == architecture(other) and len(systems) <= 1
 
 
 def instruction_set(target: Any) -> dict[str, Any]:
@@ -150,24 +145,25 @@ def features_of(target: Any) -> frozenset[str]:
 
 @functools.lru_cache
 def _features(config: str) -> frozenset[str]:
-    return emitted(codegen.llvm_get_cpu_features(Target(config)))
+    return _emitted(codegen.llvm_get_cpu_features(Target(config)))
 
 
-def emitted(features: Collection[str]) -> frozenset[str]:
+def _emitted(features: Collection[str]) -> frozenset[str]:
     return frozenset(str(name) for name in features if _EMITTED.fullmatch(name))
 
 
-def from_cpuinfo(flags: Collection[str]) -> frozenset[str]:
+def _from_cpuinfo(flags: Collection[str]) -> frozenset[str]:
     """The features, among those that decide a roof, that Linux's CPU flags list."""
     return frozenset(_FROM_CPUINFO[flag] for flag in flags if flag in _FROM_CPUINFO)
 
 
-def denied_by_cpuinfo(flags: Collection[str]) -> frozenset[str]:
-    """The features that Linux would have listed in `flags` if the CPU had them."""
-    return frozenset(_FROM_CPUINFO.values()) - from_cpuinfo(flags) if flags else frozenset()
+def with_cpuinfo(target: Any, flags: Collection[str]) -> Any:
+    """`target` with the features that Linux's CPU flags list, and without those that they omit."""
+    listed = _from_cpuinfo(flags)
+    return _adjusted(target, listed, _from_cpuinfo(_FROM_CPUINFO if flags else ()) - listed)
 
 
-def adjusted(target: Any, present: frozenset[str], absent: frozenset[str]) -> Any:
+def _adjusted(target: Any, present: frozenset[str], absent: frozenset[str]) -> Any:
     """`target` with every feature in `present` and none in `absent`.
 
     A CPU's name alone misleads when the CPU is newer than LLVM or a hypervisor hides features.
@@ -179,3 +175,48 @@ def adjusted(target: Any, present: frozenset[str], absent: frozenset[str]) -> An
         return target
     config = instruction_set(target)
     return Target({**config, "mattr": [*config.get("mattr", ()), *changes]})
+
+
+def cuda_arch(target: Any) -> str | None:
+    """A CUDA target's arch, like "sm_90a"; None for other targets."""
+    return str(target.attrs.get("arch", "")) if target.kind.name == "cuda" else None
+
+
+def generation(target: Any) -> int:
+    """CUDA's compute capability, like 80; 0 for other targets."""
+    found = re.match(r"sm_(\d+)", cuda_arch(target) or "")
+    return int(found[1]) if found else 0
+
+
+def with_arch(target: Any, arch: str) -> Any:
+    return Target({**target.export(), "arch": arch})
+
+
+def with_all_instructions(target: Any) -> Any:
+    """Add the suffix that TVM adds to the arch of a GPU that it finds itself."""
+    number = generation(target)
+    plain = cuda_arch(target) == f"sm_{number}"
+    return with_arch(target, f"sm_{number}a") if plain and number >= HOPPER else target
+
+
+def runs_on(target: Any, native: Any) -> bool:
+    """Whether the GPU of `native` loads what we compile for `target`: machine code, and no PTX."""
+    code, own = generation(target), generation(native)
+    if not (code and own):
+        return True
+    exact = str(cuda_arch(with_all_instructions(target))).endswith("a")
+    return code == own if exact else code // 10 == own // 10 and code <= own
+
+
+def require_compiler(target: Any) -> None:
+    if target.kind.name == "cuda" and (cause := why_no_cuda_compiler()):
+        raise RooflineError(f"TVM cannot compile for CUDA. {cause}")
+
+
+def compiling_for(target: Any) -> contextlib.AbstractContextManager[Any]:
+    """The scope for a build. Outside one, TVM compiles CUDA for GPU 0, whatever the target."""
+    if target.kind.name != "cuda":
+        return contextlib.nullcontext()
+    require_compiler(target)
+    scope: contextlib.AbstractContextManager[Any] = with_all_instructions(target)
+    return scope

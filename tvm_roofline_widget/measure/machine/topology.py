@@ -24,7 +24,7 @@ _DISTINCT = 0.75
 
 @dataclass(frozen=True)
 class CpuInfo:
-    """What is cheap to find out. Other systems than Linux leave it all empty."""
+    """What Linux says of a CPU at little cost. Other systems leave it all empty."""
 
     model: str
     flags: frozenset[str]
@@ -124,7 +124,7 @@ def probe_sizes(capacities: Mapping[Level, int], memory: int | None) -> dict[Lev
 
 
 def dram_size(last_cache: int, memory: int | None) -> int:
-    """Caches keep a part even of a stream several times their size, hence the wide margin."""
+    """The working set that probes DRAM. Caches keep a part even of a much longer stream."""
     wanted = max(_MIN_DRAM_BYTES, min(8 * last_cache, _AMPLE_DRAM_BYTES), 4 * last_cache)
     return min(wanted, memory // 4) if memory else wanted
 
@@ -136,7 +136,7 @@ def sweep_sizes(threads: int, largest: int) -> list[int]:
 
 
 def capacities_from_sweep(rates: Mapping[int, float]) -> dict[Level, int]:
-    """Each plateau of bandwidth over size but the last is a cache, which ends halfway down."""
+    """Infer cache sizes: each plateau of bandwidth but the last is one, and ends halfway down."""
     sizes = sorted(rates)
     # Noise only lowers a rate, and no size is truly slower than a larger one.
     curve = list(itertools.accumulate((rates[size] for size in reversed(sizes)), max))[::-1]

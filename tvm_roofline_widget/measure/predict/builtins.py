@@ -23,7 +23,7 @@ class MismatchError(Exception):
 
 
 class Builtins:
-    """Each public method but `call` is the `vm.builtin` of its name."""
+    """Does what the VM's builtins do: each public method but `call` is the one of its name."""
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
@@ -133,7 +133,7 @@ class Builtins:
         return Tensor(dtype, extents, tensor.contents, tensor.offset + offset, whole=False)
 
     def _compute(self, name: str, arguments: Sequence[Any]) -> Any:
-        """These are Python functions of TVM's, whose results have the shape that data gives."""
+        """Run one of TVM's Python functions, whose result has the shape that data gives."""
         values = [self._memory.data(argument) for argument in arguments]
         if any(value is None for value in values):
             return None

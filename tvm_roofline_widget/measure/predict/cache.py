@@ -6,7 +6,7 @@ of one element, and with kernels that only note their arguments.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import tvm
 import tvm_ffi
@@ -27,16 +27,8 @@ _LATENT_ATTENTION = 1
 _FAILED = "The KV cache refuses such a run"
 
 
-class CacheCall(NamedTuple):
-    """A call that the cache makes."""
-
-    kernel: str
-    arguments: tuple[Any, ...]
-    tables: Tables
-
-
 class WalkedCache:
-    """`created` are the arguments with which the module makes its cache, as a walk knows them."""
+    """Stands for a cache that the module makes with the arguments `created`."""
 
     def __init__(self, created: Sequence[Any], spec: CacheSpec, memory: Memory) -> None:
         self.tokens: Tokens | None = None
@@ -52,8 +44,9 @@ class WalkedCache:
         self._calls: list[tuple[str, tuple[Any, ...]]] = []
         self._own: dict[int, Tensor] = {}
 
-    def call(self, name: str, arguments: Sequence[Any]) -> list[CacheCall]:
-        """The kernels behind one of its builtins, given the arguments after the cache."""
+    def call(self, name: str, arguments: Sequence[Any]) -> list[tuple[str, list[Any], Tables]]:
+        """Call one of its builtins with the arguments after the cache, and return the name,
+        arguments and tables of each kernel call behind it."""
         tensors = [value for value in arguments if isinstance(value, Tensor)]
         if not tensors or None in arguments or not all(t.spec and t.shape for t in tensors):
             return []
@@ -66,7 +59,7 @@ class WalkedCache:
             self._calls.clear()
             tvm.get_global_func(name)(self._real, *small)
         return [
-            CacheCall(kernel, tuple(self._full(v, given) for v in values), _tables(values))
+            (kernel, [self._full(value, given) for value in values], _tables(values))
             for kernel, values in self._calls
         ]
 
@@ -92,7 +85,7 @@ class WalkedCache:
         builtin("kv_state_begin_forward")(self._real, tvm_ffi.Shape(sequences), lengths)
 
     def _made(self, chunk: int) -> Any:
-        """With just the pages that the run needs."""
+        """Make TVM's own cache, with just the pages that the run needs."""
         config = self._created[0].shape
         defaults = (_PAGE_TOKENS, 0, _WINDOW_TOKENS)
         rest = [d if n is None else n for n, d in zip(config[3:], defaults, strict=False)]

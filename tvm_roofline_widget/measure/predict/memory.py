@@ -1,6 +1,8 @@
 """Makes the values of a static walk: from TVM's own, from declared types, and as the VM would."""
 
+import itertools
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import replace
 from typing import Any
@@ -16,18 +18,22 @@ from ...tvm_glue.placeholders import ConstantPool
 from ...tvm_glue.tensors import CPU, size_of, spec_bytes
 from ..capture.liveness import Liveness, Span
 from .scalars import evaluate
-from .values import Allocation, Contents, Extents, Given, Operand, Pool, Shape, Tensor, known
+from .values import Allocation, Contents, Extents, Given, Operand, Shape, Tensor, known
 
 # Gives an operand's data as a tensor on this CPU, or None if it cannot be had.
 Fetch = Callable[[Operand], Any]
+
+_PAGE_BYTES = 4096
+_ADDRESS_BITS = 48
 
 
 class Memory:
     """The tensors of one walk."""
 
     def __init__(self, module: Any, target: Any, fetch: Fetch, liveness: Liveness) -> None:
-        self._pool, self._liveness = Pool(), liveness
-        self._fetch = fetch
+        self._fetch, self._liveness = fetch, liveness
+        self._addresses = itertools.count(1 << _ADDRESS_BITS, 1 << _ADDRESS_BITS)
+        self._free: dict[tuple[int, bool], list[int]] = defaultdict(list)
         self._constants: dict[int, Tensor] = {}
         self._weights = ConstantPool(module)
         self.on_cpu = _is_cpu(target)
@@ -36,13 +42,17 @@ class Memory:
         self._devices = {index: _is_cpu(device.target) for index, device in enumerate(devices)}
 
     def storage(self, size: Shape | None, device_index: int, dtype: str) -> Allocation:
+        """Allocate as the VM does, which reuses the last freed block of the same size."""
         on_cpu = device_index == -1 or self._devices.get(device_index, self.on_cpu)
         extents = known(size.shape) if size else None
         nbytes = None if extents is None else spec_bytes(TensorSpec(dtype, extents))
-        return self._held(self._pool.allocate(on_cpu, nbytes))
+        free = [] if nbytes is None else self._free[-(-nbytes // _PAGE_BYTES), on_cpu]
+        storage = Allocation(free.pop() if free else next(self._addresses), on_cpu, nbytes)
+        weakref.finalize(storage, free.append, storage.address)
+        return self._held(storage)
 
     def _held(self, storage: Allocation) -> Allocation:
-        """Python frees it when the VM would."""
+        """Note an allocation as live until Python frees it, which is when the VM would."""
         held = self._liveness.allocate(storage.size or 0)
         self._liveness.place(held, Span(storage.address, storage.size or 0))
         weakref.finalize(storage, self._liveness.release, held)
@@ -52,13 +62,13 @@ class Memory:
         self, dtype: str | None, shape: Extents, source: Any = None, on_cpu: bool | None = None
     ) -> Tensor:
         """A tensor in memory that the VM does not manage."""
-        storage = self._pool.allocate(self.on_cpu if on_cpu is None else on_cpu)
+        storage = Allocation(next(self._addresses), self.on_cpu if on_cpu is None else on_cpu, None)
         if not isinstance(source, Given):
             self._held(storage)
         return Tensor(dtype, shape, Contents(storage, source=source))
 
     def weight(self, value: Any) -> Any:
-        """Stands for a constant of the module. An executable holds equal ones only once."""
+        """Make the walk's value for a constant of the module. Equal ones are held once."""
         if isinstance(value, tvm_ffi.Tensor):
             value = self._weights.first_equal(value)
         found = self.constant(value)
@@ -67,7 +77,7 @@ class Memory:
         return found
 
     def constant(self, value: Any) -> Any:
-        """Stands for one of TVM's run-time values."""
+        """Make the walk's value for one of TVM's run-time values."""
         if isinstance(value, tvm_ffi.Tensor):
             key = handle(value)
             if key not in self._constants:
@@ -101,16 +111,12 @@ class Memory:
         if not isinstance(ty, relax.TensorType) or not isinstance(value, Tensor | None):
             return value
         if value is None:
-            value = self.tensor(None, None, on_cpu=self.placed(ty))
+            target = getattr(ty.vdevice, "target", None)
+            value = self.tensor(None, None, on_cpu=None if target is None else _is_cpu(target))
         if value.spec:
             return value
         dtype = value.dtype or (str(ty.dtype) if ty.dtype else None)
         return replace(value, dtype=dtype, shape=_filled(value.shape, ty, symbols))
-
-    def placed(self, ty: Any) -> bool:
-        """Whether a tensor of this type is on a CPU."""
-        device = getattr(ty, "vdevice", None)
-        return self.on_cpu if device is None or device.target is None else _is_cpu(device.target)
 
 
 def learn_symbols(value: Any, ty: Any, symbols: MutableMapping[Any, Any]) -> None:

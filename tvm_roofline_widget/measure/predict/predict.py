@@ -32,23 +32,23 @@ def predict(
     *,
     counts_tables: bool = True,
 ) -> Prediction:
-    """Walk each invocation, whose inputs are made up or are TVM's values on this CPU.
+    """Walk each invocation, whose inputs are synthetic or are TVM's values on this CPU.
 
     `fetch` is asked for the data that decides a branch, a shape or a count. Without it, only the
-    module's constants are known, and a made-up scalar is as unknown as a tensor's contents.
+    module's constants are known, and a synthetic scalar is as unknown as a tensor's contents.
     Without `counts_tables`, nothing is fetched only for a count.
     """
     prediction = Prediction(build, fetch if counts_tables else None)
     memory = Memory(module, build.target, fetch or _constant_data, prediction.liveness)
     walk = Walk(module, memory, prediction, build.sites)
     for call in calls:
-        arguments = [_input(memory, value, seeded=fetch is not None) for value in call.inputs]
+        arguments = [_input(memory, value, fetch is not None) for value in call.inputs]
         cache = None
         for at, value in enumerate(arguments):
             if isinstance(value, CacheSpec):
                 arguments[at] = cache = WalkedCache(_cache_arguments(module, build), value, memory)
         if call.entry in build.functions:
-            prediction.end_entry(call.entry, prediction.record(call.entry, arguments, certain=True))
+            prediction.end_entry(call.entry, prediction.record(call.entry, arguments))
         else:
             _result = walk.enter(call.entry, arguments)  # It is held to the end.
             prediction.end_entry(call.entry, tokens=cache.tokens if cache else None)
@@ -57,7 +57,7 @@ def predict(
 
 
 def _cache_arguments(module: Any, build: Build) -> tuple[Any, ...]:
-    """Those with which the module makes its paged KV cache, as far as they are constant."""
+    """The arguments with which the module makes its paged KV cache, as far as they are constant."""
     scratch = Prediction(build)
     walk = Walk(module, Memory(module, build.target, _constant_data, scratch.liveness), scratch, {})
     for name, function in relax_functions(module).items():
@@ -92,17 +92,17 @@ def _constant_data(operand: Operand) -> Any:
     return view_as(value, operand.spec, operand.offset)
 
 
-def _input(memory: Memory, value: Any, *, seeded: bool) -> Any:
+def _input(memory: Memory, value: Any, with_data: bool) -> Any:
     if not isinstance(value, SyntheticInput):
         return memory.constant(value)
     spec = value.spec
     if isinstance(spec, tuple):
-        return tuple(_input(memory, replace(value, spec=field), seeded=seeded) for field in spec)
+        return tuple(_input(memory, replace(value, spec=field), with_data) for field in spec)
     if isinstance(spec, TensorSpec):
         return memory.tensor(spec.dtype, spec.shape, Given(value))
     if isinstance(spec, ShapeSpec):
         return Shape(spec.shape)
     if isinstance(spec, ScalarSpec):
-        number = realise(value, None) if seeded else None
+        number = realise(value, None) if with_data else None
         return SyntheticInt(number) if isinstance(number, int) else number
     return spec

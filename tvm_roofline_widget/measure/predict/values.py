@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import collections
-import itertools
-import weakref
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,19 +10,16 @@ from ..capture.call_stats import CallStats
 
 Extents = tuple[int | None, ...] | None
 
-_PAGE_BYTES = 4096
-_ADDRESS_BITS = 48
-
 
 @dataclass(frozen=True, eq=False)
 class Given:
-    """Data that no kernel makes: a constant, or an input, real or still to be seeded."""
+    """Data that no kernel makes: a constant, or an input, real or synthetic."""
 
     value: Any
 
 
 class SyntheticInt(int):
-    """A scalar input that we have made up."""
+    """A synthetic scalar input."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,22 +53,6 @@ class Allocation:
     address: int
     on_cpu: bool
     size: int | None
-
-
-class Pool:
-    """Gives out addresses as the VM does, which reuses the last freed block of the same size."""
-
-    def __init__(self) -> None:
-        self._free: dict[tuple[int, bool], list[int]] = collections.defaultdict(list)
-        self._numbers = itertools.count(1)
-
-    def allocate(self, on_cpu: bool, size: int | None = None) -> Allocation:
-        """A block with no `size` is not the VM's, and is never reused."""
-        free = [] if size is None else self._free[-(-size // _PAGE_BYTES), on_cpu]
-        address = free.pop() if free else next(self._numbers) << _ADDRESS_BITS
-        storage = Allocation(address, on_cpu, size)
-        weakref.finalize(storage, free.append, storage.address)
-        return storage
 
 
 @dataclass(eq=False)

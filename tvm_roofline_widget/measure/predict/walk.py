@@ -9,13 +9,15 @@ from tvm import relax
 
 from ...core.errors import RooflineError
 from ...core.layers import CallSites
+from ...core.rows import Kind
+from ...models.layers.sites import site_bindings
 from ...tvm_glue.saved_tir import symbol
-from ..capture.kinds import CUDA_GRAPH, TO_DEVICE, is_generated, uses_cache
+from ..capture.kinds import CUDA_GRAPH, INVOKE_CLOSURE, TO_DEVICE, is_generated, uses_cache
+from ..capture.sites import inside
 from .builtins import Builtins, MismatchError
 from .cache import WalkedCache
-from .locations import NOWHERE, Location, Locations
 from .memory import Memory, learn_symbols
-from .prediction import BRANCH, RECURSION, Prediction
+from .prediction import BRANCH, NOWHERE, RECURSION, Location, Prediction
 from .scalars import call_generated, evaluate
 from .values import Closure, Shape, Tensor, either
 
@@ -26,7 +28,7 @@ _DEEPEST = 64
 _MOST_CALLS = 2_000_000
 _OPERATORS = {f"relax.vm.alloc_{x}": f"vm.builtin.alloc_{x}" for x in ("storage", "tensor")}
 
-UNSEEN_CALLEE_NOTE = (
+_UNSEEN_CALLEE = (
     "Which function a call reaches depends on data, so the kernels behind it are missing. "
     "Only a run can tell: `profile` the module on a CPU, with real inputs."
 )
@@ -49,7 +51,9 @@ class Walk:
         self._functions |= {symbol(name, func): func for name, func in self._functions.items()}
         self._memory, self._prediction = memory, prediction
         self.builtins = Builtins(memory)
-        self._locations = Locations(sites)
+        self._unlocated = dict(sites)
+        self._locations: dict[Any, Location] = {}
+        """By the variable that a call is bound to."""
         self._frames: list[_Frame] = []
         self._open_branches = 0
         """How many undecided branches we are inside."""
@@ -65,7 +69,10 @@ class Walk:
             earlier[0].cut_short = True
             return None
         function = self._functions[name]
-        self._locations.learn(name, function)
+        if sites := self._unlocated.pop(name, None):
+            variables = site_bindings(function)
+            for pc, site in enumerate(sites, len(self._locations)):
+                self._locations[variables[site.callee].popleft()] = Location(pc, site)
         scope: Variables = {}
         for param, value in zip(function.params, arguments, strict=True):
             learn_symbols(value, param.ty, scope)
@@ -108,7 +115,7 @@ class Walk:
     def _bind(self, binding: Any, scope: Variables) -> None:
         expr = binding.value
         if type(expr).__name__ == "Call":
-            value = self._call_site(expr, scope, self._locations.of(binding.var))
+            value = self._call_site(expr, scope, self._locations.get(binding.var, NOWHERE))
         else:
             value = self._value(expr, scope)
         if isinstance(expr, tvm.ir.Var):
@@ -159,29 +166,29 @@ class Walk:
         result, dispatches, certain = None, is_relax, not self._open_branches
         if is_relax:
             result = self.enter(name, arguments)
-        elif name == "vm.builtin.invoke_closure":
+        elif name == INVOKE_CLOSURE:
             result = self._invoke(arguments[0], arguments[1:])
         elif name.startswith(CUDA_GRAPH):
             captured = arguments[1] if isinstance(arguments[1], tuple) else ()
             result = self._invoke(arguments[0], captured)
         elif uses_cache(name) and arguments and isinstance(arguments[0], WalkedCache):
-            for call in arguments[0].call(name, arguments[1:]):
-                self._prediction.record_in_cache(call, location, certain=certain)
+            place = Location(location.pc, inside(location.site))
+            for kernel, values, tables in arguments[0].call(name, arguments[1:]):
+                self._prediction.record(kernel, values, None, place, certain, cache_tables=tables)
                 dispatches = True
         elif function is None:
             result = self._builtin(name, arguments)
         elif is_generated(name):
             result = call_generated(function, arguments)
-        stats = self._prediction.record(
-            name, arguments, result, location, certain=certain, kind="vm" if dispatches else None
-        )
+        kind: Kind | None = "vm" if dispatches else None
+        stats = self._prediction.record(name, arguments, result, location, certain, kind)
         if name == TO_DEVICE and isinstance(result, Tensor):
             stats.on_cpu &= result.on_cpu
         return result
 
     def _invoke(self, function: Any, arguments: Sequence[Any]) -> Any:
         if not isinstance(function, Closure):
-            self._prediction.run.note(UNSEEN_CALLEE_NOTE)
+            self._prediction.run.note(_UNSEEN_CALLEE)
             self._prediction.mark_uncertain([], BRANCH)
             return None
         is_relax = isinstance(self._functions.get(function.name), relax.Function)

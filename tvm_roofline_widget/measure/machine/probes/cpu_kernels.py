@@ -1,8 +1,6 @@
 """The probes of a CPU: kernels that only compute, and kernels that only move data."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ....core.work import bits_of
 from .tvmscript import ProbeKernel, compute_probe, element, indent, memory_probe, registers
@@ -16,23 +14,7 @@ _SUMS = 8
 _EACH_TASK = "for task in T.parallel(tasks):"
 
 
-@dataclass(frozen=True)
-class Unit:
-    """The registers that a probe is written for."""
-
-    bits: int | None
-    """None for scalar code."""
-    chains: int
-
-    @classmethod
-    def of(cls, bits: int | None, architecture: str) -> Unit:
-        # Latency times pipes is 8 to 10 on x86, and 16 on the widest Arm cores.
-        roomy = bits == 512 or architecture in ("aarch64", "riscv64")
-        return cls(bits, 24 if roomy else 12)
-
-
-@dataclass(frozen=True)
-class Mix:
+class Mix(NamedTuple):
     """The update of chain `x`, which may use the chains `y` and `z`."""
 
     expression: str
@@ -52,48 +34,49 @@ MIXES = {
 }
 
 
-def arithmetic(mix: str, dtype: str, unit: Unit) -> ProbeKernel:
-    lanes = max(1, (unit.bits or 0) // bits_of(dtype))
-    return _chained(f"{mix}_{dtype}_{lanes}", MIXES[mix], dtype, lanes, unit.chains)
+class DotInstruction(NamedTuple):
+    """An instruction that multiplies narrow integers, and adds the products up in int32."""
+
+    feature: str
+    bits: int | None
+    """The width of the registers that it takes; None for any."""
+    dtype: str
+    intrinsic: str
+    operations: int
+    """For each lane of the result."""
+    accumulates: bool = True
 
 
-def dot_products(features: frozenset[str], unit: Unit) -> dict[str, ProbeKernel]:
-    """The CPU's instructions that multiply narrow integers and add them up in int32, by input.
-
-    LLVM picks some of them by itself for an int32 kernel whose inputs are narrower.
-    """
-    bits = unit.bits or 0
-    lanes = bits // 32
-
-    def call(intrinsic: str, *args: str) -> str:
-        return f'T.call_llvm_pure_intrin("int32x{lanes}", "llvm.{intrinsic}", {", ".join(args)})'
-
-    def split(chain: str, dtype: str) -> str:
-        return f'T.reinterpret("{dtype}x{bits // bits_of(dtype)}", {chain})'
-
-    mixes: dict[str, Mix] = {}
-    words, octets = [split("{x}", "int16")] * 2, [split("{x}", "int8")] * 2
-    pairs = {"sse2": (128, "sse2.pmadd.wd"), "avx2": (256, "avx2.pmadd.wd")}
-    pairs["avx512bw"] = (512, "avx512.pmaddw.d.512")
-    for feature, (width, intrinsic) in pairs.items():
-        if feature in features and width == bits:
-            mixes["int16"] = Mix("{x} + " + call(f"x86.{intrinsic}", *words), 4)
-    if "avx512vnni" in features or ("avxvnni" in features and bits == 256):
-        mixes["int16"] = Mix(call(f"x86.avx512.vpdpwssd.{bits}", "{x}", *words), 4)
-        mixes["int8"] = Mix(call(f"x86.avx512.vpdpbusd.{bits}", "{x}", *octets), 8)
-    if "dotprod" in features:
-        mixes["int8"] = Mix(call("aarch64.neon.sdot", "{x}", *octets), 8)
-    if "i8mm" in features:
-        mixes["int8"] = Mix(call("aarch64.neon.smmla", "{x}", *octets), 16)
-    return {
-        dtype: _chained(f"dot_{dtype}", mix, "int32", lanes, unit.chains)
-        for dtype, mix in mixes.items()
-    }
+DOT_INSTRUCTIONS = (
+    DotInstruction("sse2", 128, "int16", "x86.sse2.pmadd.wd", 4, accumulates=False),
+    DotInstruction("avx2", 256, "int16", "x86.avx2.pmadd.wd", 4, accumulates=False),
+    DotInstruction("avx512bw", 512, "int16", "x86.avx512.pmaddw.d.512", 4, accumulates=False),
+    DotInstruction("avxvnni", 256, "int16", "x86.avx512.vpdpwssd.256", 4),
+    DotInstruction("avxvnni", 256, "int8", "x86.avx512.vpdpbusd.256", 8),
+    DotInstruction("avx512vnni", None, "int16", "x86.avx512.vpdpwssd.{bits}", 4),
+    DotInstruction("avx512vnni", None, "int8", "x86.avx512.vpdpbusd.{bits}", 8),
+    DotInstruction("dotprod", None, "int8", "aarch64.neon.sdot", 8),
+    DotInstruction("i8mm", None, "int8", "aarch64.neon.smmla", 16),
+)
+"""For each type, the last one that a CPU has is probed."""
 
 
-def chain_body(
-    mix: Mix, dtype: str, lanes: int, chains: int, start: str, gpu: bool = False
-) -> list[str]:
+def arithmetic(mix: str, dtype: str, bits: int | None, chains: int) -> ProbeKernel:
+    """Updates independent chains in registers of so many bits, or in scalar ones for None."""
+    lanes = max(1, (bits or 0) // bits_of(dtype))
+    return _chained(f"{mix}_{dtype}_{lanes}", MIXES[mix], dtype, lanes, chains)
+
+
+def dot_product(dot: DotInstruction, bits: int, chains: int) -> ProbeKernel:
+    narrow = f'T.reinterpret("{dot.dtype}x{bits // bits_of(dot.dtype)}", {{x}})'
+    intrinsic, lanes = dot.intrinsic.format(bits=bits), bits // 32
+    start = f'T.call_llvm_pure_intrin("int32x{lanes}", "llvm.{intrinsic}"'
+    update = f"{start}, {{x}}" if dot.accumulates else f"{{x}} + {start}"
+    mix = Mix(f"{update}, {narrow}, {narrow})", dot.operations)
+    return _chained(f"dot_{dot.dtype}", mix, "int32", lanes, chains)
+
+
+def chain_body(mix: Mix, dtype: str, lanes: int, chains: int, start: str, gpu: bool) -> list[str]:
     """What one task does. Its chains lie in `A`, one after the other from `start`."""
     names = [f"x{i % chains}[0]" for i in range(chains + 2)]
     homes = [element(f"{start} + {i * lanes}", lanes) for i in range(chains)]
@@ -111,21 +94,20 @@ def chain_body(
 
 def _chained(name: str, mix: Mix, dtype: str, lanes: int, chains: int) -> ProbeKernel:
     elements = chains * lanes
-    task = chain_body(mix, dtype, lanes, chains, f"task * {elements}")
+    task = chain_body(mix, dtype, lanes, chains, f"task * {elements}", gpu=False)
     nest = [_EACH_TASK, *indent(task)]
     return compute_probe(name, dtype, nest, ROUNDS * elements * mix.operations, elements)
 
 
 def readers(bits: int | None) -> list[ProbeKernel]:
-    """Hardware prefetchers follow several streams at once, and may need them to fill the bus."""
+    """The probes that read. Prefetchers follow several streams, and may need them to fill the
+    bus."""
     return [read(streams, bits) for streams in (1, 4, 8)]
 
 
 def writers(bits: int | None) -> list[ProbeKernel]:
-    """Updating in place saves fetching the destination, and so does the C library on large blocks.
-
-    L1 peaks when loads and stores are in the ratio of the CPU's ports.
-    """
+    """The probes that write. Updating in place saves fetching the destination, and so does the C
+    library on large blocks. L1 peaks when loads and stores are in the ratio of the CPU's ports."""
     shapes = ((1, 1), (2, 2), (4, 4), (2, 1), (3, 2))
     return [*(update(*shape, bits) for shape in shapes), memcpy(), memset()]
 
@@ -156,13 +138,13 @@ def update(reads: int, writes: int, bits: int | None) -> ProbeKernel:
 
 
 def memcpy() -> ProbeKernel:
-    """LLVM turns a plain copy into this call."""
+    """Calls memcpy, which LLVM makes of a plain copy."""
     source, destination = _address("0"), _address("blocks * 64")
     return _library("memcpy", f"{destination}, {source}", 2)
 
 
 def memset() -> ProbeKernel:
-    """LLVM turns a plain fill into this call. Zeros are the fastest value on some CPUs."""
+    """Calls memset, which LLVM makes of a plain fill. Zeros are the fastest value on some CPUs."""
     return _library("memset", f"{_address('0')}, 0", 1)
 
 

@@ -1,7 +1,4 @@
-"""The probes of a GPU. They take the same arguments as the CPU's.
-
-With `bound` false, their thread loops are plain ones, and a CPU can run them.
-"""
+"""The probes of a GPU. They take the same arguments as the CPU's."""
 
 from typing import Literal
 
@@ -52,7 +49,7 @@ __device__ __forceinline__ void {name}_loop(void* out, int steps) {{
 
 
 def _paired_fma(ptx_type: str) -> Mix:
-    """TVM splits a pair of 16-bit floats into its halves, which runs at half the speed."""
+    """An FMA on a pair of 16-bit floats. TVM would split the pair, and run at half the speed."""
     source = (
         f"__device__ __forceinline__ int fma_{ptx_type}(int x) {{{{ int y; "
         f'asm("fma.rn.{ptx_type} %0, %1, %1, %1;" : "=r"(y) : "r"(x)); return y; }}}}\n'
@@ -69,14 +66,14 @@ _GPU_MIXES = {
 }
 
 
-def arithmetic(mix: str, dtype: str, bound: bool = True) -> ProbeKernel:
+def arithmetic(mix: str, dtype: str) -> ProbeKernel:
     lanes = 2 if dtype in ("float16", "bfloat16") else 1  # they are computed in pairs
     each = _CHAINS * lanes
     start = f"(task * {BLOCK} + thread) * {each}"
-    thread = chain_body(_GPU_MIXES[mix], dtype, lanes, _CHAINS, start, gpu=bound)
+    thread = chain_body(_GPU_MIXES[mix], dtype, lanes, _CHAINS, start, gpu=True)
     work = ROUNDS * BLOCK * each * _GPU_MIXES[mix].operations
-    loops = [("task", "tasks", "blockIdx.x"), ("thread", str(BLOCK), "threadIdx.x")]
-    return compute_probe(f"{mix}_{dtype}", dtype, _nest(loops, thread, bound), work, BLOCK * each)
+    nest = _in_blocks("task", "tasks", thread)
+    return compute_probe(f"{mix}_{dtype}", dtype, nest, work, BLOCK * each)
 
 
 def tensor_cores(dtype: str, sum_dtype: str | None = None) -> ProbeKernel:
@@ -109,12 +106,8 @@ def tensor_cores(dtype: str, sum_dtype: str | None = None) -> ProbeKernel:
         'T.tvm_storage_sync("shared")',
         *warp,
     ]
-    loops = [
-        ("task", "tasks", "blockIdx.x"),
-        ("warp", str(warps), "threadIdx.y"),
-        ("lane", str(WARP), "threadIdx.x"),
-    ]
-    nest, tiles = _nest(loops, thread, True), warps * _TILES
+    block = _bound("warp", warps, "threadIdx.y", _bound("lane", WARP, "threadIdx.x", thread))
+    nest, tiles = _bound("task", "tasks", "blockIdx.x", block), warps * _TILES
     return compute_probe(f"wmma_{dtype}_{wide}", wide, nest, tiles * 2 * TILE**3, tiles * area)
 
 
@@ -144,12 +137,11 @@ def wgmma(dtype: str, sum_dtype: str | None = None) -> ProbeKernel:
     elements = BLOCK // _WARPGROUP * area
     out = f"T.address_of(A[task * {elements}])"
     call = f'T.cuda.func_call("{name}_loop", {out}, steps, source_code={source!r})'
-    loops = [("task", "tasks", "blockIdx.x"), ("thread", str(BLOCK), "threadIdx.x")]
     work = _WGMMAS * 2 * elements * depth
-    return compute_probe(name, wide, _nest(loops, [call], True), work, elements)
+    return compute_probe(name, wide, _in_blocks("task", "tasks", [call]), work, elements)
 
 
-def stream(kind: Literal["read", "update", "copy", "fill"], bound: bool = True) -> ProbeKernel:
+def stream(kind: Literal["read", "update", "copy", "fill"]) -> ProbeKernel:
     """Each block of threads moves one block of memory, and the grid goes over it `steps` times.
 
     A loop in the kernel would bring each multiprocessor back to the same lines, in its L1.
@@ -174,16 +166,14 @@ def stream(kind: Literal["read", "update", "copy", "fill"], bound: bool = True) 
     else:
         value = {"update": "x{} + T.Broadcast(1, 4)", "copy": "x{}", "fill": "T.Broadcast(1, 4)"}
         thread += [f"{at(streams - 1, i)} = {value[kind].format(i)}" for i in loads]
-    loops = [
-        ("turn", 'T.Cast("int32", blocks) * steps', "blockIdx.x"),
-        ("thread", str(BLOCK), "threadIdx.x"),
-    ]
+    nest = _in_blocks("turn", 'T.Cast("int32", blocks) * steps', thread)
     accesses = 2 if kind in ("update", "copy") else 1
-    return memory_probe(kind, _nest(loops, thread, bound), accesses * block, streams * block)
+    return memory_probe(kind, nest, accesses * block, streams * block)
 
 
-def _nest(loops: list[tuple[str, str, str]], body: list[str], bound: bool) -> list[str]:
-    for name, extent, axis in reversed(loops):
-        over = f'T.thread_binding({extent}, thread="{axis}")' if bound else f"range({extent})"
-        body = [f"for {name} in {over}:", *indent(body)]
-    return body
+def _in_blocks(name: str, blocks: str, thread: list[str]) -> list[str]:
+    return _bound(name, blocks, "blockIdx.x", _bound("thread", BLOCK, "threadIdx.x", thread))
+
+
+def _bound(name: str, extent: object, axis: str, body: list[str]) -> list[str]:
+    return [f'for {name} in T.thread_binding({extent}, thread="{axis}"):', *indent(body)]

@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 import tvm
 
+from ....tvm_glue.connection import ANSWER_S
 from ..device import Device
-from ..rpc import ANSWER_S
 from .sampling import Sampler
 from .tvmscript import ProbeKernel, compile_probes
 
@@ -31,8 +31,7 @@ class ProbeRunner:
     """The kernels loaded on a device for one measurement."""
 
     def __init__(self, device: Device, threads: int | None) -> None:
-        self.device = device
-        self._threads = threads
+        self.device, self.threads = device, threads
         self._loaded: dict[tuple[str, str], Any] = {}
 
     def load(self, kernels: Sequence[ProbeKernel], target: Any) -> None:
@@ -52,7 +51,7 @@ class ProbeRunner:
         return sampler
 
     def sampler(self, probe: Probe, data: Any, work: int, *extra: int) -> Sampler:
-        """`work` is what one task does in one step."""
+        """Make the sampler of a loaded probe. `work` is what one task does in one step."""
         module = self._loaded[probe.kernel.name, str(probe.target)]
 
         def run(steps: int, repeat: int) -> list[float]:
@@ -71,6 +70,6 @@ class ProbeRunner:
         return tvm.runtime.from_dlpack(raw[start : start + nbytes].view("int32"))
 
     def _cores(self, tasks: int) -> float:
-        if self.device.remote is not None or tasks != self._threads:
+        if self.device.remote is not None or tasks != self.threads:
             return 0
         return min(tasks, self.device.info.usable_cpus or os.cpu_count() or 1)

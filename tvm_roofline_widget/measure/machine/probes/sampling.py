@@ -1,12 +1,13 @@
 """Finds the best rate of each probe, and whether the machine was quiet enough to believe it.
 
 Other work only ever slows a probe, so the best of many short samples is the estimate. The probes
-take turns, which spreads each one's samples over the whole time: a burst cannot spoil them all.
+are interleaved, which spreads each one's samples over the whole time: no burst spoils them all.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter, process_time
+from typing import NamedTuple
 
 SAMPLE_S = 0.001
 """Shorter than a time slice of the scheduler, and far longer than the start of a thread pool."""
@@ -20,12 +21,14 @@ _MAX_STEPS = 1 << 20
 _LARGE_STEP = 32e6
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """A measured value, and whether it was found again while the probe had its cores to itself."""
 
     value: float
     steady: bool = True
+
+
+Readings = Mapping[str, Reading]
 
 
 @dataclass
@@ -93,7 +96,7 @@ def measure(
 def _sample_rounds(
     samplers: Sequence[Sampler], seconds: float, advance: Callable[[float], object]
 ) -> bool:
-    """Returns whether other programs took a good part of our cores."""
+    """Sample in rounds, and return whether other programs took a good part of our cores."""
     start = perf_counter()
     owed = received = 0.0
     rounds = 0
@@ -111,7 +114,8 @@ def _sample_rounds(
 
 
 def _due(samplers: Sequence[Sampler], round_number: int) -> list[Sampler]:
-    """Slow samplers would take all the time: they sit out most rounds, and all once far behind."""
+    """The samplers of one round. Slow ones sit out most rounds, and all once they are far
+    behind."""
     best: dict[str, float] = {}
     for sampler in samplers:
         best[sampler.key] = max(best.get(sampler.key, 0.0), sampler.best)

@@ -7,9 +7,7 @@ from typing import Any
 import tvm
 from tvm.script import tirx
 
-from ..cuda_arch import compiling_for
-
-_PARAMETERS = "tasks: T.int32, steps: T.int32"
+from ..targets import compiling_for
 
 
 @dataclass(frozen=True)
@@ -23,13 +21,6 @@ class ProbeKernel:
     dtype: str = "int32"
     elements: int = 0
     """How many elements of `dtype` one task touches."""
-
-
-def define(name: str, parameters: str, body: Iterable[str]) -> str:
-    """The source of a function whose first parameter, `data`, is a handle."""
-    return "\n".join(
-        ["@T.prim_func(s_tir=True)", f"def {name}(data: T.handle, {parameters}):", *indent(body)]
-    )
 
 
 def indent(lines: Iterable[str], levels: int = 1) -> list[str]:
@@ -63,14 +54,18 @@ def compile_probes(kernels: Iterable[ProbeKernel], target: Any) -> Any:
 def compute_probe(name: str, dtype: str, nest: list[str], work: int, elements: int) -> ProbeKernel:
     """`f(data, tasks, steps)`. It keeps its chains in registers, from and back to `data`, so that
     the compiler can neither fold nor drop them."""
-    body = ["size = T.int32()", f'A = T.match_buffer(data, (size,), "{dtype}")', *nest]
-    return ProbeKernel(name, define(name, _PARAMETERS, body), work, dtype, elements)
+    return ProbeKernel(name, _define(name, "", "int32", dtype, nest), work, dtype, elements)
 
 
 def memory_probe(name: str, nest: list[str], accesses: int, elements: int) -> ProbeKernel:
     """`f(data, tasks, steps, blocks, pitch)`. Task `t` owns the int32 elements from `t * pitch`.
     There it lays its streams end to end, each `blocks` long, and passes over them `steps` times.
     `accesses` and `elements` are those of one block of every stream."""
-    body = ["size = T.int64()", 'A = T.match_buffer(data, (size,), "int32")', *nest]
-    source = define(name, f"{_PARAMETERS}, blocks: T.int64, pitch: T.int64", body)
+    source = _define(name, ", blocks: T.int64, pitch: T.int64", "int64", "int32", nest)
     return ProbeKernel(name, source, 4 * accesses, "int32", elements)
+
+
+def _define(name: str, parameters: str, size_type: str, dtype: str, nest: list[str]) -> str:
+    head = f"def {name}(data: T.handle, tasks: T.int32, steps: T.int32{parameters}):"
+    body = [f"size = T.{size_type}()", f'A = T.match_buffer(data, (size,), "{dtype}")', *nest]
+    return "\n".join(["@T.prim_func(s_tir=True)", head, *indent(body)])
