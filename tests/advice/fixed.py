@@ -24,7 +24,7 @@ def cpu(threads=1, cores=None):
     return Roofs(NAME, threads, compute, memory, cores=cores or threads, vector_bits=256)
 
 
-def profile(subject, time_us, *, threads=1, machine=None, on_cpu=True, **options):
+def profile(model, time_us, *, threads=1, machine=None, on_cpu=True, **options):
     """Every kernel takes `time_us`, on a CPU with 256-bit vectors, and all else no time."""
     assemble = reporting.assemble
     bits = 128 if options.get("target") == "llvm" else 256
@@ -44,10 +44,12 @@ def profile(subject, time_us, *, threads=1, machine=None, on_cpu=True, **options
 
     with (
         mock.patch.object(reporting, "assemble", dictate),
+        # These kernels are harmless, and a child process takes seconds to start.
+        mock.patch("tvm_roofline_widget.profiler.profile.needs_child", lambda *_: False),
         mock.patch.object(Cpu, "of", lambda *_: replace(CPU, vector_bits=bits, threads=threads)),
     ):
-        return rl.profile(subject, machine=machine or cpu(threads), budget=0, **options)
+        return rl.profile(model, machine=machine or cpu(threads), budget=0, **options)
 
 
 def advice(report):
-    return " ".join(report.to_dataframe()["advice"].dropna())
+    return " ".join(filter(None, (row.advice for row in report._data.rows)))

@@ -32,6 +32,7 @@ def test_one_nan_among_many_is_found_in_a_profile():
     assert "your own, not made up" in nan_warning(rl.profile(module, x, **OBSERVED))
 
 
+@pytest.mark.latest_only
 def test_a_run_in_a_child_process_is_warned_of_too():
     module = module_of(lambda x, i: op.sqrt(-op.take(x, i)), x=(8,), i=((4,), "int32"))
     assert "Its inputs were made up" in nan_warning(rl.profile(module, **OBSERVED))

@@ -57,6 +57,7 @@ def test_every_step_that_is_named_exists():
         assert callable(eval(name, {"sch": Schedule, "topi": topi, "relax": relax, "tvm": tvm}))
 
 
+@pytest.mark.latest_only
 def test_at_its_roof_starts_at_three_quarters():
     roof_us = 2 * 256**3 / 100e3
     assert "already at 80% of its compute" in advice(profile(cases.matmul(), roof_us / 0.8))
@@ -76,6 +77,7 @@ def test_an_upper_bound_is_never_called_at_its_roof():
     assert advice(report) == ""
 
 
+@pytest.mark.latest_only
 @pytest.mark.parametrize(("threads", "says"), [(2, "strides"), (128, "no parallel loop")])
 def test_the_larger_factor_wins(threads, says):
     """The naive loop is 60 times too slow for one thread."""
@@ -118,6 +120,7 @@ def test_an_epilogue_does_not_hide_a_naive_matmul():
     assert not re.search("math functions|scratch", said)
 
 
+@pytest.mark.latest_only
 def test_the_advised_convolution_gives_the_same_result():
     random, results = np.random.default_rng(0), []
     x, w = (random.random(shape, "float32") for shape in ((1, 16, 16, 16), (16, 16, 4, 4)))
@@ -156,6 +159,7 @@ def test_a_dynamic_row_of_outputs_has_no_made_up_size():
     assert "a whole row of outputs" in advice(profile(sch, 300, shapes={"A": (160, 160)}))
 
 
+@pytest.mark.latest_only
 def test_idle_cores_are_said_once():
     kernel = cases.tiled(cases.matmul(), tasks=16)
     (warning,) = profile(kernel, 400, machine=cpu(1, cores=8)).warnings
@@ -177,6 +181,7 @@ print(json.dumps([fixed.advice(report), " ".join(report.warnings)]))
 """
 
 
+@pytest.mark.latest_only
 @pytest.mark.parametrize("threads", [1, 2])
 def test_the_real_thread_count_decides(threads, pytestconfig):
     done = subprocess.run(

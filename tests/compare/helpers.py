@@ -1,4 +1,4 @@
-"""Small made-up reports, and what must hold for every comparison."""
+"""Small synthetic reports, and what must hold for every comparison."""
 
 import math
 import warnings
@@ -27,8 +27,8 @@ def run(*rows, order=None, **fields):
     return rl.Report(replace(data, sequence=tuple(index[name] for name in (order or "").split())))
 
 
-def through_csv(subject, folder):
-    subject.to_csv(folder / "report.csv")
+def through_csv(profile, folder):
+    profile.to_csv(folder / "report.csv")
     return rl.load(folder / "report.csv")
 
 
@@ -38,8 +38,8 @@ def compared(before, after):
         warnings.simplefilter("ignore")
         comparison = rl.compare(before, after)
     changes = comparison._data.changes
-    for side, subject in (("before", before), ("after", after)):
-        rows = subject._data.rows
+    for side, profile in (("before", before), ("after", after)):
+        rows = profile._data.rows
         names = Counter(name for change in changes for name in getattr(change, side))
         assert names == Counter(row.name for row in rows)
         if total := math.fsum(row.total_time_us or 0 for row in rows):

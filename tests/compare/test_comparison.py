@@ -11,6 +11,8 @@ from tests.compare.helpers import compared, op, run, through_csv
 from tests.view.samples import MACHINE, uncounted
 from tvm_roofline_widget.core.roofs import ComputeRoof
 
+pytestmark = pytest.mark.latest_only
+
 
 def one(time_us, calls=1, machine=MACHINE, **changes):
     return run(op("matmul", "8x8 8x8", 1024, time_us, calls, **changes), machine=machine)

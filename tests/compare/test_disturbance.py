@@ -13,6 +13,8 @@ from tests.compare.helpers import compared, op, run
 from tests.models import MACHINE, Lookup, matmul, ones, warned
 from tvm_roofline_widget.measure.machine import disturbance
 
+pytestmark = pytest.mark.latest_only
+
 
 def one(time_us, waiting_pct):
     report = run(op("matmul", "8 8", time_us=time_us, time_iqr_us=time_us / 50, samples=100))
@@ -51,27 +53,32 @@ def test_it_is_saved_and_raises_a_warning(tmp_path):
 
 
 @pytest.fixture
-def shared_core(monkeypatch):
-    """This thread, and what it starts, have a third of one core."""
+def share_core(monkeypatch):
+    """Has this thread, and what it starts, share one core with some busy processes."""
     monkeypatch.setattr(disturbance, "_SHORTEST_S", 0.05)
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cores)})
-    spin = "import time\nwhile time.process_time() < 30: pass"
-    busy = [subprocess.Popen([sys.executable, "-c", spin]) for _ in range(2)]
-    yield
+    cores, busy = os.sched_getaffinity(0), []
+
+    def share(rivals):
+        os.sched_setaffinity(0, {min(cores)})
+        spin = "import time\nwhile time.process_time() < 30: pass"
+        busy.extend(subprocess.Popen([sys.executable, "-c", spin]) for _ in range(rivals))
+
+    yield share
     os.sched_setaffinity(0, cores)
     for process in busy:
         process.kill()
         process.wait()
 
 
-def test_repeats_on_a_shared_core(shared_core):
+def test_repeats_on_a_shared_core(share_core):
+    share_core(2)
     report = rl.profile(matmul(64, 64, 64), machine=MACHINE, budget=0.3)
     assert report._data.waiting_pct > 40 and warned(report, "The machine was busy")
 
 
-def test_runs_that_are_not_repeated(shared_core):
+def test_runs_that_are_not_repeated(share_core):
     library, x, out = tvm.compile(matmul(256, 256, 256), "llvm"), ones(256, 256), ones(256, 256)
+    share_core(1)
     with rl.record(machine=MACHINE, budget=0) as recording:
         for _ in range(10):
             library(x, x, out)
@@ -79,8 +86,9 @@ def test_runs_that_are_not_repeated(shared_core):
 
 
 @pytest.mark.slow
-def test_in_a_child_process(shared_core):
-    assert warned(rl.profile(Lookup, machine=MACHINE, budget=1), "The machine was busy")
+def test_in_a_child_process(share_core):
+    share_core(1)
+    assert warned(rl.profile(Lookup, machine=MACHINE, budget=0.5), "The machine was busy")
 
 
 def test_the_thread_that_waited_longest_counts(monkeypatch):

@@ -8,6 +8,8 @@ from tests.compare.helpers import compared, groups, op, run, through_csv
 from tests.view.samples import uncounted
 from tvm_roofline_widget.core.rows import Part
 
+pytestmark = pytest.mark.latest_only
+
 DENSE = "8x16 16x32 8x32"
 
 

@@ -1,4 +1,4 @@
-"""The loop that takes turns and its statistics, on simulated machines."""
+"""The loop that interleaves runs and its statistics, on simulated machines."""
 
 import itertools
 import math
@@ -12,6 +12,8 @@ from tests.compare.helpers import op, run
 from tvm_roofline_widget.core.paired import PairedSamples, group_speedup, student_t, total_speedup
 from tvm_roofline_widget.measure.timing import interleave as loop
 from tvm_roofline_widget.report.compare.interleaved import compare_interleaved
+
+pytestmark = pytest.mark.latest_only
 
 
 @pytest.mark.parametrize(
@@ -89,7 +91,7 @@ def test_it_ends_early_when_calm_within_the_budget_when_not_and_after_four_turns
     assert len(Machine(monkeypatch, 0, 5.0, 0).turns().blocks) == 4
 
 
-def made_up_turns(before_us, after_us):
+def paired_samples(before_us, after_us):
     count = len(before_us)
     led = list(itertools.islice(itertools.cycle((False, True, True, False)), count))
     return PairedSamples([at // 4 for at in range(count)], led, (list(before_us), list(after_us)))
@@ -97,7 +99,7 @@ def made_up_turns(before_us, after_us):
 
 def test_of_fifty_unchanged_groups_seldom_any_is_called_changed():
     rng = np.random.default_rng(0)
-    turns = made_up_turns([1] * 6, [1] * 6)
+    turns = paired_samples([1] * 6, [1] * 6)
 
     def any_verdict(groups):
         times = 1000 * rng.lognormal(0, 0.3, (50, 2, 6))
@@ -109,7 +111,7 @@ def test_of_fifty_unchanged_groups_seldom_any_is_called_changed():
 
 
 def test_a_few_cache_misses_are_no_change_but_many_warm_calls_can_show_one():
-    turns = made_up_turns([2000] * 40, [2000] * 40)
+    turns = paired_samples([2000] * 40, [2000] * 40)
     lone = group_speedup(turns, ([0.44] * 40, [0.2] * 40), groups=5, calls=1)
     many = group_speedup(turns, ([440] * 40, [200] * 40), groups=5, calls=1000)
     assert not lone.interval.excludes_one and many.interval.excludes_one
@@ -126,7 +128,7 @@ def test_each_group_is_judged_by_the_sum_of_its_rows():
     drift = np.linspace(1, 3, 40)
     rows_us = [{r.name: r.time_us * drift for r in side._data.rows} for side in (before, after)]
     data = compare_interleaved(
-        before._data, after._data, made_up_turns(1550 * drift, 755 * drift), rows_us
+        before._data, after._data, paired_samples(1550 * drift, 755 * drift), rows_us
     )
     assert (data.speedup, data.significant, data.turns) == (pytest.approx(1550 / 755), True, 40)
     fused, softmax, pad = data.changes
@@ -138,7 +140,7 @@ def test_each_group_is_judged_by_the_sum_of_its_rows():
 
 def test_a_wide_interval_says_what_could_not_be_told():
     side = run(op("matmul", "8 8"))._data
-    data = compare_interleaved(side, side, made_up_turns([100, 130, 90, 100], [120, 100, 100, 90]))
+    data = compare_interleaved(side, side, paired_samples([100, 130, 90, 100], [120, 100, 100, 90]))
     assert data.significant is False
     assert "In 4 turns each" in data.doubt and data.doubt in data.warnings
 

@@ -5,6 +5,8 @@ import pytest
 from tvm_roofline_widget.core.errors import tvm_cause
 from tvm_roofline_widget.core.words import did_you_mean
 
+pytestmark = pytest.mark.latest_only
+
 
 def test_a_long_tvm_error_keeps_a_cause_at_either_end():
     noise = "\n".join(f"  {n}: tvm::relax::ExprMutator::VisitExpr" for n in range(200))

@@ -21,6 +21,8 @@ from tests.files.helpers import (
 from tests.view.samples import kernel, report
 from tvm_roofline_widget.report.files.csv_write import csv_text, lines_as_csv
 
+pytestmark = pytest.mark.latest_only
+
 TEXT = csv_text(example())
 ROWS = columns_only(example().rows)
 HEADER, *BODY = cells()
@@ -87,7 +89,7 @@ def test_a_formula_behind_blanks_is_quoted_and_comes_back(tmp_path):
 
 @pytest.mark.parametrize("title", ["=1+1", "@a;b", *HIDDEN_FORMULAS])
 def test_a_title_is_no_formula_either(title):
-    text = lines_as_csv([title, "calls"], [[-1, 2]])
+    text = lines_as_csv([title, "calls"], [{title: -1, "calls": 2}])
     assert list(csv.reader(io.StringIO(text, newline=""))) == [[f"'{title}", "calls"], ["-1", "2"]]
 
 
@@ -142,6 +144,7 @@ SPREADSHEETS = {
     "titles as words": joined([[t.replace("_", " ").title() + " " for t in HEADER], *BODY]),
     "capitals": TEXT.replace(",kernel,", ",KERNEL,").replace(",memory,", ", Memory ,"),
     "title rows": 'sep=,\nMy "model\n,,,\n\n# name, kind\n' + TEXT,
+    "an empty first row": "," * 37 + "\r\n" + TEXT,
     "blank rows": joined([HEADER, [], *BODY[:2], [""] * 32, *BODY[2:], [" "]]),
     "extra columns": joined([["", "owner", *HEADER, ""], *(["", "1,5", *b, "x"] for b in BODY)]),
     "sorted by name": joined([HEADER, *sorted(BODY)]),
@@ -195,8 +198,6 @@ def test_rounded_numbers_open_and_none_becomes_a_false_zero(tmp_path, decimals):
     ("text", "words"),
     [
         (edited("flops", "4.19E+06"), "may be rounded"),
-        (edited("time_us", "2345678"), "on line 3, `time_us` is 2.34568e+06"),
-        (edited("peak_gflop_per_s", "70"), "different values for the roof `float32`"),
         (joined(cells()[:3]), "truncated, or rows were taken out"),
         (joined(cells()[:-1]), "truncated, or rows were taken out"),
         (joined([HEADER]), "no rows"),
@@ -269,6 +270,18 @@ def test_without_total_times_a_comparison_has_the_same_headline(tmp_path):
     # 2345.678 + 3 x 1234.5 + 1200 x 0.75 + 12.25 + 4 x 0.125 µs
     assert "6.96 ms before; 6.96 ms after" in text
     assert text.splitlines()[:3] == repr(rl.compare(whole, whole)).splitlines()[:3]
+
+
+def test_an_edited_value_is_shown_as_the_file_has_it(tmp_path):
+    loaded = opened(tmp_path, edited("time_us", "2345678"))
+    assert (loaded._data.rows[1].time_us, loaded.warnings) == (2345678, [])
+
+
+@pytest.mark.parametrize("name", ["€x", "Ωmega™", "Ã©", "\x01·輱\x19س" * 40])
+def test_no_name_makes_our_own_file_pass_for_another_encoding(tmp_path, name):
+    for padding in ("", "x"):  # Only an even number of bytes can be UTF-16.
+        loaded = opened(tmp_path, csv_text(named([name + padding])))
+        assert (loaded._data.rows[0].name, loaded.warnings) == (name + padding, [])
 
 
 def test_a_stray_nul_does_not_change_the_encoding(tmp_path):

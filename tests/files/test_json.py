@@ -1,4 +1,3 @@
-import copy
 import json
 import math
 import subprocess
@@ -11,6 +10,8 @@ import pytest
 import tvm_roofline_widget as rl
 from tests.files.helpers import NAMES, SAMPLES, example, named, opened, refusal
 from tests.view.samples import kernel, report
+
+pytestmark = pytest.mark.latest_only
 
 
 def saved(tmp_path, data):
@@ -121,8 +122,15 @@ def test_a_damaged_field_is_named(tmp_path, place, value, field):
     assert field in refusal(tmp_path, changed(document, place, value))
 
 
+@pytest.mark.parametrize("key", ["time_us", "advice", "detail"])
+def test_a_missing_field_is_named_even_if_rows_have_a_default_for_it(tmp_path, key):
+    document = json.loads(saved(tmp_path, example()))
+    del document["rows"][1][key]
+    assert f"`rows[1].{key}` is missing" in refusal(tmp_path, json.dumps(document))
+
+
 def changed(document, place, value):
-    document = node = copy.deepcopy(document)
+    document = node = json.loads(json.dumps(document))
     for key in place[:-1]:
         node = node[key]
     node[place[-1]] = value
@@ -161,6 +169,7 @@ files = [*pathlib.Path(sys.argv[1]).glob("report-*"), *pathlib.Path(sys.argv[1])
 for report in map(rl.load, files):
     report.to_dataframe(), report.save("a.json"), report.to_csv("a.csv")
     rl.compare(report, rl.load("a.csv")).to_dataframe()
+    report.machine.save("machine.json")
 print(len(files), [name for name in sys.modules if name.split(".")[0] in ("tvm", "tvm_ffi")])
 """
     command = [sys.executable, "-c", script, str(SAMPLES)]

@@ -1,4 +1,4 @@
-"""The samples are made up, in the layout of TVM 0.11, for 100 GFLOP/s and 20 GB/s."""
+"""The samples are synthetic, in the layout of TVM 0.11, for 100 GFLOP/s and 20 GB/s."""
 
 import csv
 import json
@@ -8,6 +8,8 @@ from pytest import approx
 
 import tvm_roofline_widget as rl
 from tests.files.helpers import SAMPLES, joined, opened, refusal
+
+pytestmark = pytest.mark.latest_only
 
 JSON = (SAMPLES / "old-profiler.json").read_text()
 CSV = (SAMPLES / "old-profiler.csv").read_text()
@@ -134,6 +136,7 @@ def test_damage_is_named(tmp_path):
     text = edited(lambda call: call.update({"Duration (us)": {"microseconds": "x"}}))
     assert "`calls[0].Duration (us)` is 'x'" in refusal(tmp_path, text)
     assert "calls[0].Name" in refusal(tmp_path, edited(lambda call: call.pop("Name")))
+    assert "`Name`" in refusal(tmp_path, CSV.replace('"VM::LoadConst"', ""))
     assert "truncated" in refusal(tmp_path, JSON[:-200])
     assert "truncated" in refusal(tmp_path, CSV[:-20])
     assert "line 4: `Duration (us)`" in refusal(tmp_path, CSV.replace(",5000,", ",5 ms,"))

@@ -7,6 +7,7 @@ holds one layer of tests/llama.py: a prompt of 3 tokens, and 2 steps. Never rewr
 
 import csv
 import json
+from dataclasses import astuple
 
 import pandas as pd
 import pytest
@@ -59,7 +60,8 @@ def test_version_1_has_no_new_columns_and_keeps_its_verdicts_through_version_2(f
     old = rl.load(SAMPLES / f"report-v1.{form}")
     assert old.to_dataframe()[["useful_ops", "roof_bytes"]].isna().all(axis=None)
     matmul = old._data.rows[0]
-    assert matmul.crossings == ((matmul.memory_roof, matmul.bytes, matmul.peak_gbyte_per_s),)
+    (level,) = map(astuple, matmul.crossings)
+    assert level == (matmul.memory_roof, matmul.bytes, matmul.peak_gbyte_per_s)
     assert max(matmul.compute_pct, matmul.memory_pct) == pytest.approx(matmul.efficiency_pct)
     (old.save if form == "json" else old.to_csv)(tmp_path / "again")
     assert rl.load(tmp_path / "again")._data == old._data
@@ -123,6 +125,14 @@ def test_a_list_that_does_not_pair_up_is_refused(key, tmp_path):
     holder = next(d for d in (document, *(r["detail"] for r in document["rows"])) if key in d)
     holder[key] *= 2
     with pytest.raises(rl.RooflineError, match=key):
+        opened(tmp_path, json.dumps(document))
+
+
+def test_a_missing_amount_is_not_taken_for_0(tmp_path):
+    document = json.loads((SAMPLES / "report-v2-serving.json").read_bytes())
+    detail = next(row["detail"] for row in document["rows"] if "part_amounts" in row["detail"])
+    detail["part_amounts"][0].pop()
+    with pytest.raises(rl.RooflineError, match=r"part_amounts\[0\]\[2\]` is missing"):
         opened(tmp_path, json.dumps(document))
 
 

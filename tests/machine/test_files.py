@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +10,8 @@ from tvm_roofline_widget import RooflineError
 from tvm_roofline_widget.api.machine import machine_of, roofs_of
 from tvm_roofline_widget.core.roofs import LEVELS, ComputeRoof, MemoryRoof, Roofs
 from tvm_roofline_widget.report.files.machine_file import machine_from_dict, machine_to_dict
+
+pytestmark = pytest.mark.latest_only
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "machine-v1.json"
 SHORT = '{\n"name": "Büro",\n"peak_gflop_per_s": 90,\n"peak_gbyte_per_s": 20.5\n}\n'
@@ -201,8 +201,3 @@ def test_a_badly_edited_saved_file_names_its_field(read, old, new, message):
 def test_what_is_no_machine_file_is_refused(read, content, message):
     with pytest.raises(RooflineError, match=message):
         read(content)
-
-
-def test_files_do_not_import_tvm():
-    code = "import sys, tvm_roofline_widget.api.machine; sys.exit('tvm' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -11,6 +11,8 @@ from tvm_roofline_widget.core.work import Counted, TensorSpec, Traits, Use, Work
 from tvm_roofline_widget.report.assemble import assemble
 from tvm_roofline_widget.view.text import to_text
 
+pytestmark = pytest.mark.latest_only
+
 MACHINE = Roofs(
     "paper",
     1,
@@ -110,7 +112,10 @@ def test_the_slowest_level_of_a_mix_binds(far, roof, roof_bytes, us):
     row = mixed(Reuse(1_000_000 - far, 500, 0), Reuse(far, 10**9, 0))
     assert (row.memory_roof, row.roof_bytes, row.roof_time_us) == (roof, roof_bytes, us)
     assert (row.bytes, row.gbyte_per_s, row.memory_pct) == (1_000_000, 10, us)
-    assert row.crossings == (("L1 read", 1_000_000, 200), ("DRAM read", far, 10))
+    assert list(map(dataclasses.astuple, row.crossings)) == [
+        ("L1 read", 1_000_000, 200),
+        ("DRAM read", far, 10),
+    ]
 
 
 def test_each_level_is_held_to_the_roof_of_its_own_reads_and_writes():

@@ -12,6 +12,8 @@ from tests.models import matmul
 from tvm_roofline_widget.core.rows import RunDevice
 from tvm_roofline_widget.measure.machine.device import Device
 
+pytestmark = pytest.mark.latest_only
+
 H100 = "NVIDIA H100 SXM (data sheet)"
 
 

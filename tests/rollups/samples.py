@@ -1,4 +1,4 @@
-"""A report whose layers, times and memory are made up, in round numbers."""
+"""A report whose layers, times and memory are synthetic, in round numbers."""
 
 import dataclasses
 

@@ -3,6 +3,8 @@ import pytest
 import tvm_roofline_widget as rl
 from tests.rollups.samples import layered
 
+pytestmark = pytest.mark.latest_only
+
 DOTS = ("h.0.attn.c_attn", "h.0.mlp", "h.1.mlp", "head")
 SLASHES = ("/enc/layer.0/q/MatMul", "/enc/layer.0/k/MatMul", "/enc/layer.1/MatMul", "/Gemm")
 

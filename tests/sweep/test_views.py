@@ -14,6 +14,8 @@ from tvm_roofline_widget.api.sweeping import Sweep
 from tvm_roofline_widget.core.sweep import SweepPoint
 from tvm_roofline_widget.view.forms import to_json
 
+pytestmark = pytest.mark.latest_only
+
 BATCHES = [1, 16, 32, 256]
 INTENSITIES = [2 * n * 256**2 / (4 * (2 * n * 256 + 256**2)) for n in BATCHES]
 

@@ -13,6 +13,8 @@ from tvm_roofline_widget.core.changes import Change, Interval, OutputDifference
 from tvm_roofline_widget.core.words import ratio
 from tvm_roofline_widget.view.text import to_text
 
+pytestmark = pytest.mark.latest_only
+
 SAMPLES = Path(__file__).parents[1] / "samples"
 
 

@@ -44,7 +44,9 @@ def test_a_display_does_not_keep_the_report_alive():
     assert [reference() for reference in alive] == [None, None]
 
 
-def test_a_terminal_gets_text_and_loads_no_drawing_library(request, monkeypatch, tmp_path):
+def test_a_terminal_gets_text_and_loads_no_drawing_library_and_drawing_loads_no_tvm(
+    request, monkeypatch, tmp_path
+):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     code = """
 from IPython.terminal.interactiveshell import TerminalInteractiveShell
@@ -52,14 +54,8 @@ from tvm_roofline_widget import Report
 shell = TerminalInteractiveShell.instance(simple_prompt=True, term_title=False)
 bundle, _ = shell.display_formatter.format(Report(samples.single()))
 print(*bundle, "matmul" in bundle["text/plain"], {"matplotlib", "anywidget"} & set(sys.modules))
+shell.clear_instance()
+from tvm_roofline_widget.view.display import mimebundle
+print(len(mimebundle(samples.comparison())), "tvm" in sys.modules)
 """
-    assert run(code, request).strip() == "text/plain True set()"
-
-
-def test_drawing_never_imports_tvm(request):
-    code = """
-from tvm_roofline_widget.view import display, payload
-display.mimebundle(samples.comparison())
-print("tvm" in sys.modules)
-"""
-    assert run(code, request).strip() == "False"
+    assert run(code, request).splitlines() == ["text/plain True set()", "3 False"]

@@ -14,10 +14,12 @@ from tvm_roofline_widget.core.roofs import ComputeRoof, MemoryRoof, Roofs
 from tvm_roofline_widget.core.rows import ReportData, Row
 from tvm_roofline_widget.view.figure import plot, to_png
 
+pytestmark = pytest.mark.latest_only
+
 
 def drawn(data):
     ax = plot(data, Figure(figsize=(7.6, 5), layout="constrained").add_subplot())
-    ax.figure.savefig(io.BytesIO())
+    ax.figure.draw_without_rendering()
     return ax
 
 

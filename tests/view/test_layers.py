@@ -9,10 +9,12 @@ from tests.view import samples
 from tests.view.test_figure import drawn, points, texts
 from tests.view.test_text import cells
 from tvm_roofline_widget.core.rows import Detail
-from tvm_roofline_widget.report.memory_fit import fit_warnings
-from tvm_roofline_widget.view.layer_names import in_brief
+from tvm_roofline_widget.report.run_warnings import fit_warnings
+from tvm_roofline_widget.view.notes import in_brief
 from tvm_roofline_widget.view.payload import to_json
 from tvm_roofline_widget.view.text import rollup_text, to_text
+
+pytestmark = pytest.mark.latest_only
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ from tests.view import samples
 from tvm_roofline_widget.core.words import duration, number, percent
 from tvm_roofline_widget.view.text import to_text
 
+pytestmark = pytest.mark.latest_only
+
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..core.changes import ComparisonData, ViewData
+from ..core.changes import ComparisonData, OutputLine, ViewData
+from ..core.rows import columns_of
 from ..core.writing import StrPath
+from ..report.table import changes_frame, records_frame
 from ..view.payload import write_page
 from ..view.text import to_text
 
@@ -13,13 +15,15 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
+    from ..view.trials import Fixer
     from ..view.widget import RooflineWidget
 
 
 class Viewable:
-    """Each view is imported on use: matplotlib and ipywidgets take a second to load."""
+    """The views of a result. Each is imported on use: their libraries take a second to load."""
 
     _data: ViewData
+    _fixer: Fixer | None = None
 
     def to_html(self, file: StrPath) -> None:
         """Write the interactive view as one page that works offline."""
@@ -35,7 +39,7 @@ class Viewable:
         """A new interactive view."""
         from ..view.widget import RooflineWidget
 
-        return RooflineWidget(self._data)
+        return RooflineWidget(self._data, self._fixer)
 
     def __repr__(self) -> str:
         return to_text(self._data)
@@ -43,7 +47,7 @@ class Viewable:
     def _repr_mimebundle_(self, **_: Any) -> Any:
         from ..view.display import mimebundle
 
-        return mimebundle(self._data)
+        return mimebundle(self._data, self._fixer)
 
 
 def full_text(result: Viewable) -> str:
@@ -71,7 +75,7 @@ class Comparison(Viewable):
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """Where `speedup` lies, with 99% confidence; None unless the two were run by turns."""
+        """Where `speedup` lies, with 99% confidence; None unless the runs were interleaved."""
         found = self._data.interval
         return None if found is None else (found.low, found.high)
 
@@ -86,14 +90,12 @@ class Comparison(Viewable):
 
     def outputs(self) -> pd.DataFrame:
         """One line for each output: `name`, `max_abs`, `max_rel`, `cosine` and `agrees`."""
-        from ..report.table import outputs_frame
-
         outputs = self._data.outputs
-        return outputs_frame(outputs.lines if outputs else ())
+        return records_frame(outputs.lines if outputs else (), columns_of(OutputLine))
 
     @property
     def output_difference(self) -> float | None:
-        """The largest difference between two subjects' outputs; None if that is not known."""
+        """The largest difference between two models' outputs; None if that is not known."""
         outputs = self._data.outputs
         return None if outputs is None else outputs.absolute
 
@@ -105,15 +107,6 @@ class Comparison(Viewable):
     def to_dataframe(self) -> pd.DataFrame:
         """One line for each group, longest time first. Its rows' names are joined by ` + `.
 
-        By turns, `speedup_low` and `speedup_high` follow: the ends of each group's interval.
+        After interleaved runs, `speedup_low` and `speedup_high` follow: each group's interval.
         """
-        from ..report.table import changes_to_dataframe
-
-        changes = self._data.changes
-        table = changes_to_dataframe(changes)
-        if self._data.turns is None:
-            return table
-        intervals = [change.interval or (None, None) for change in changes]
-        lows, highs = zip(*intervals, strict=True)
-        table = table.assign(speedup_low=lows, speedup_high=highs)
-        return table.astype({"speedup_low": "Float64", "speedup_high": "Float64"})
+        return changes_frame(self._data)

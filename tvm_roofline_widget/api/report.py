@@ -8,14 +8,16 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import RooflineError
-from ..core.rows import ReportData
+from ..core.rows import ReportData, columns_of
+from ..core.timeline import Block
 from ..core.writing import StrPath, write_text
 from ..report.files.chrome_trace import trace_text
 from ..report.files.csv_write import csv_text, lines_as_csv
 from ..report.files.load import load_report
 from ..report.files.report_json import write_json
-from ..report.memory_fit import why_no_peak
-from ..report.rollup_lines import rollup_columns, rollup_lines
+from ..report.rollup_lines import rollup_table
+from ..report.run_warnings import why_no_peak
+from ..report.table import records_frame, rollup_frame
 from .comparison import Viewable
 from .kernel import Kernel, find_kernel
 from .machine import Machine, machine_of
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ..view.trials import Fix, Fixer
-    from ..view.widget import RooflineWidget
 
 
 class Report(Viewable):
@@ -67,7 +68,6 @@ class Report(Viewable):
 
     def kernel(self, name: str) -> Kernel:
         """The kernel of the row called `name`, to read it and to try new schedules on it."""
-
         return find_kernel(self._data, self._sources, name)
 
     def to_dataframe(self, by: str | None = None, depth: int | None = None) -> pd.DataFrame:
@@ -76,27 +76,22 @@ class Report(Viewable):
         With `by`, a line for each "layer", "operator", "entry" or "run". `depth` cuts the names of
         layers to so many parts.
         """
-        from ..report.table import rollup_frame, to_dataframe
-
         if by is None and depth is None:
-            return to_dataframe(self._data.rows)
+            return records_frame(self._data.rows)
         return rollup_frame(self._data, by, depth)
 
     def memory(self) -> pd.DataFrame:
         """What is held at the peak, largest first: name, layer, kind and bytes."""
-        from ..report.table import memory_frame
-
         if (fullest := self._data.fullest) is None:
             raise RooflineError(why_no_peak(self._data))
-        return memory_frame(fullest.at_peak)
+        return records_frame(fullest.at_peak, columns_of(Block)).drop(columns=["first", "last"])
 
     def to_csv(self, file: StrPath, by: str | None = None, depth: int | None = None) -> None:
         """Write the table as CSV, which `load` can redraw; or with `by`, that roll-up."""
         if by is None and depth is None:
             write_text(file, csv_text(self._data))
         else:
-            lines = rollup_lines(self._data, by, depth)
-            write_text(file, lines_as_csv(rollup_columns(self._data, str(by)), lines))
+            write_text(file, lines_as_csv(*rollup_table(self._data, by, depth)))
 
     def to_trace(self, file: StrPath) -> None:
         """Write one run of each entry as Chrome trace JSON, which ui.perfetto.dev opens."""
@@ -104,22 +99,10 @@ class Report(Viewable):
 
     def save(self, file: StrPath) -> None:
         """Write the whole report as JSON, for `load`."""
-
         write_json(self._data, file)
 
-    def widget(self) -> RooflineWidget:
-        """A new interactive view."""
-        view = super().widget()
-        view._offer_fixes(self._fixer)
-        return view
-
-    def _repr_mimebundle_(self, **_: Any) -> Any:
-        from ..view.display import mimebundle
-
-        return mimebundle(self._data, fixer=self._fixer)
-
     @functools.cached_property
-    def _fixer(self) -> Fixer | None:
+    def _fixer(self) -> Fixer | None:  # type: ignore[override]
         from ..view.trials import Fixer
 
         rows = (row for row in self._data.rows if not row.detail.only_weights)

@@ -24,7 +24,7 @@ class OutputLine(NamedTuple):
 
     name: str
     max_abs: float | None
-    """Infinite if only one side is finite somewhere."""
+    """The largest difference of an element; infinite if only one side is finite somewhere."""
     max_rel: float | None
     """An element's difference over its size, or over the output's typical size if that is more."""
     cosine: float | None
@@ -59,7 +59,7 @@ class Change:
     speedup: float | None
     significant: bool | None
     interval: Interval | None = None
-    """Only by turns. The intervals of all groups hold at once."""
+    """Where the speedup lies, if the runs were interleaved. Those of all groups hold at once."""
 
 
 @dataclass(frozen=True)
@@ -73,17 +73,17 @@ class ComparisonData:
     significant: bool | None
     warnings: tuple[str, ...] = ()
     interval: Interval | None = None
-    """Only by turns."""
+    """Where the speedup lies, if the runs were interleaved."""
     turns: int | None = None
-    """How often each side was timed, if the two ran by turns; None for separate reports."""
+    """How often each side was timed, if the runs were interleaved; None for separate reports."""
     outputs: OutputDifference | None = None
-    """Only for two things that were run on the same inputs."""
+    """How the outputs differ, if the two were run on the same inputs."""
     doubt: str | None = None
     """Why a verdict on the total is out of reach, and what to do about it. Also in `warnings`."""
 
     @property
     def trial_verdict(self) -> str:
-        """On two versions of a kernel that have passed the check."""
+        """What to say of two versions of a kernel that have passed the check."""
         blind = self.outputs is not None and self.outputs.agrees is None
         return "The check could not have failed." if blind else "The outputs match."
 

@@ -38,7 +38,7 @@ def tvm_cause(error: BaseException) -> str:
 def tvm_errors(failure: str) -> Iterator[None]:
     """Raise an error of TVM's in the block as a RooflineError: `failure`, then its cause."""
     try:
-        with _ctrl_c_kept():
+        with _reraising_ctrl_c():
             yield
     except RooflineError:
         raise
@@ -47,8 +47,11 @@ def tvm_errors(failure: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _ctrl_c_kept() -> Iterator[None]:
-    """In Python code that TVM calls, Ctrl-C becomes another error, and some passes swallow that."""
+def _reraising_ctrl_c() -> Iterator[None]:
+    """Raise KeyboardInterrupt after the block, if Ctrl-C was pressed in it.
+
+    In Python code that TVM calls, Ctrl-C becomes another error, and some passes swallow that.
+    """
     handler, pressed = signal.getsignal(signal.SIGINT), False
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from .rows import Amounts, Kind, Part, Timing, Tokens
-from .suggestion import Suggestion
 from .timeline import Timeline
 from .work import Argument, Counted, RealCall
 
@@ -14,7 +13,7 @@ SHORTEST_US = 0.001
 
 @dataclass(frozen=True)
 class Times:
-    """Microseconds a call."""
+    """The time of one call of a row, its spread, and how it was measured."""
 
     method: Timing
     time_us: float
@@ -65,7 +64,7 @@ class Host:
 
 
 class Reuse(NamedTuple):
-    """Those of a kernel's bytes that were last used equally long ago."""
+    """The bytes of a kernel that were last used equally long ago."""
 
     size: int
     """Bytes read plus bytes written."""
@@ -109,7 +108,17 @@ class Finding:
     on_other_gpu: bool = False
     """That is another model of GPU than the one whose roofs the report has."""
     example: RealCall | None = None
-    """Its heaviest call, if made-up integers could not stand for those that it needs."""
+    """Its heaviest call, if synthetic integers could not stand for those that it needs."""
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """The main step of a kernel's first candidate schedule, for the advice to name."""
+
+    rule: str
+    """The name of its file in `optimizer/rules/`."""
+    step: str
+    """An imperative clause, with no full stop."""
 
 
 class ScheduleRules(Protocol):

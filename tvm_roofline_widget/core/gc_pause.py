@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def gc_paused() -> Iterator[None]:
-    """A pass over a notebook's heap takes 0.1 s, which would spoil a timing or delay a report."""
+    """Pause garbage collection: a pass over a notebook's heap takes 0.1 s, and spoils a timing."""
     was_on = gc.isenabled()
     gc.disable()
     try:

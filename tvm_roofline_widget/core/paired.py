@@ -1,6 +1,6 @@
-"""A speedup and its confidence interval, from two things that were timed by turns.
+"""A speedup and its confidence interval, from interleaved timings of two versions.
 
-The turns of a pair are close in time, so their ratio is free of the machine's drift. Neighbouring
+The runs of a pair are close in time, so their ratio is free of the machine's drift. Neighbouring
 pairs are not independent, but blocks of them nearly are: the interval comes from how blocks differ.
 """
 
@@ -16,8 +16,10 @@ from numpy.typing import ArrayLike, NDArray
 from .changes import CONFIDENCE_PCT, Interval
 from .findings import SHORTEST_US
 
+RISK = 1 - CONFIDENCE_PCT / 100
+"""The chance that an interval misses."""
 # Where code and intermediate tensors lie favours one side in every block alike, so no number of
-# turns shows it. A total averages that over its kernels.
+# runs shows it. A total averages that over its kernels.
 _TOTAL_BIAS, _GROUP_BIAS = 0.01, 0.03
 _RUN_BIAS_US, _CALL_BIAS_US = 0.002, 0.05
 # A call that follows long kernels has its code evicted, or not, by where that lies.
@@ -27,11 +29,13 @@ _TRIMMED = 0.2
 _WIDEST = 20.0
 """As a logarithm; it keeps the bounds finite."""
 _NARROW_SHARE, _NARROW_AT_MOST = 0.25, 0.025
+_MOST_FREEDOM = 10_000
+"""Beyond this, Student's t is the normal distribution, and too narrow for our grid."""
 
 
 @dataclass
 class PairedSamples:
-    """One item in each list for each pair of turns. Pairs of lists are before, then after."""
+    """Interleaved times, with an item in each list for each pair of runs: before, then after."""
 
     blocks: list[int] = field(default_factory=list)
     after_led: list[bool] = field(default_factory=list)
@@ -43,25 +47,25 @@ class Speedup(NamedTuple):
     interval: Interval
 
 
-def total_speedup(turns: PairedSamples) -> Speedup:
-    centre, margin = _log_ratio(turns, *turns.run_us, tests=1)
-    resolution = _RUN_BIAS_US / _shorter_us(*turns.run_us)
+def total_speedup(samples: PairedSamples) -> Speedup:
+    centre, margin = _log_ratio(samples, *samples.run_us, tests=1)
+    resolution = _RUN_BIAS_US / _shorter_us(*samples.run_us)
     return _speedup(centre, math.hypot(margin, _TOTAL_BIAS, resolution))
 
 
 def group_speedup(
-    turns: PairedSamples,
+    samples: PairedSamples,
     times_us: Sequence[ArrayLike],
     *,
     groups: int,
     calls: int,
     misplaced_us: float = 0.0,
 ) -> Speedup:
-    """For one of `groups` parts of a run, whose intervals are to hold all at once."""
+    """The speedup of one of `groups` parts of a run, whose intervals are to hold all at once."""
     before, after = times_us
-    centre, margin = _log_ratio(turns, before, after, tests=groups)
+    centre, margin = _log_ratio(samples, before, after, tests=groups)
     shorter_us = _shorter_us(before, after)
-    cold_calls = min(calls, 1 + _shorter_us(*turns.run_us) / _EVICTING_US)
+    cold_calls = min(calls, 1 + _shorter_us(*samples.run_us) / _EVICTING_US)
     bias_us = calls * _CALL_BIAS_US + cold_calls * _COLD_CALL_US
     margin = math.hypot(margin, _GROUP_BIAS, bias_us / shorter_us)
     return _speedup(centre, margin + math.log1p(misplaced_us / shorter_us))
@@ -73,9 +77,9 @@ def drift_factors(before_us: float, after_us: float, ratio: float) -> tuple[floa
     return factor, 1 / factor
 
 
-def is_settled(turns: PairedSamples) -> bool:
-    """Whether more turns would tell little: the margin is within the bias, or the change clear."""
-    centre, margin = _log_ratio(turns, *turns.run_us, tests=1)
+def is_settled(samples: PairedSamples) -> bool:
+    """Whether more runs would tell little: the margin is within the bias, or the change clear."""
+    centre, margin = _log_ratio(samples, *samples.run_us, tests=1)
     return margin <= max(_TOTAL_BIAS, min(_NARROW_SHARE * abs(centre), _NARROW_AT_MOST))
 
 
@@ -89,35 +93,37 @@ def _shorter_us(*sides: ArrayLike) -> float:
 
 
 def _log_ratio(
-    turns: PairedSamples, before: ArrayLike, after: ArrayLike, tests: int
+    samples: PairedSamples, before: ArrayLike, after: ArrayLike, tests: int
 ) -> tuple[float, float]:
     """The trimmed mean of the blocks, and its margin by Tukey and McLaughlin's winsorised t."""
     ratios = np.log(np.maximum(before, SHORTEST_US) / np.maximum(after, SHORTEST_US))
-    values = np.sort(_by_block(turns, ratios))
+    values = np.sort(_by_block(samples, ratios))
     count = len(values)
     cut = int(_TRIMMED * count) if count >= _LEAST_BLOCKS else 0
     kept = values[cut : count - cut]
     winsorised = np.clip(values, kept[0], kept[-1])
     error = math.sqrt(count * winsorised.var() / (len(kept) * (len(kept) - 1)))
-    risk = (1 - CONFIDENCE_PCT / 100) / tests
-    return float(kept.mean()), student_t(risk, len(kept) - 1) * error
+    return float(kept.mean()), student_t(RISK / tests, len(kept) - 1) * error
 
 
-def _by_block(turns: PairedSamples, ratios: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Medians ignore interruptions, and the mean of the two orders cancels what leading costs.
+def _by_block(samples: PairedSamples, ratios: NDArray[np.float64]) -> NDArray[np.float64]:
+    """One log ratio for each block; or for each pair, if the blocks are too few to tell more.
 
-    So few blocks that each is a single round tell more as pairs.
+    Medians ignore interruptions, and the mean of the two orders cancels what running first costs.
     """
-    starts = np.flatnonzero(np.diff(turns.blocks)) + 1
+    starts = np.flatnonzero(np.diff(samples.blocks)) + 1
     if len(starts) + 1 < _LEAST_BLOCKS:
         return ratios
-    blocks = zip(np.split(ratios, starts), np.split(np.array(turns.after_led), starts), strict=True)
+    blocks = zip(
+        np.split(ratios, starts), np.split(np.array(samples.after_led), starts), strict=True
+    )
     return np.array([(np.median(block[led]) + np.median(block[~led])) / 2 for block, led in blocks])
 
 
 @functools.lru_cache(maxsize=256)
 def student_t(risk: float, freedom: int) -> float:
     """The value that Student's t exceeds, on either side, with the probability `risk`."""
+    freedom = min(freedom, _MOST_FREEDOM)
     # The angle whose cotangent is t over the root of `freedom` has a power of a sine as density.
     edges = np.linspace(0, math.pi / 2, 8193)
     mass = np.cumsum(np.sin((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))

@@ -73,16 +73,22 @@ def silenced(silent: bool = True) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def waiting(title: str) -> Iterator[None]:
+def waiting(title: str) -> Iterator[_Phase]:
     """Name a stage of our own work. Stages nest, and share the line of the outermost."""
-    with _stage(title):
-        yield
+    stage = _Phase(title, monotonic())
+    with contextlib.ExitStack() as stack:
+        if not _line.get() and not _silent.get() and (write := _writer()):
+            stack.enter_context(_StatusLine(write, lambda: title).shown())
+        if line := _line.get():
+            line.stages.append(stage)
+            stack.callback(line.stages.remove, stage)
+        yield stage
 
 
 @contextlib.contextmanager
 def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
     """A stage that knows how far it is: yields a function that takes each step of `total`."""
-    with _stage(title) as stage:
+    with waiting(title) as stage:
 
         def advance(step: float) -> None:
             stage.done = min(_NEARLY_DONE, (stage.done or 0) + step / total) if total else None
@@ -106,18 +112,6 @@ def watching(title: Callable[[], str]) -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def _stage(title: str) -> Iterator[_Phase]:
-    stage = _Phase(title, monotonic())
-    with contextlib.ExitStack() as stack:
-        if not _line.get() and not _silent.get() and (write := _writer()):
-            stack.enter_context(_StatusLine(write, lambda: title).shown())
-        if line := _line.get():
-            line.stages.append(stage)
-            stack.callback(line.stages.remove, stage)
-        yield stage
-
-
 def _describe(stage: _Phase, now: float, began: float) -> str:
     own, whole = round(now - stage.start), round(now - began)
     share = "" if stage.done is None else f", {stage.done:.0%}"
@@ -129,7 +123,7 @@ def _in_notebook() -> bool:
 
 
 def _writer() -> Callable[[str], object] | None:
-    """None in logs and pipes."""
+    """Choose how to show the line: None in logs and pipes, which get none."""
     if _in_notebook():
         return _NotebookOutput().write
     terminal = sys.stderr

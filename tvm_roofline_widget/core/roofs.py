@@ -2,7 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, ConfigDict, with_config
+
+from .schema import LOWER_CASE, UPPER_CASE, Flag, Positive, Rate, without_nulls
 
 Level = Literal["L1", "L2", "L3", "DRAM"]
 LEVELS: tuple[Level, ...] = ("L1", "L2", "L3", "DRAM")
@@ -10,8 +14,11 @@ AccessKind = Literal["read", "read+write"]
 Source = Literal["measured", "data sheet", "given"]
 UNNAMED_MACHINE = "unnamed machine"
 """Stands for the name that a file does not hold."""
+_NO_OTHER_KEYS = ConfigDict(extra="forbid")
+"""People edit machine files, and a misspelt key must not pass for an absent one."""
 
 
+@with_config(_NO_OTHER_KEYS)
 @dataclass(frozen=True)
 class ComputeRoof:
     """A limit on operations a second."""
@@ -19,10 +26,10 @@ class ComputeRoof:
     name: str
     """Like "float32", "float32 scalar", "float16 tensor" or "float16 tensor, float32 sum"."""
     dtype: str
-    gflop_per_s: float
-    tensor: bool = False
+    gflop_per_s: Rate
+    tensor: Flag = False
     """Only for matrix products, and kernels that use dot-product intrinsics."""
-    ceiling: bool = False
+    ceiling: Flag = False
     """A lower line (scalar code, one thread, a narrow target): drawn, but never judged by."""
 
     @classmethod
@@ -38,14 +45,15 @@ class ComputeRoof:
         return found[1] if found else None
 
 
+@with_config(_NO_OTHER_KEYS)
 @dataclass(frozen=True)
 class MemoryRoof:
     """A limit on bytes a second, read and written together."""
 
-    level: Level
-    access: AccessKind
-    gbyte_per_s: float
-    capacity_bytes: int | None = None
+    level: Annotated[Level, UPPER_CASE]
+    access: Annotated[AccessKind, LOWER_CASE]
+    gbyte_per_s: Rate
+    capacity_bytes: Positive | None = None
     """What the level holds for all the threads in use; None if unknown."""
 
     @property
@@ -53,19 +61,20 @@ class MemoryRoof:
         return f"{self.level} {self.access}"
 
 
+@with_config(_NO_OTHER_KEYS)
 @dataclass(frozen=True)
 class Roofs:
     """A device's compute and memory roofs, at one thread count."""
 
     name: str
-    threads: int | None
-    compute: tuple[ComputeRoof, ...]
-    memory: tuple[MemoryRoof, ...]
-    source: Source = "measured"
-    kind: Literal["cpu", "gpu"] = "cpu"
-    cores: int | None = None
+    threads: Positive | None
+    compute: tuple[Annotated[ComputeRoof, BeforeValidator(without_nulls)], ...]
+    memory: tuple[Annotated[MemoryRoof, BeforeValidator(without_nulls)], ...]
+    source: Annotated[Source, LOWER_CASE] = "measured"
+    kind: Annotated[Literal["cpu", "gpu"], LOWER_CASE] = "cpu"
+    cores: Positive | None = None
     """Physical cores that the process may use, and no more than its container's quota."""
-    vector_bits: int | None = None
+    vector_bits: Positive | None = None
     target: str | None = None
     """The TVM target that suits the device, as a tag or as JSON."""
     notes: tuple[str, ...] = ()
@@ -79,7 +88,7 @@ class Roofs:
     def compute_roof(
         self, dtype: str, tensor: bool = False, sum_dtype: str | None = None
     ) -> ComputeRoof | None:
-        """An unsigned type with no roof of its own takes the signed one.
+        """Find the roof for a type. An unsigned one with no roof of its own takes the signed one.
 
         A tensor roof that names no sum is for all that have none. An unknown sum gets the highest.
         """

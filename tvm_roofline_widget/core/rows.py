@@ -1,4 +1,4 @@
-"""The contents of a report, which views draw and files hold."""
+"""The contents of a report, which views draw. The annotations say what its file may hold."""
 
 from __future__ import annotations
 
@@ -8,9 +8,12 @@ import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from types import NoneType
-from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
+
+from pydantic import Field
 
 from .roofs import UNNAMED_MACHINE, Roofs
+from .schema import MAX_NUMBER, Count, Flag, Number, SharedText, Text
 from .timeline import Timeline
 from .words import plural
 from .work import Quality
@@ -23,6 +26,7 @@ VM_LOOP = "vm.loop"
 IMPLAUSIBLE_PCT = 110
 """Above this share of its roof, a kernel's count or its roof must be wrong."""
 _EXCESS_SHOWN_ABOVE = 1.1
+_MOST_RUNS = 10**10
 
 
 def computes(kind: Kind) -> bool:
@@ -30,12 +34,13 @@ def computes(kind: Kind) -> bool:
     return kind in ("kernel", "extern")
 
 
-class LevelTraffic(NamedTuple):
+@dataclass(frozen=True)
+class LevelTraffic:
     """The bytes of one call that must cross one level of memory, and that level's roof."""
 
-    roof: str
-    bytes: int
-    gbyte_per_s: float
+    roof: Text
+    bytes: Annotated[Count, Field(ge=1)]
+    gbyte_per_s: Annotated[Number, Field(ge=1 / MAX_NUMBER)]
 
     @property
     def time_us(self) -> float:
@@ -45,9 +50,9 @@ class LevelTraffic(NamedTuple):
 class Amounts(NamedTuple):
     """The true sums of some calls of a row whose counts are a mean."""
 
-    operations: int = 0
-    flops: int = 0
-    bytes: int = 0
+    operations: Count = 0
+    flops: Count = 0
+    bytes: Count = 0
 
     def plus(self, other: Amounts | None) -> Amounts:
         return Amounts(*map(operator.add, self, other)) if other else self
@@ -56,8 +61,8 @@ class Amounts(NamedTuple):
 class Tokens(NamedTuple):
     """What a run put through a paged KV cache. Those of several runs are summed."""
 
-    number: int
-    context: int | None
+    number: Count
+    context: Count | None
     """The length of its longest sequence, these tokens included."""
 
     def times(self, runs: int) -> Tokens:
@@ -71,14 +76,14 @@ class Tokens(NamedTuple):
 
 
 class Part(NamedTuple):
-    """Those of a row's calls that have one layer, operator and entry."""
+    """The calls of a row that have one layer, operator and entry."""
 
-    layer: str | None
-    operator: str | None
-    entry: str | None
-    calls: int
-    time_us: float | None
-    """Of them all."""
+    layer: Text | None
+    operator: Text | None
+    entry: Text | None
+    calls: Count
+    time_us: Number | None
+    """The time of all those calls."""
     amounts: Amounts | None = None
 
 
@@ -86,17 +91,17 @@ class Part(NamedTuple):
 class Detail:
     """What a row knows beyond the table's columns."""
 
-    script: str | None = None
+    script: SharedText | None = None
     """The kernel's TVMScript."""
-    count_reason: str | None = None
+    count_reason: Text | None = None
     """Why its count is not exact."""
-    operators: tuple[str, ...] = ()
+    operators: tuple[Text, ...] = ()
     """A signature for each computation in the kernel, which survives fusion and renaming."""
     crossings: tuple[LevelTraffic, ...] = ()
-    """Innermost level first."""
+    """Its bytes at each level of memory, innermost first."""
     parts: tuple[Part, ...] = ()
-    """They add up to the row. In order of first call."""
-    only_weights: bool = False
+    """How its calls divide, in order of first call. They add up to the row."""
+    only_weights: Flag = False
     """Every call reads only weights, so its cure is to remove it, and not to schedule it."""
 
 
@@ -104,52 +109,52 @@ class Detail:
 class Row:
     """One line of the table; docs/columns.md defines the fields. Unknown is None, never 0."""
 
-    name: str
-    function: str
-    shapes: str
-    calls: int
+    name: Text
+    function: Text
+    shapes: Text
+    calls: Count
     kind: Kind
-    time_us: float | None = None
-    time_iqr_us: float | None = None
-    samples: int | None = None
-    total_time_us: float | None = None
-    time_pct: float | None = None
+    time_us: Number | None = None
+    time_iqr_us: Number | None = None
+    samples: Count | None = None
+    total_time_us: Number | None = None
+    time_pct: Number | None = None
     timing: Timing = "none"
-    flops: int | None = None
-    special_ops: int | None = None
-    int_ops: int | None = None
-    bytes: int | None = None
-    scratch_bytes: int | None = None
-    accessed_bytes: int | None = None
+    flops: Count | None = None
+    special_ops: Count | None = None
+    int_ops: Count | None = None
+    bytes: Count | None = None
+    scratch_bytes: Count | None = None
+    accessed_bytes: Count | None = None
     count_quality: Quality = "unknown"
-    dtype: str | None = None
-    intensity: float | None = None
-    gflop_per_s: float | None = None
-    gbyte_per_s: float | None = None
-    compute_roof: str | None = None
-    peak_gflop_per_s: float | None = None
-    memory_roof: str | None = None
-    peak_gbyte_per_s: float | None = None
+    dtype: Text | None = None
+    intensity: Number | None = None
+    gflop_per_s: Number | None = None
+    gbyte_per_s: Number | None = None
+    compute_roof: Text | None = None
+    peak_gflop_per_s: Number | None = None
+    memory_roof: Text | None = None
+    peak_gbyte_per_s: Number | None = None
     bound: Literal["compute", "memory"] | None = None
-    roof_time_us: float | None = None
-    efficiency_pct: float | None = None
-    recoverable_us: float | None = None
-    advice: str | None = None
-    useful_ops: int | None = None
-    roof_bytes: int | None = None
-    layer: str | None = None
-    entry: str | None = None
+    roof_time_us: Number | None = None
+    efficiency_pct: Number | None = None
+    recoverable_us: Number | None = None
+    advice: Text | None = None
+    useful_ops: Count | None = None
+    roof_bytes: Count | None = None
+    layer: Text | None = None
+    entry: Text | None = None
     detail: Detail = Detail()
 
     @property
     def parts(self) -> tuple[Part, ...]:
-        """A CSV, or a file of format 1, does not say how a row's calls divide."""
+        """How its calls divide. In a CSV or a file of format 1, which do not say, they are one."""
         whole = Part(self.layer, None, self.entry, self.calls, self.measured_us)
         return self.detail.parts or (whole,)
 
     @property
     def layers(self) -> list[str]:
-        """In order of first call."""
+        """The layers that call it, in order of first call."""
         return list(dict.fromkeys(part.layer for part in self.parts if part.layer))
 
     @property
@@ -159,7 +164,7 @@ class Row:
 
     @property
     def operations(self) -> int | None:
-        """Those that its verdict rests on: the executed ones in a file of format 1."""
+        """The operations that its verdict rests on: useful ones, or in format 1 executed ones."""
         return self.executed_ops if self.useful_ops is None else self.useful_ops
 
     @property
@@ -233,36 +238,38 @@ class Column(NamedTuple):
         return cls(str, optional, get_args(hint)) if literal else cls(hint, optional)
 
 
-COLUMNS = {name: Column.of(hint) for name, hint in get_type_hints(Row).items() if name != "detail"}
+def columns_of(record: type) -> dict[str, Column]:
+    """A column for each field of a dataclass or a NamedTuple."""
+    return {name: Column.of(hint) for name, hint in get_type_hints(record).items()}
 
 
-class RunDevice(NamedTuple):
+COLUMNS = {name: column for name, column in columns_of(Row).items() if name != "detail"}
+FIRST_COLUMNS = list(COLUMNS)[: list(COLUMNS).index("advice") + 1]
+"""The columns of format 1. A file may lack any later one, which then loads as NA."""
+
+
+@dataclass(frozen=True)
+class RunDevice:
     """The device that a report's times are from, whichever machine's roofs they are held to."""
 
-    name: str
-    threads: int | None = None
+    name: Text
+    threads: Count | None = None
 
     def __str__(self) -> str:
         return f"{self.name}, {plural(self.threads, 'thread')}" if self.threads else self.name
 
 
-class Total(NamedTuple):
-    """Some calls of any rows, summed. docs/rollups.md says when a sum is None."""
-
-    calls: int
-    time_us: float | None
-    flops: int | None
-    bytes: int | None
-    roof_time_us: float | None
-    efficiency_pct: float | None
-
-
 class Runs(NamedTuple):
-    """One of the user's runs, or several of one entry that were only summed."""
+    """One of the user's runs, or several of one entry that were only summed, and their `Total`."""
 
-    entry: str
-    number: int
-    total: Total
+    entry: Text
+    number: Annotated[Count, Field(ge=1, le=_MOST_RUNS)]
+    calls: Count
+    time_us: Number | None
+    flops: Count | None
+    bytes: Count | None
+    roof_time_us: Number | None
+    efficiency_pct: Number | None
     tokens: Tokens | None = None
 
 
@@ -273,22 +280,22 @@ class ReportData:
     rows: tuple[Row, ...]
     """Longest total time first."""
     machine: Roofs
-    label: str | None = None
-    wall_time_us: float | None = None
-    warnings: tuple[str, ...] = ()
-    environment: Mapping[str, str] = field(default_factory=dict)
+    label: Text | None = None
+    wall_time_us: Number | None = None
+    warnings: tuple[Text, ...] = ()
+    environment: Mapping[Text, Text] = field(default_factory=dict)
     """Versions, targets and the date, as text."""
-    sequence: tuple[int, ...] = ()
+    sequence: tuple[Count, ...] = ()
     """Indices into `rows`: the kernel and extern calls of one run of each entry, in order."""
     device: RunDevice | None = None
-    """None for an estimate, and where a file does not say."""
+    """The device that ran; None for an estimate, and where a file does not say."""
     runs: tuple[Runs, ...] = ()
     """In the order in which they began."""
     timelines: tuple[Timeline, ...] = ()
     """One for each Relax function that the user called, heaviest first."""
-    waiting_pct: float | None = None
+    waiting_pct: Annotated[Number, Field(le=100)] | None = None
     """The share of the timed period in which the run waited for a CPU; None if not known."""
-    wall_observed: bool = False
+    wall_observed: Flag = False
     """`wall_time_us` is from the user's own calls, and not from repeats."""
 
     @property
@@ -332,8 +339,3 @@ def total_weight_us(rows: Iterable[Row]) -> float | None:
 
 def share_pct(part: float | None, whole: float | None) -> float | None:
     return 100 * part / whole if whole and part is not None else None
-
-
-def finite(value: Any) -> Any:
-    """`value`, or None for NaN and infinity, which say that a number is not known."""
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,26 +1,51 @@
-"""What our files may hold, as pydantic types, and how a file that does not is refused."""
+"""The values that our files may hold, as pydantic types, and the reading of such a file."""
 
 import json
 import math
+import numbers
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
-from typing_extensions import TypedDict
+import charset_normalizer
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    SerializationInfo,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+)
 
-from .rows import COLUMNS, Column
 from .words import did_you_mean, shorten
+from .writing import StrPath
 
+REPORT_FORMAT = "tvm-roofline-report"
+MACHINE_FORMAT = "tvm-roofline-machine"
+TIR_FORMAT = "tvm-roofline-tir"
 VERSION_KEY = "format_version"
-
 MAX_BYTES = 256 * 2**20
 MAX_NUMBER = 1e100
 """Far above any count or time, and low enough that no sum or product of them overflows."""
-
-
 DAMAGED = "The file is damaged: restore it, or save the report again."
 
+CODE_PAGES = ["cp1252", "latin_1"]
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+_OPENING_BYTES = 48
+"""The encoding is judged on these alone. In our files they hold no name, which could mislead."""
+_CONTAINERS = {
+    b"PK\x03\x04": "a workbook or a zip archive. Save the sheet as CSV, or unpack the archive.",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV.",
+    b"\x1f\x8b": "compressed. Unpack it with gunzip.",
+}
+_UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
+_RULES = {
+    **dict.fromkeys(("dict_type", "model_type", "dataclass_type"), "must be an object"),
+    **dict.fromkeys(("tuple_type", "named_tuple_type", "arguments_type"), "must be a valid list"),
+}
+"""In place of those of pydantic's messages that speak of Python's types."""
 _T = TypeVar("_T")
 
 
@@ -28,7 +53,12 @@ class Unreadable(Exception):
     """Why a file is refused, as a sentence that goes after the file's name."""
 
 
-def encodable(value: Any) -> Any:
+def finite(value: Any) -> Any:
+    """Return `value`, or None for NaN and infinity, which say that a number is not known."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _encodable(value: Any) -> Any:
     """Spell out half a surrogate pair, which is legal JSON, but cannot be printed or drawn."""
     return value.encode("utf-8", "backslashreplace").decode() if type(value) is str else value
 
@@ -37,44 +67,92 @@ def _whole(value: Any) -> Any:
     return int(value) if type(value) is float and value.is_integer() else value
 
 
-Text = Annotated[str, BeforeValidator(encodable)]
-Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=0, le=MAX_NUMBER)]
-Count = Annotated[int, Field(strict=True, ge=0, le=int(MAX_NUMBER)), BeforeValidator(_whole)]
+def _plain(number: Any) -> Any:
+    """Convert a number to one that strict JSON has: no NumPy scalar, NaN or infinity."""
+    return int(number) if isinstance(number, int | numbers.Integral) else finite(float(number))
 
 
-def _cell_type(column: Column) -> Any:
-    plain = {str: Text, float: Number, int: Count}[column.type]
-    checked: Any = Literal[column.choices] if column.choices else plain
-    return checked | None if column.optional else checked
+def _look_up(index: Any, info: ValidationInfo) -> Any:
+    key, texts = info.context or ("", ())
+    if type(index := _whole(index)) is not int or not 0 <= index < len(texts):
+        raise ValueError(f"must be an index into {key}, of which there are {len(texts)}")
+    return texts[index]
 
 
-_NAMES = list(COLUMNS)
-ADDED_COLUMNS = tuple(_NAMES[_NAMES.index("advice") + 1 :])
-"""Those that came after format 1. A file from before one of them has none, and it loads as NA."""
-CELL_TYPES = {name: _cell_type(column) for name, column in COLUMNS.items()}
-CELLS: TypeAdapter[dict[str, Any]] = TypeAdapter(TypedDict("Cells", CELL_TYPES))  # type: ignore[operator]
+def _index_of(text: str, info: SerializationInfo) -> Any:
+    indices: Any = info.context
+    return indices.setdefault(text, len(indices))
+
+
+_PLAIN = PlainSerializer(_plain)
+Text = Annotated[str, BeforeValidator(_encodable)]
+Flag = Annotated[bool, Field(strict=True)]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=0, le=MAX_NUMBER), _PLAIN]
+Count = Annotated[
+    int, Field(strict=True, ge=0, le=int(MAX_NUMBER)), BeforeValidator(_whole), _PLAIN
+]
+Positive = Annotated[Count, Field(gt=0, lt=2**63)]
+Rate = Annotated[float, Field(strict=True, allow_inf_nan=False, gt=0, lt=1e300)]
+SharedText = Annotated[str, BeforeValidator(_look_up), PlainSerializer(_index_of)]
+"""Text that a file holds once, in a list, and gives by its index there.
+
+To read it, pydantic's context is that list's key and the list. To write it, a dict to be filled.
+"""
+LOWER_CASE = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
+UPPER_CASE = BeforeValidator(lambda v: v.strip().upper() if isinstance(v, str) else v)
+
+
+def without_nulls(saved: Any) -> Any:
+    """Drop an object's nulls, so that they count as absent fields."""
+    return {k: v for k, v in saved.items() if v is not None} if isinstance(saved, dict) else saved
+
+
+def read_text(file: StrPath, max_bytes: int) -> tuple[str, str]:
+    """Return a file's text, and the encoding that it was read in."""
+    path = Path(file).expanduser()
+    with path.open("rb") as stream:
+        size = path.stat().st_size  # 0 for a pipe
+        data = b"" if size > max_bytes else stream.read((size or max_bytes) + 1)
+    if max(size, len(data)) > max_bytes:
+        raise Unreadable(f"it is larger than the limit of {max_bytes / 2**20:g} MiB.")
+    for start, what in _CONTAINERS.items():
+        if data.startswith(start):
+            raise Unreadable(f"it is {what}")
+    best = charset_normalizer.from_bytes(
+        data,
+        steps=1,
+        chunk_size=_OPENING_BYTES,
+        threshold=math.inf,
+        cp_isolation=_UNICODE + CODE_PAGES,
+        preemptive_behaviour=False,
+    )[0]
+    return str(best).lstrip("\ufeff"), best.encoding
 
 
 def validated(
-    adapter: TypeAdapter[_T], value: Any, remedy: str = "", known: Sequence[str] = (), at: str = ""
+    adapter: TypeAdapter[_T],
+    value: Any,
+    remedy: str = "",
+    known: Sequence[str] = (),
+    at: str = "",
+    context: Any = None,
 ) -> _T:
-    """`value`, found `at` a path, in the adapter's type. A refusal names the first wrong field."""
+    """Convert `value`, found `at` a path, to the adapter's type, or name the first wrong field."""
     try:
-        return adapter.validate_python(value)
+        return adapter.validate_python(value, context=context)
     except ValidationError as invalid:
         # A misspelt key also makes the right one missing, so it comes first.
-        error = min(invalid.errors(), key=lambda e: e["type"] != "extra_forbidden")
+        error = min(invalid.errors(), key=lambda e: e["type"] not in _UNKNOWN_KEY)
     keys = [key for key in (at, *error["loc"]) if key not in ("", "[key]")]
     path = "".join(f"[{k}]" if isinstance(k, int) else f".{k[:60]}" for k in keys).lstrip(".")
-    if error["type"] == "extra_forbidden":
+    if error["type"] in _UNKNOWN_KEY:
         hint = did_you_mean(str(keys[-1]), known) or f"Known: {', '.join(known)}."
         raise Unreadable(f"`{path}` is unknown. {hint}".strip())
-    if error["type"] == "missing":
+    if error["type"].startswith("missing"):
         raise Unreadable(f"`{path}` is missing. {remedy}".strip())
     rule = re.sub(r"^(Input should|Value error, must)", "must", error["msg"])
-    rule = re.sub(r"a valid dictionary.*", "an object", rule)
     rule = re.sub(r"\d{20,}", lambda limit: f"{float(limit[0]):g}", rule)
-    raise wrong(path, error["input"], rule, remedy)
+    raise wrong(path, error["input"], _RULES.get(error["type"], rule), remedy)
 
 
 def wrong(path: str, value: Any, rule: str, remedy: str = DAMAGED) -> Unreadable:
@@ -82,7 +160,7 @@ def wrong(path: str, value: Any, rule: str, remedy: str = DAMAGED) -> Unreadable
 
 
 def show(value: object) -> str:
-    """`value` for a message, cut short."""
+    """Spell `value` for a message, cut short."""
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
     return "null" if value is None else shorten(repr(value), 60)

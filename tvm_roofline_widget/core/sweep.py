@@ -1,4 +1,4 @@
-"""The contents of a sweep: one subject's reports at several sizes."""
+"""The contents of a sweep: one model's reports at several sizes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

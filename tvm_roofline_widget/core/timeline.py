@@ -1,9 +1,11 @@
-"""The user's runs in order, and one run call by call, with the memory that it holds."""
+"""One run call by call, with the memory that it holds."""
 
 import functools
 import itertools
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
+
+from .schema import Count, Flag, Number, SharedText, Text
 
 MemoryKind = Literal["weight", "input", "activation", "scratch", "cache"]
 
@@ -11,41 +13,41 @@ MemoryKind = Literal["weight", "input", "activation", "scratch", "cache"]
 class Event(NamedTuple):
     """One call of a kernel or an extern, an allocation or a copy."""
 
-    row: int
+    row: Count
     """An index into the rows of what holds the timeline."""
-    layer: str | None
-    start_us: float
-    time_us: float | None
+    layer: SharedText | None
+    start_us: Number
+    time_us: Number | None
     """In an estimate, its time at the roof. With None, it takes no room on the timeline."""
 
 
 class Block(NamedTuple):
     """A stretch of memory, and the first and the last event during which it is held."""
 
-    name: str | None
-    layer: str | None
+    name: SharedText | None
+    layer: SharedText | None
     kind: MemoryKind
-    bytes: int
-    first: int
-    last: int
+    bytes: Count
+    first: Count
+    last: Count
 
 
 @dataclass(frozen=True)
 class Timeline:
     """One run of one entry. The gaps between its events are the VM's bookkeeping and its loop."""
 
-    entry: str
+    entry: Text
     events: tuple[Event, ...]
     blocks: tuple[Block, ...] | None = None
-    """None if its memory is not known."""
-    notes: tuple[str, ...] = ()
+    """The memory that it holds; None if that is not known."""
+    notes: tuple[Text, ...] = ()
     """What a reader must know: why the memory is unknown, or what is left out."""
-    largest: bool = True
+    largest: Flag = True
     """No other run of its entry had larger tensors."""
 
     @property
     def kinds(self) -> list[MemoryKind]:
-        """Those of the memory that it holds."""
+        """The kinds of memory that it holds."""
         held = {block.kind for block in self.blocks or ()}
         return [kind for kind in get_args(MemoryKind) if kind in held]
 
@@ -68,7 +70,7 @@ class Timeline:
 
     @property
     def at_peak(self) -> list[Block]:
-        """Largest first."""
+        """The blocks that are held at the peak, largest first."""
         peak = self.peak
         held = (b for b in self.blocks or () if peak is not None and b.first <= peak <= b.last)
         return sorted(held, key=lambda block: -block.bytes)

@@ -59,7 +59,7 @@ def printable(text: str) -> str:
 
 
 def shorten(text: str, width: int) -> str:
-    """Cut the middle out: TVM's names differ at their ends."""
+    """Shorten text by cutting the middle out, since TVM's names differ at their ends."""
     text = printable(text)
     if len(text) <= width:
         return text
@@ -67,7 +67,9 @@ def shorten(text: str, width: int) -> str:
     return f"{text[: width - 1 - tail]}…{text[-tail:]}"
 
 
-def byte_size(nbytes: int) -> str:
+def byte_size(nbytes: int | None) -> str:
+    if nbytes is None:
+        return UNKNOWN
     for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if nbytes >= size:
             return f"{number(nbytes / size)} {unit}"

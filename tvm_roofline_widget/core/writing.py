@@ -56,7 +56,7 @@ def _write_errors(file: StrPath) -> Iterator[None]:
 
 
 def require_folder(file: StrPath | None) -> None:
-    """Before long work, whose result would be lost."""
+    """Refuse a file whose folder is missing, before long work whose result would be lost."""
     if file is None:
         return
     path = Path(os.path.realpath(os.path.expanduser(file)))  # noqa: PTH111 (as in `_identity`)
@@ -80,7 +80,7 @@ def require_distinct(inputs: Iterable[StrPath], outputs: Mapping[str, StrPath | 
 
 
 def _identity(file: StrPath) -> Hashable:
-    """Equal for all names of one file. None for a pipe or a device, where nothing is lost."""
+    """Return a key that all names of one file share, or None for a pipe or a device."""
     path = os.path.expanduser(file)  # noqa: PTH111 (that of Path raises for an unknown user)
     real = os.path.realpath(path)  # As in writing, "missing/../a" is "a".
     for name in (path, real):

@@ -7,13 +7,11 @@ from dataclasses import replace
 from ..core.findings import Finding, Findings, ScheduleRules
 from ..core.roofs import Roofs
 from ..core.rows import ReportData, Row, RunDevice, heaviest_first, share_pct
+from ..core.timeline import Timeline
 from .advice.advise import advise
-from .disturbance import disturbance_warnings
-from .memory_fit import fit_warnings
 from .rollups import runs_of
-from .roof_warnings import roof_warnings
+from .run_warnings import disturbance_warnings, fit_warnings, roof_warnings
 from .tensor_cores import tensor_core_warnings
-from .timelines import placed
 from .verdicts import make_row
 
 
@@ -49,40 +47,44 @@ def assemble(
     rules: ScheduleRules | None = None,
 ) -> ReportData:
     names = row_names([finding.function for finding in findings.rows])
-    rows = [
-        make_row(name, finding, machine if _ran_on(finding, machine) else None)
-        for name, finding in zip(names, findings.rows, strict=True)
-    ]
-    rows = with_shares(rows)
-    runs = tuple(runs_of(calls, rows) for calls in findings.runs)
+    roofs = (machine if _ran_on(finding, machine) else None for finding in findings.rows)
+    rows = with_shares(list(map(make_row, names, findings.rows, roofs)))
     sentences, causes = advise(findings, rows, machine, rules)
-    untensorised = tuple(tensor_core_warnings(findings.rows, rows, machine))
-    rows = heaviest_first(replace(r, advice=text) for r, text in zip(rows, sentences, strict=True))
-    place = {row.name: position for position, row in enumerate(rows)}
+    ordered = heaviest_first(
+        replace(r, advice=text) for r, text in zip(rows, sentences, strict=True)
+    )
+    place = {row.name: position for position, row in enumerate(ordered)}
     moved = [place[name] for name in names]
-    sequence = tuple(moved[number] for number in findings.sequence)
-    timelines = tuple(placed(timeline, moved, rows) for timeline in findings.timelines)
-    of_roofs = (*untensorised, *roof_warnings(rows, machine, device))
-    busy = disturbance_warnings(findings.waiting_pct)
-    warnings = tuple(dict.fromkeys((*busy, *findings.notes, *of_roofs, *causes)))
     data = ReportData(
-        tuple(rows),
+        tuple(ordered),
         machine,
         label,
         findings.wall_time_us,
-        warnings,
-        environment,
-        sequence,
-        device,
-        runs,
-        timelines,
+        environment=environment,
+        sequence=tuple(moved[number] for number in findings.sequence),
+        device=device,
+        runs=tuple(runs_of(calls, rows) for calls in findings.runs),
+        timelines=tuple(_placed(timeline, moved, ordered) for timeline in findings.timelines),
         waiting_pct=findings.waiting_pct,
         wall_observed=findings.wall_observed,
     )
-    return replace(data, warnings=(*fit_warnings(data), *data.warnings))
+    warnings = (*fit_warnings(data), *disturbance_warnings(data.waiting_pct), *findings.notes)
+    warnings += (*tensor_core_warnings(findings.rows, rows, machine), *roof_warnings(data), *causes)
+    return replace(data, warnings=tuple(dict.fromkeys(warnings)))
 
 
 def _ran_on(finding: Finding, machine: Roofs) -> bool:
-    """A run on a GPU and its host has the roofs of only one of them."""
+    """Whether the roofs are those of a row's device: a run on a GPU also uses its host."""
     same_kind = finding.on_cpu == (machine.kind == "cpu")
     return machine.source != "measured" or (same_kind and not finding.on_other_gpu)
+
+
+def _placed(timeline: Timeline, moved: Sequence[int], rows: Sequence[Row]) -> Timeline:
+    """Point a timeline at the rows' new places. An estimate's gets the times at the roofs."""
+    events = [event._replace(row=moved[event.row]) for event in timeline.events]
+    if all(row.timing == "none" for row in rows):
+        now_us = 0.0
+        for at, event in enumerate(events):
+            events[at] = event._replace(start_us=now_us, time_us=rows[event.row].roof_time_us)
+            now_us += events[at].time_us or 0
+    return replace(timeline, events=tuple(events))

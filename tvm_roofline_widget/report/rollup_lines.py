@@ -1,18 +1,21 @@
-"""A roll-up as the lines of a table."""
+"""Roll-ups and sweeps as the lines of a table. docs/rollups.md and sweep.md define the columns."""
 
-import collections
+import math
 import numbers
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.errors import RooflineError
-from ..core.rows import ReportData, Runs, Tokens, Total, share_pct
+from ..core.rows import ReportData, Runs, share_pct
+from ..core.sweep import SweepData, SweepPoint
 from ..core.words import did_you_mean
-from .phases import has_tokens, is_timed, per_second, phases_of
-from .rollups import roll_up
+from .rollups import Share, Total, is_timed, main_bound, roll_up, total_of
+
+Line = dict[str, Any]
+"""The cells of one line, by column. One that is not known is None."""
 
 GROUPINGS = ("layer", "operator", "entry", "run")
-TOTAL_COLUMNS: dict[str, type] = {
+_SUMS: dict[str, type] = {
     "calls": int,
     "total_time_us": float,
     "time_pct": float,
@@ -21,53 +24,66 @@ TOTAL_COLUMNS: dict[str, type] = {
     "total_roof_time_us": float,
     "efficiency_pct": float,
 }
-_RATES: dict[str, type] = {"runs_per_s": float, "roof_runs_per_s": float}
+_RUN_RATES: dict[str, type] = {"runs_per_s": float, "roof_runs_per_s": float}
 _OF_TOKENS: dict[str, dict[str, type]] = {
     "entry": {"tokens": int, "tokens_per_s": float, "roof_tokens_per_s": float},
     "run": {"entry": str, "tokens": int, "context": int},
 }
+FIGURES: dict[str, type] = {
+    **_SUMS,
+    **_RUN_RATES,
+    "items_per_s": float,
+    "roof_items_per_s": float,
+    "peak_memory_bytes": int,
+    "bound": str,
+    "error": str,
+    "total_useful_ops": int,
+}
+"""The columns of a sweep that follow its symbols."""
 
 
-def rollup_columns(data: ReportData, by: str) -> dict[str, type]:
-    columns = {
-        by: int if by == "run" else str,
-        **TOTAL_COLUMNS,
-        **(_RATES if by == "entry" else {}),
-    }
-    return columns | (_OF_TOKENS.get(by, {}) if has_tokens(data) else {})
+class TokenPhase(NamedTuple):
+    """All the runs of an entry that puts tokens through a paged KV cache, such as `decode`."""
+
+    runs: int
+    tokens: int
+    tokens_per_s: float | None
+    roof_tokens_per_s: float | None
 
 
-def rollup_lines(data: ReportData, by: Any, depth: Any = None) -> list[tuple[Any, ...]]:
-    """With the cells of `rollup_columns`."""
+def phases_of(data: ReportData) -> dict[str, TokenPhase]:
+    """The phases by entry, in order of first run. One whose tokens are not known is left out."""
+    totals = roll_up(data.rows, "entry") if any(runs.tokens for runs in data.runs) else {}
+    found = {}
+    for entry in dict.fromkeys(runs.entry for runs in data.runs if runs.entry in totals):
+        own = [runs for runs in data.runs if runs.entry == entry]
+        if len(tokens := [runs.tokens.number for runs in own if runs.tokens]) == len(own):
+            rates = _rates("tokens", sum(tokens), totals[entry], is_timed(data, entry))
+            found[entry] = TokenPhase(sum(runs.number for runs in own), sum(tokens), **rates)
+    return found
+
+
+def rollup_table(data: ReportData, by: Any, depth: Any) -> tuple[dict[str, type], list[Line]]:
+    """The type of each column of a roll-up, and its lines."""
     _check(data, by, depth)
-    whole_us, width = sum(r.measured_us or 0 for r in data.rows), len(rollup_columns(data, by))
-
-    def line(name: object, total: Total) -> tuple[Any, ...]:
-        return name, total.calls, total.time_us, share_pct(total.time_us, whole_us), *total[2:]
-
+    whole_us = sum(row.measured_us or 0 for row in data.rows)
+    columns = {by: int if by == "run" else str, **_SUMS}
     if by == "run":
-        each = enumerate((run for runs in data.runs for run in _each_run(runs)), 1)
-        return [
-            (*line(number, run.total), run.entry, *(run.tokens or (None, None)))[:width]
-            for number, run in each
-        ]
-    lines = roll_up(data.rows, by, depth)
-    if by != "entry":
-        return [line(name, total) for name, total in lines.items()]
-    counts: collections.Counter[str] = collections.Counter()
-    for runs in data.runs:
-        counts[runs.entry] += runs.number
-    found, phases = [], phases_of(data)
-    for name, total in lines.items():
-        count = counts.get(name)
-        times_us = total.time_us if is_timed(data, name) else None, total.roof_time_us
-        runs_per_s = [per_second(count, us) for us in times_us]
-        phase = phases.get(name)
-        tokens = (
-            (phase.tokens, phase.tokens_per_s, phase.roof_tokens_per_s) if phase else (None,) * 3
-        )
-        found.append((name, count, *line(name, total)[2:], *runs_per_s, *tokens))
-    return [cells[:width] for cells in found]
+        each = (line for runs in data.runs for line in _each_run(runs, whole_us))
+        lines = [line | {by: number} for number, line in enumerate(each, 1)]
+    else:
+        totals = roll_up(data.rows, by, depth)
+        lines = [_sums(total, whole_us) | {by: name} for name, total in totals.items()]
+    if by == "entry":
+        columns |= _RUN_RATES
+        phases = phases_of(data)
+        for line, (name, total) in zip(lines, totals.items(), strict=True):
+            line["calls"] = sum(runs.number for runs in data.runs if runs.entry == name) or None
+            line |= _rates("runs", line["calls"], total, is_timed(data, name))
+            line |= phases[name]._asdict() if name in phases else dict.fromkeys(_OF_TOKENS[by])
+    if any(runs.tokens for runs in data.runs):
+        columns |= _OF_TOKENS.get(by, {})
+    return columns, lines
 
 
 def _check(data: ReportData, by: Any, depth: Any) -> None:
@@ -88,14 +104,52 @@ def _check(data: ReportData, by: Any, depth: Any) -> None:
         )
 
 
-def _each_run(runs: Runs) -> Iterator[Runs]:
-    """Runs that were only summed get their mean. Counts stay whole, and add up."""
-    number, total = runs.number, runs.total
-    for at in range(number):
-        calls, flops, size, count, context = (
-            None if n is None else (n + at) // number
-            for n in (total.calls, total.flops, total.bytes, *(runs.tokens or (None, None)))
+def _each_run(runs: Runs, whole_us: float) -> Iterator[Line]:
+    """A line for each run. Those that were only summed get the mean, in counts that add up."""
+    time_us, roof_us = (us and us / runs.number for us in (runs.time_us, runs.roof_time_us))
+    for at in range(runs.number):
+        calls, flops, size, tokens, context = (
+            None if n is None else (n + at) // runs.number
+            for n in (runs.calls, runs.flops, runs.bytes, *(runs.tokens or (None, None)))
         )
-        time_us, roof_us = (us and us / number for us in (total.time_us, total.roof_time_us))
-        own = Total(calls or 0, time_us, flops, size, roof_us, total.efficiency_pct)
-        yield Runs(runs.entry, 1, own, None if count is None else Tokens(count, context))
+        total = Total(calls or 0, time_us, flops, size, roof_us, runs.efficiency_pct)
+        yield _sums(total, whole_us) | {"entry": runs.entry, "tokens": tokens, "context": context}
+
+
+def sweep_columns(data: SweepData) -> dict[str, type]:
+    return dict.fromkeys(data.symbols, int) | FIGURES
+
+
+def sweep_lines(data: SweepData) -> list[Line]:
+    """A line for each point of a sweep."""
+    lines = [_point_line(data, point) for point in data.points]
+    whole_us = sum(line["total_time_us"] or 0 for line in lines)
+    return [line | {"time_pct": share_pct(line["total_time_us"], whole_us)} for line in lines]
+
+
+def _point_line(data: SweepData, point: SweepPoint) -> Line:
+    line: Line = dict(zip(data.symbols, point.sizes, strict=True)) | dict.fromkeys(FIGURES)
+    if (report := point.report) is None:
+        return line | {"error": point.error}
+    if data.has_tokens:
+        items = sum(runs.tokens.number for runs in report.runs if runs.tokens)
+    else:
+        items = math.prod(line[symbol] for symbol in data.item_symbols)
+    total = total_of(Share(row, row.calls, row.measured_us) for row in report.rows)
+    timed = all(is_timed(report, runs.entry) for runs in report.runs)
+    line |= _sums(total) | _rates("runs", 1, total, timed) | _rates("items", items, total, timed)
+    if total.flops is not None:
+        line["total_useful_ops"] = sum(row.calls * (row.operations or 0) for row in report.rows)
+    peak = report.fullest and report.fullest.peak_bytes
+    return line | {"peak_memory_bytes": peak, "bound": main_bound(report.rows)}
+
+
+def _sums(total: Total, whole_us: float | None = None) -> Line:
+    cells = (total.calls, total.time_us, share_pct(total.time_us, whole_us), *total[2:])
+    return dict(zip(_SUMS, cells, strict=True))
+
+
+def _rates(unit: str, count: int | None, total: Total, timed: bool) -> Line:
+    """How many of `unit` a second, as measured and at the roofs."""
+    times_us = {f"{unit}_per_s": timed and total.time_us, f"roof_{unit}_per_s": total.roof_time_us}
+    return {name: 1e6 * count / us if count and us else None for name, us in times_us.items()}

@@ -7,11 +7,26 @@ from typing import Any, Literal, NamedTuple
 
 from ..core.findings import RunCalls
 from ..core.layers import enclosing_layers
-from ..core.rows import Amounts, Part, Row, Runs, Total, computes, share_pct
+from ..core.rows import Amounts, Part, ReportData, Row, Runs, computes, share_pct, total_weight_us
 
 OTHER = "(other)"
 _NEGLIGIBLE = 0.01
-"""Of a line's time."""
+"""The share of a line's time that may lack a figure, which is then summed without it."""
+
+
+class Total(NamedTuple):
+    """Some calls of any rows, summed. docs/rollups.md says when a sum is None."""
+
+    calls: int
+    time_us: float | None
+    flops: int | None
+    bytes: int | None
+    roof_time_us: float | None
+    efficiency_pct: float | None
+
+    @property
+    def weight_us(self) -> float:
+        return (self.roof_time_us or 0) if self.time_us is None else self.time_us
 
 
 class Share(NamedTuple):
@@ -36,7 +51,7 @@ class Share(NamedTuple):
 
     @property
     def roof_time_us(self) -> float | None:
-        """Calls that differ from the row's mean are held to the roof that binds the row."""
+        """Their least time. Calls that differ from the row's mean take the roof that binds it."""
         row, calls = self.row, float(self.calls)
         if row.operations == row.bytes == 0:
             return 0.0
@@ -59,7 +74,7 @@ def total_of(shares: Iterable[Share]) -> Total:
     working = [share for share in shares if share.row.kind not in ("alloc", "vm")]
 
     def summed(figure: str) -> Any:
-        """None where the calls that lack the figure may matter."""
+        """Sum a figure, or give None where the calls that lack it may matter."""
         known, lacking = [], []
         for share in working:
             if (amount := getattr(share, figure)) is not None:
@@ -82,28 +97,44 @@ def total_of(shares: Iterable[Share]) -> Total:
 
 def runs_of(calls: RunCalls, rows: Sequence[Row]) -> Runs:
     shares = (Share(rows[line[0]], *line[1:]) for line in calls.rows)
-    return Runs(calls.entry, calls.number, total_of(shares), calls.tokens)
+    return Runs(calls.entry, calls.number, *total_of(shares), calls.tokens)
 
 
 def roll_up(
     rows: Iterable[Row], by: Literal["layer", "operator", "entry"], depth: int | None = None
 ) -> dict[str, Total]:
-    """Heaviest first: by time, or in an estimate by time at the roofs."""
+    """Sum the calls by name, heaviest first: by time, or in an estimate by time at the roofs."""
     lines: dict[str, list[Share]] = defaultdict(list)
     for row in rows:
         for part in row.parts:
             name = _cut(row, part, depth) if by == "layer" else getattr(part, by)
             lines[name or OTHER].append(Share.of(row, part))
     totals = {name: total_of(shares) for name, shares in lines.items()}
-    return dict(sorted(totals.items(), key=lambda line: -weight_us(line[1])))
-
-
-def weight_us(total: Total) -> float:
-    return (total.roof_time_us or 0) if total.time_us is None else total.time_us
+    return dict(sorted(totals.items(), key=lambda line: -line[1].weight_us))
 
 
 def _cut(row: Row, part: Part, depth: int | None) -> str | None:
+    """Cut the name of a part's layer to `depth` parts. A CSV's part may have several layers."""
     if part.layer is None or depth is None:
         return part.layer
     layers = [part.layer] if row.detail.parts else part.layer.split(", ")
     return ", ".join(dict.fromkeys(enclosing_layers(layer)[:depth][-1] for layer in layers))
+
+
+def is_timed(data: ReportData, entry: str) -> bool:
+    """Whether all of an entry's work has a time. A rate from a part of it would be too high."""
+    untimed = (row for row in data.rows if computes(row.kind) and row.time_us is None)
+    return not any(part.entry == entry for row in untimed for part in row.parts)
+
+
+def main_bound(rows: Iterable[Row]) -> str | None:
+    """The bound of most of the rows' time at their roofs; None if most of their time has none."""
+    rows = [row for row in rows if row.kind not in ("alloc", "vm")]
+    unjudged_us = total_weight_us(row for row in rows if row.bound is None) or 0
+    if 2 * unjudged_us >= (total_weight_us(rows) or 0):
+        return None
+
+    def roof_us(bound: str) -> float:
+        return sum(row.calls * (row.roof_time_us or 0) for row in rows if row.bound == bound)
+
+    return max(("memory", "compute"), key=roof_us)

@@ -105,7 +105,7 @@ def could_use_tensor_cores(finding: Finding) -> bool:
 
 
 def _as_matmul(inputs: Sequence[_Dimensions], outputs: int) -> Iterator[_ProductSizes]:
-    """With each input as the left operand. The right one may be packed, and of another type."""
+    """Read the shapes with each input as the left operand. The right one may be packed."""
     # Against one shared matrix, a batch of rows is just more rows.
     batched = sum(len(shape) > 2 for shape in inputs) > 1
     for *rows, terms in inputs:
@@ -113,7 +113,7 @@ def _as_matmul(inputs: Sequence[_Dimensions], outputs: int) -> Iterator[_Product
 
 
 def _as_convolution(inputs: Sequence[_Dimensions], outputs: int) -> Iterator[_ProductSizes]:
-    """With each input as the filter, laid out like OIHW or HWIO, if another has its channels."""
+    """Read the shapes with each input as an OIHW or HWIO filter, if another has its channels."""
     for at, shape in enumerate(inputs):
         others = [*inputs[:at], *inputs[at + 1 :]]
         for filters, channels, axis in ((shape[0], shape[1], 1), (shape[-1], shape[-2], -1)):

@@ -1,18 +1,23 @@
 """Works out one row's columns, and the roofs that it is held to. docs/columns.md defines them."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ..core.findings import Finding, Reuse, Times
-from ..core.roofs import ComputeRoof, Roofs
-from ..core.rows import COLUMNS, Detail, Row
+from ..core.roofs import LEVELS, ComputeRoof, MemoryRoof, Roofs
+from ..core.rows import COLUMNS, Detail, LevelTraffic, Row
 from ..core.work import Traits
-from .levels import crossings
 from .tensor_cores import unused_tensor_roof
+
+_READ_ONLY_BELOW = 0.04
+_BALANCED_FROM = 0.45
+_KEEPS_NOTHING_FROM = 4
+"""In capacities. DRAM is probed on at least so many: what a cache keeps there is in its rate."""
 
 
 def make_row(name: str, finding: Finding, machine: Roofs | None) -> Row:
-    """All but `time_pct` and `advice`, which depend on the other rows."""
+    """Work out all columns but `time_pct` and `advice`, which depend on the other rows."""
     counted, calls = finding.counted, finding.calls
     shapes = ", ".join("_" if argument is None else str(argument) for argument in finding.arguments)
     reason, parts = counted.work.reason if counted else None, finding.parts
@@ -37,18 +42,18 @@ def make_row(name: str, finding: Finding, machine: Roofs | None) -> Row:
         return row
     written = sum(use.written_bytes or 0 for use in counted.traits.uses)
     reuse = finding.reuse or (Reuse(work.bytes, sys.maxsize, written),)
-    levels = crossings(work.bytes, reuse, machine)
+    levels = _level_traffic(work.bytes, reuse, machine)
     row = replace(row, detail=replace(detail, crossings=levels))
     if slowest := max(reversed(levels), key=lambda level: level.time_us, default=None):
-        name, size, peak = slowest
-        row = replace(row, memory_roof=name, roof_bytes=size, peak_gbyte_per_s=peak)
+        row = replace(row, memory_roof=slowest.roof, peak_gbyte_per_s=slowest.gbyte_per_s)
+        row = replace(row, roof_bytes=slowest.bytes)
     if compute := _compute_roof(counted.traits, machine):
         row = replace(row, compute_roof=compute.name, peak_gflop_per_s=compute.gflop_per_s)
     return _with_verdict(row)
 
 
 def _with_verdict(row: Row) -> Row:
-    """Either roof gives a least time by itself, but it takes both to say which one binds."""
+    """Add the least time, which either roof gives, and the bound, which takes both."""
     compute_us, memory_us = row.compute_time_us or 0, row.memory_time_us or 0
     if not (compute_us or memory_us):
         return row
@@ -88,3 +93,41 @@ def _compute_roof(traits: Traits, machine: Roofs) -> ComputeRoof | None:
             return roof
     roofs = (machine.compute_roof(traits.dtype), unused_tensor_roof(traits, machine))
     return max(filter(None, roofs), key=lambda roof: roof.gflop_per_s, default=None)
+
+
+def _level_traffic(size: int, reuse: Sequence[Reuse], machine: Roofs) -> tuple[LevelTraffic, ...]:
+    """The bytes that must cross each level of memory, innermost first (see docs/roofs.md).
+
+    All `size` bytes cross the innermost level, and those that it misses cross the next.
+    """
+    total = sum(part.size for part in reuse)
+    found, held = [], 0
+    for level in LEVELS:
+        missed = [(part, 1 - _kept_share(held, part.distance)) for part in reuse]
+        crossing = sum(part.size * share for part, share in missed)
+        if not total or not (level_bytes := round(size * crossing / total)):
+            break
+        written = sum(part.written * share for part, share in missed)
+        if roof := _roof_for_mix(machine, level, written / crossing):
+            found.append(LevelTraffic(roof.name, level_bytes, roof.gbyte_per_s))
+            held = max(held, roof.capacity_bytes or 0)
+    return tuple(found)
+
+
+def _kept_share(capacity: int, distance: float) -> float:
+    """The share that a cache still holds. Unlike LRU, real ones keep part of what overflows."""
+    if distance <= capacity:
+        return 1.0
+    return max(0.0, (_KEEPS_NOTHING_FROM * capacity / distance - 1) / (_KEEPS_NOTHING_FROM - 1))
+
+
+def _roof_for_mix(machine: Roofs, level: str, written_share: float) -> MemoryRoof | None:
+    """Choose a level's roof. A mix of reading and copying can reach the higher of the two."""
+    read, both = machine.memory_roof(level, "read"), machine.memory_roof(level, "read+write")
+    if read is None or both is None:
+        return read or both
+    if written_share < _READ_ONLY_BELOW:
+        return read
+    if written_share >= _BALANCED_FROM:
+        return both
+    return max(read, both, key=lambda roof: roof.gbyte_per_s)

@@ -3,7 +3,8 @@
 from typing import Literal, NamedTuple
 
 from ..core.changes import Change, ComparisonData, Interval
-from ..core.rows import Row, finite, heaviest_first
+from ..core.rows import Row, heaviest_first
+from ..core.schema import finite
 from ..core.words import duration, number, ratio
 from .marks import LIMITS, mark
 
@@ -29,14 +30,14 @@ class Shift(NamedTuple):
 
     @property
     def direction(self) -> int:
-        """-1 for a gain, 1 for a loss, and 0 for what is unknown or within noise."""
+        """Its sign: -1 for a gain, 1 for a loss, and 0 for what is unknown or within noise."""
         if not self.added_us or self.change.significant is False:
             return 0
         return 1 if self.added_us > 0 else -1
 
     @property
     def arrow(self) -> tuple[Row, Row] | None:
-        """From its heaviest old row to its heaviest new one.
+        """The ends of its arrow: its heaviest old row and its heaviest new one.
 
         An arrow cannot cross between the plot and the strip, whose axes differ.
         """
@@ -72,7 +73,7 @@ def shifts(data: ComparisonData) -> list[Shift]:
 
 
 def arrows(data: ComparisonData) -> list[tuple[Row, Row, Tone]]:
-    """Those of the largest gains and losses."""
+    """The arrows of the largest gains and losses."""
     leading = (shift for shift in shifts(data) if shift.leads)
     return [(*arrow, shift.tone) for shift in leading if (arrow := shift.arrow)]
 
@@ -106,7 +107,7 @@ def _added_us(data: ComparisonData, change: Change) -> float | None:
         return None
     if not change.after:
         return -float(before_us)
-    # By turns, the speedup is from paired samples, and may be on the other side of 1 than the sums.
+    # A speedup from paired samples may be on the other side of 1 than that of the sums.
     return before_us / change.speedup - before_us if change.speedup else None
 
 

@@ -20,7 +20,7 @@ PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 class _Box(NamedTuple):
-    """In pixels. matplotlib's Bbox is too slow for the thousands of tests that we make."""
+    """A rectangle in pixels. matplotlib's Bbox is too slow for our thousands of tests."""
 
     left: float
     bottom: float
@@ -44,20 +44,8 @@ _ALONG_ROOF = LIMITS["label_places_along_roof"]
 _MANY_DOTS, _FEW_DOTS = LIMITS["dots_that_labels_avoid"], LIMITS["dots_that_labels_never_cover"]
 
 
-class _RoofLabel(NamedTuple):
-    text: Annotation
-    outer: Point
-    inner: Point
-
-
-class _DotLabel(NamedTuple):
-    text: Annotation
-    at: Point
-    radius: float
-
-
 class Labels(Artist):
-    """Draws nothing, but moves the axes' labels just before they are drawn.
+    """Places the axes' labels just before they are drawn, and draws nothing itself.
 
     Only then is the size of the axes known: a layout engine, or the caller, may change it.
     """
@@ -65,8 +53,8 @@ class Labels(Artist):
     def __init__(self, ax: Axes) -> None:
         super().__init__()
         self._ax = ax
-        self._roofs: list[_RoofLabel] = []
-        self._names: list[_DotLabel] = []
+        self._roofs: list[tuple[Annotation, list[Point]]] = []
+        self._names: list[tuple[Annotation, Point, float]] = []
         self._taken: list[_Box] = []
         self._dots: list[tuple[Point, float]] = []
         self.set(zorder=0, in_layout=False)
@@ -79,38 +67,38 @@ class Labels(Artist):
     def add_roof(self, text: str, outer: Point, inner: Point, color: str) -> None:
         """Label the line from `outer` to `inner`, as near to `outer` as there is room."""
         label = self._annotate(text, outer, color=color, rotation_mode="anchor", va="bottom")
-        self._roofs.append(_RoofLabel(label, outer, inner))
+        self._roofs.append((label, [outer, inner]))
 
     def add_name(self, text: str, at: Point, radius_pt: float) -> None:
         """Label a dot. Earlier names get the better places; one with no room is left out."""
         leader = {"arrowstyle": "-", "lw": 0.5, "color": "0.55", "shrinkA": 0, "shrinkB": radius_pt}
         label = self._annotate(text, at, ha="center", va="center", arrowprops=leader)
-        self._names.append(_DotLabel(label, at, radius_pt))
+        self._names.append((label, at, radius_pt))
 
     def draw(self, renderer: RendererBase) -> None:
         pt = _pixels_per_point(renderer)
         dots = [_box(self._pixels(at), 2 * r * pt, 2 * r * pt) for at, r in self._dots]
-        lines = [Path(self._pixels([roof.outer, roof.inner])) for roof in self._roofs]
+        lines = [Path(self._pixels(ends)) for _, ends in self._roofs]
         legend = self._ax.get_legend()
         self._taken = [_Box(*legend.get_window_extent(renderer).extents)] if legend else []
-        for roof, own in zip(self._roofs, lines, strict=True):
+        for (label, _), own in zip(self._roofs, lines, strict=True):
             others = [line for line in lines if line is not own]
             attempts = [(dots, others), (dots, []), ([], [])]
-            placed = any(self._place_roof(roof, renderer, attempt) for attempt in attempts)
-            roof.text.set_visible(placed)
-        for name in self._names:
+            label.set_visible(any(self._place_roof(label, own, renderer, a) for a in attempts))
+        for label, at, r in self._names:
             attempts = [(dots, lines), (dots, []), (dots[:_FEW_DOTS], [])]
-            placed = any(self._place_name(name, renderer, attempt) for attempt in attempts)
-            name.text.set_visible(placed)
+            label.set_visible(any(self._place_name(label, at, r, renderer, a) for a in attempts))
 
-    def _place_roof(self, roof: _RoofLabel, renderer: RendererBase, avoid: _Obstacles) -> bool:
+    def _place_roof(
+        self, label: Annotation, line: Path, renderer: RendererBase, avoid: _Obstacles
+    ) -> bool:
         pt = _pixels_per_point(renderer)
-        outer, inner = self._pixels([roof.outer, roof.inner])
+        outer, inner = np.asarray(line.vertices)
         length = float(np.hypot(*(inner - outer))) or 1.0
         along = (inner - outer) / length
         rightwards = along if along[0] > 0 else -along
         normal = np.array([-rightwards[1], rightwards[0]])
-        width, height = _size(roof.text, renderer)
+        width, height = _size(label, renderer)
         steps = np.linspace(0, width, max(2, int(width / height * 1.5)))
         for lift in (1.5 * pt, -height - 2 * pt, 12 * pt):  # the last clears dots on the roof
             for fraction in _ALONG_ROOF:
@@ -121,27 +109,29 @@ class Labels(Artist):
                 fits = fraction * length + width <= length or fraction == _ALONG_ROOF[0]
                 if fits and self._free(boxes, avoid):
                     self._taken += boxes
-                    roof.text.xyann = tuple((start - outer) / pt)
+                    label.xyann = tuple((start - outer) / pt)
                     degrees = math.degrees(math.atan2(rightwards[1], rightwards[0]))
-                    roof.text.set(rotation=degrees, ha="left" if along[0] > 0 else "right")
+                    label.set(rotation=degrees, ha="left" if along[0] > 0 else "right")
                     return True
         return False
 
-    def _place_name(self, name: _DotLabel, renderer: RendererBase, avoid: _Obstacles) -> bool:
+    def _place_name(
+        self, label: Annotation, at: Point, radius: float, renderer: RendererBase, avoid: _Obstacles
+    ) -> bool:
         pt = _pixels_per_point(renderer)
-        size, centre = np.array(_size(name.text, renderer)), self._pixels(name.at)
+        size, centre = np.array(_size(label, renderer)), self._pixels(at)
         # A leader that ends beyond another dot would seem to name that one.
         in_the_way = [dot for dot in avoid[0][:_FEW_DOTS] if not dot.holds(*centre)]
         for gap in _GAPS_PT:
             for direction in map(np.array, _DIRECTIONS):
-                offset = direction * ((name.radius + gap) * pt / np.hypot(*direction) + size / 2)
+                offset = direction * ((radius + gap) * pt / np.hypot(*direction) + size / 2)
                 box = _box(centre + offset, size[0] + 2 * pt, size[1] + pt)
                 if self._free([box], avoid) and not _crosses(
                     Path([centre, centre + offset]), self._taken + in_the_way
                 ):
                     self._taken.append(box)
-                    name.text.xyann = tuple(offset / pt)
-                    if leader := name.text.arrow_patch:
+                    label.xyann = tuple(offset / pt)
+                    if leader := label.arrow_patch:
                         leader.set_visible(gap > _GAPS_PT[0])
                     return True
         return False

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from ..core.changes import CONFIDENCE_PCT, ComparisonData, ViewData
 from ..core.rows import Kind, ReportData, Row, computes, heaviest_first, total_weight_us
 from ..core.words import duration, number, percent, plural, ratio, shorten
-from ..report.memory_fit import fit, fit_warnings
-from ..report.phases import phases_of
+from ..report.rollup_lines import phases_of
+from ..report.run_warnings import fit, fit_warnings
 from .changes import certainty, shifts, signed, span
-from .layer_names import in_brief, layers_of
-from .notes import advice, roof_sign
+from .notes import advice, in_brief, layers_of, roof_sign
 
 _KINDS: dict[Kind, str] = {
     "kernel": "kernels",
@@ -35,7 +34,7 @@ _OBSERVED = (
     "state, so they were not repeated."
 )
 _SPEEDUP = "the total before over the total after. A change within noise may be chance."
-_BY_TURNS = (
+_INTERLEAVED = (
     "from runs of the two by turns, which meet the same disturbances. The true ratio is in the "
     f"interval with {CONFIDENCE_PCT}% confidence."
 )
@@ -87,11 +86,11 @@ class Headline:
     title: str
     machine: str
     estimate: bool
-    figures: tuple[Figure, ...]
-    shares: tuple[KindShare, ...]
-    leads_title: str
-    leads: tuple[Lead, ...]
-    warnings: tuple[str, ...]
+    figures: tuple[Figure, ...] = ()
+    shares: tuple[KindShare, ...] = ()
+    leads_title: str = ""
+    leads: tuple[Lead, ...] = ()
+    warnings: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()
     """Sentences under the figures."""
     changes: tuple[LeadingChange, ...] = ()
@@ -135,7 +134,7 @@ def _of_comparison(data: ComparisonData) -> Headline:
         caption = "overall"
     elif data.interval:
         caption += f" ({span(data.interval, data.speedup)})"
-    figures = [Figure(ratio(data.speedup), caption, _BY_TURNS if data.turns else _SPEEDUP)]
+    figures = [Figure(ratio(data.speedup), caption, _INTERLEAVED if data.turns else _SPEEDUP)]
     for report, side in ((before, "before"), (after, "after")):
         caption = f"{side}, at the roofs" if report.is_estimate else side
         meaning = _AT_ROOFS if report.is_estimate else _TOTAL

@@ -1,4 +1,4 @@
-"""The model as a tree of layers, with kernels for leaves. js/src/model/icicle.ts draws it."""
+"""How the time divides among layers and entries. js/src/model/icicle.ts draws the layers."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..core.layers import enclosing_layers
-from ..core.rows import Part, ReportData, Row, finite, share_pct
-from ..report.rollups import OTHER, Share, total_of
+from ..core.rows import Part, ReportData, Row, share_pct
+from ..core.schema import finite
+from ..report.rollups import OTHER, Share, is_timed, total_of
 from .notes import roof_sign
 
 _SUMS = ("calls", "flops", "bytes", "efficiency_pct")
+_FEWEST_RUNS = 4
+"""Fewer make no curve."""
 
 
 @dataclass
@@ -27,7 +30,7 @@ class _Branch:
 
 
 def icicle(report: ReportData, row_ids: Mapping[str, int]) -> list[dict[str, Any]] | None:
-    """Its blocks, each before those under it, in the model's order. None if no layer is known."""
+    """The tree of layers as blocks, parents first, in the model's order; None with no layers."""
     if not report.weight_us or not any(row.layers for row in report.rows):
         return None
     events = (event for timeline in report.timelines for event in timeline.events)
@@ -56,7 +59,7 @@ def _path(row: Row, part: Part) -> list[str]:
 
 
 def _name(layer: str) -> str:
-    """Its last part; a bare number keeps the part before it."""
+    """A layer's last part; a bare number keeps the part before it."""
     if ", " in layer:
         return layer
     outers = reversed(["", *enclosing_layers(layer)[:-1]])
@@ -64,7 +67,7 @@ def _name(layer: str) -> str:
     return next((tail for tail in tails if tail and not tail.isdigit()), layer or "whole model")
 
 
-def portions(shares: list[Share], report: ReportData, ids: Mapping[str, int]) -> list[list[Any]]:
+def _portions(shares: list[Share], report: ReportData, ids: Mapping[str, int]) -> list[list[Any]]:
     """The shares summed by row, heaviest first."""
     by_row: dict[int, list[Share]] = defaultdict(list)
     for share in shares:
@@ -89,8 +92,8 @@ def _blocks(root: _Branch, report: ReportData, ids: Mapping[str, int]) -> Iterat
             "depth": depth,
             **figures,
             "share": share_pct(figures["weight"], whole_us),
-            "portions": portions(node.shares, report, ids),
-            "own": portions(node.own, report, ids) if node.children else None,
+            "portions": _portions(node.shares, report, ids),
+            "own": _portions(node.own, report, ids) if node.children else None,
         }
         children = sorted(node.children.values(), key=lambda c: (c.first_call, c.layer == OTHER))
         waiting += [(child, depth + 1) for child in reversed(children)]
@@ -111,3 +114,34 @@ def _figures(shares: list[Share], estimate: bool) -> dict[str, Any]:
         "bounded": any(row.count_quality == "upper_bound" for row in rows),
         "bound": max(at_roofs, key=lambda bound: at_roofs[bound], default=None),
     }
+
+
+def entries(report: ReportData, row_ids: Mapping[str, int]) -> list[dict[str, Any]]:
+    """Each entry's share of the rows, and its runs. A kernel called directly is no entry here."""
+    shares: dict[str, list[Share]] = defaultdict(list)
+    for row in report.rows:
+        for part in row.parts if row.entry else ():
+            if part.entry:
+                shares[part.entry].append(Share.of(row, part))
+    names = [n for n in dict.fromkeys([*(r.entry for r in report.runs), *shares]) if n in shares]
+    return [
+        {
+            "name": name,
+            "portions": _portions(shares[name], report, row_ids) if len(names) > 1 else [],
+            "runs": _curve(report, name) if is_timed(report, name) else [],
+        }
+        for name in names
+    ]
+
+
+def _curve(report: ReportData, entry: str) -> list[list[Any]]:
+    """Each run's number, context, tokens, time and least time; a mean for summed runs."""
+    points, number = [], 0
+    for runs in report.runs:
+        if runs.entry == entry and runs.time_us is not None:
+            count, context = runs.tokens or (None, None)
+            sums = (context, count, runs.time_us, runs.roof_time_us)
+            means = [finite(total and float(f"{total / runs.number:.6g}")) for total in sums]
+            points.append([number + 1, *means])
+        number += runs.number
+    return points if len(points) >= _FEWEST_RUNS else []

@@ -9,7 +9,8 @@ from importlib import resources
 from typing import Literal
 
 from ..core.changes import ComparisonData, ViewData
-from ..core.rows import ReportData, Row, computes, finite, total_weight_us
+from ..core.rows import ReportData, Row, computes, total_weight_us
+from ..core.schema import finite
 from ..core.words import percent
 
 Limit = Literal["compute", "memory"]
@@ -53,7 +54,7 @@ def reports(data: ViewData) -> tuple[ReportData, ReportData | None]:
 
 
 def mark(row: Row) -> Mark | None:
-    """None if the row has no place, because its work or its time is unknown."""
+    """Place a row on the chart. None if it has no place, as its work or its time is unknown."""
     if row.kind == "alloc":  # its bytes are its size: it moves none
         return None
     ops, time_us = row.operations, _time_us(row)
@@ -114,7 +115,7 @@ def _rate(amount: float | None, time_us: float | None) -> float | None:
 
 
 def _quotient(top: float | None, bottom: float | None) -> float | None:
-    """None unless the result can stand on a logarithmic axis."""
+    """Divide, or give None if the result could not stand on a logarithmic axis."""
     if not top or not bottom:
         return None
     value = top / bottom

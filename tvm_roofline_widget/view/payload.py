@@ -8,17 +8,16 @@ from importlib import resources
 from typing import Any
 
 from ..core.changes import ComparisonData, ViewData
-from ..core.rows import COLUMNS, Row, finite, heaviest_first, share_pct
+from ..core.rows import COLUMNS, Row, heaviest_first, share_pct
+from ..core.schema import finite
 from ..core.words import printable
 from ..core.writing import StrPath, write_text
 from ..report.files.csv_write import csv_text
 from .changes import shifts, signed
-from .entries import entries
 from .headline import headline
-from .icicle import icicle
-from .layer_names import dot_labels, in_brief, layers_of
+from .icicle import entries, icicle
 from .marks import Mark, levels, mark, program, reports, roofs
-from .notes import advice, fix_call, notes, roof_sign
+from .notes import advice, dot_labels, fix_call, in_brief, layers_of, notes, roof_sign
 from .text import to_text
 from .timeline import timelines
 
@@ -50,7 +49,7 @@ def rows_by_key(data: ViewData) -> dict[str, Row]:
 
 
 def to_json(data: ViewData) -> str:
-    """ASCII JSON."""
+    """Encode all that the front end draws, as ASCII JSON."""
     front, behind = reports(data)
     sides = [(front, False)] + ([(behind, True)] if behind else [])
     keys = iter(rows_by_key(data))
@@ -91,7 +90,7 @@ def to_json(data: ViewData) -> str:
 
 
 def file_stem(label: str | None) -> str:
-    """For the names of downloads."""
+    """Make a label fit for the names of downloads."""
     return re.sub(r"[^\w.-]+", "-", label or "").strip("-.")[:60] or "roofline"
 
 
@@ -118,7 +117,7 @@ def write_page(data: ViewData, file: StrPath) -> None:
 
 
 def page_of(title: str, text: str, payload: str) -> str:
-    """Where scripts are blocked, it shows the text."""
+    """Fill in the HTML page. Where scripts are blocked, it shows `text`."""
     template = (resources.files(__package__) / "page.html").read_text(encoding="utf-8")
     return template.format(
         title=html.escape(printable(title)),

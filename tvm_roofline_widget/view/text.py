@@ -2,28 +2,22 @@
 
 import itertools
 import textwrap
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
 
 from ..core.changes import ComparisonData, ViewData
 from ..core.roofs import Roofs
 from ..core.rows import ReportData, Row, heaviest_first, share_pct
 from ..core.words import UNKNOWN, byte_size, duration, number, percent, plural, printable, shorten
-from ..report.memory_fit import fit
-from ..report.rollup_lines import rollup_columns, rollup_lines
+from ..report.rollup_lines import Line, rollup_table
+from ..report.run_warnings import fit
 from .changes import shifts, signed
 from .headline import Headline, headline
-from .layer_names import in_brief, layers_of
 from .marks import reports
-from .notes import roof_sign
+from .notes import in_brief, layers_of, roof_sign
 
 LINE_WIDTH = 100
 _NAME_WIDTH = 36
 
-# A heading that starts with "<" marks a column that is aligned left.
-_MEASURED = ("<name", "calls", "total", "share", "GFLOP/s", "GB/s", "<bound", "of roof")
-_ESTIMATED = ("<name", "calls", "total at roof", "share", "FLOP/byte", "<bound")
-_CHANGES = ("<before", "<after", "time before", "time after", "difference", "<change")
 _EXTRA = {
     "runs_per_s": "runs/s",
     "roof_runs_per_s": "runs/s at the roofs",
@@ -44,46 +38,47 @@ def to_text(data: ViewData, max_rows: int | None = 15) -> str:
     head = headline(data)
     table = _changes(data, max_rows) if isinstance(data, ComparisonData) else _rows(data, max_rows)
     excess = _excess(reports(data)[0], max_rows)
-    return _whole(data, head, _leading_changes(head), table, excess, _leads(head))
+    return under_headline(
+        head, _leading_changes(head), table, excess, _leads(head), peak=_peak(data)
+    )
 
 
 def rollup_text(data: ReportData, by: str, depth: int | None = None) -> str:
     """The headline, every line of a roll-up, and the warnings."""
-    lines, estimate = rollup_lines(data, by, depth), data.is_estimate
-    inexact = roof_sign(data.rows)
-    extra = list(rollup_columns(data, by))[8:]
-    if estimate:
-        extra = [name if name != "runs_per_s" else "" for name in extra]
+    columns, lines = rollup_table(data, by, depth)
+    if data.is_estimate:
+        columns.pop("runs_per_s", None)
 
-    def cells(name: Any, calls: int | None, *sums: Any) -> list[str]:
-        time_us, pct, flops, size, roof_us, of_roof, *more = sums
-        work = [number(flops), UNKNOWN if size is None else byte_size(size)]
-        if estimate:
-            figures = [duration(roof_us), percent(share_pct(roof_us, data.weight_us)), *work]
-        else:
-            figures = [duration(time_us), percent(pct), *work, duration(roof_us), percent(of_roof)]
-        counted = UNKNOWN if calls is None else f"{calls:,}"
-        shown = (_cell(value) for name, value in zip(extra, more, strict=True) if name in _EXTRA)
-        return [printable(str(name)), counted, *figures, *shown]
+    def cells(line: Line) -> dict[str, str]:
+        roof_us, size = line["total_roof_time_us"], line["total_bytes"]
+        name = {
+            f"<{by}": printable(str(line[by])),
+            "runs" if by == "entry" else "calls": _cell(line["calls"]),
+        }
+        work = {"FLOPs": number(line["total_flops"]), "bytes": byte_size(size)}
+        extra = {
+            _EXTRA[column]: _cell(line[column]) for column in list(columns)[1:] if column in _EXTRA
+        }
+        if data.is_estimate:
+            share = percent(share_pct(roof_us, data.weight_us))
+            return name | {"total at roof": duration(roof_us), "share": share} | work | extra
+        times = {"total": duration(line["total_time_us"]), "share": percent(line["time_pct"])}
+        roofs = {"at the roofs": duration(roof_us), "of roof": percent(line["efficiency_pct"])}
+        return name | times | work | roofs | extra
 
-    headings = [f"<{by}", "runs" if by == "entry" else "calls"]
-    headings += ["total at roof" if estimate else "total", "share", "FLOPs", "bytes"]
-    headings += [] if estimate else ["at the roofs", "of roof"]
-    headings += [_EXTRA[name] for name in extra if name in _EXTRA]
-    table = align(headings, [cells(*line) for line in lines])
-    caveat = [f"Some lines hold {_SIGNS[inexact]}."] if inexact else []
-    return _whole(data, headline(data), table + caveat)
+    caveat = [f"Some lines hold {_SIGNS[sign]}."] if (sign := roof_sign(data.rows)) else []
+    return under_headline(headline(data), _table(map(cells, lines)) + caveat, peak=_peak(data))
+
+
+def _peak(data: ViewData) -> str | None:
+    """State a measured run's peak memory. That of an estimate is in the headline."""
+    return fit(data) if isinstance(data, ReportData) and not data.is_estimate else None
 
 
 def _cell(value: str | int | float | None) -> str:
     if isinstance(value, str):
         return printable(value)
     return f"{value:,}" if isinstance(value, int) else number(value)
-
-
-def _whole(data: ViewData, head: Headline, *blocks: list[str]) -> str:
-    peak = fit(data) if isinstance(data, ReportData) and not data.is_estimate else None
-    return under_headline(head, *blocks, peak=peak)
 
 
 def under_headline(head: Headline, *blocks: list[str], peak: str | None = None) -> str:
@@ -105,36 +100,40 @@ def _summary(head: Headline) -> list[str]:
 
 
 def _rows(report: ReportData, max_rows: int | None) -> list[str]:
-    rows = heaviest_first(report.rows)
-    shown, rest = rows[:max_rows], rows[len(rows[:max_rows]) :]
-    if report.is_estimate:
-        total = report.weight_us or 0
-        headings: Sequence[str] = _ESTIMATED
-        cells = [_estimated_cells(row, total) for row in shown]
-    else:
-        headings, cells = _MEASURED, [_measured_cells(row) for row in shown]
-    names = [_name(row.name, max_rows) for row in shown]
-    cells = [[name, *line] for name, line in zip(names, cells, strict=True)]
-    lines = align(*_with_layers(headings, cells, shown, max_rows))
-    if rest:
-        lines.append(f"… and {plural(len(rest), 'more row')}")
+    shown = heaviest_first(report.rows)[:max_rows]
+    lines = _table(_cells(row, report, max_rows) for row in shown)
+    if rest := len(report.rows) - len(shown):
+        lines.append(f"… and {plural(rest, 'more row')}")
     signs = {roof_sign([row]) for row in shown}
     return lines + legend_of(signs | {"≤"} if "~" in signs else signs)
 
 
+def _cells(row: Row, report: ReportData, max_rows: int | None) -> dict[str, str]:
+    cells = {"<name": _name(row.name, max_rows), "calls": f"{row.calls:,}"}
+    at_roof, at_most = roof_sign([row]), "≤" * (row.count_quality == "upper_bound")
+    if report.is_estimate:
+        cells["total at roof"] = with_sign(at_roof, duration(row.weight_us))
+        cells["share"] = percent(share_pct(row.weight_us, report.weight_us))
+        cells |= {"FLOP/byte": number(row.intensity), "<bound": _bound(row)}
+    else:
+        cells |= {"total": duration(row.measured_us), "share": percent(row.time_pct)}
+        cells["GFLOP/s"] = with_sign(at_most, number(row.gflop_per_s))
+        cells["GB/s"] = with_sign(at_most, number(row.gbyte_per_s))
+        cells |= {"<bound": _bound(row), "of roof": with_sign(at_roof, percent(row.efficiency_pct))}
+    return cells | _layer_cell(row, max_rows)
+
+
+def _layer_cell(row: Row, max_rows: int | None) -> dict[str, str]:
+    layers = in_brief(layers_of(row), _NAME_WIDTH if max_rows else 2 * _NAME_WIDTH)
+    return {"<layer": layers} if layers else {}
+
+
+def with_sign(sign: str, text: str) -> str:
+    return text if text == UNKNOWN else sign + text
+
+
 def legend_of(signs: Collection[str]) -> list[str]:
     return [f"{sign} marks {meaning}." for sign, meaning in _SIGNS.items() if sign in signs]
-
-
-def _with_layers(
-    headings: Sequence[str], cells: list[list[str]], rows: Sequence[Row], max_rows: int | None
-) -> tuple[Sequence[str], list[list[str]]]:
-    """Adds a last column for the rows' layers, if any has one."""
-    width = _NAME_WIDTH if max_rows else 2 * _NAME_WIDTH
-    layers = [in_brief(layers_of(row), width) for row in rows]
-    if not any(layers):
-        return headings, cells
-    return (*headings, "<layer"), [[*line, name] for line, name in zip(cells, layers, strict=True)]
 
 
 def _excess(report: ReportData, max_rows: int | None) -> list[str]:
@@ -145,41 +144,26 @@ def _excess(report: ReportData, max_rows: int | None) -> list[str]:
     return ["Rates and roofs count only the useful operations of a call:", *lines] if rows else []
 
 
-def _measured_cells(row: Row) -> list[str]:
-    rates = (number(row.gflop_per_s), number(row.gbyte_per_s))
-    times = [f"{row.calls:,}", duration(row.measured_us), percent(row.time_pct)]
-    efficiency = _at_roof(row, percent(row.efficiency_pct))
-    return [*times, *(_at_most(row, rate) for rate in rates), _bound(row), efficiency]
-
-
-def _estimated_cells(row: Row, total: float) -> list[str]:
-    at_roof, share = _at_roof(row, duration(row.weight_us)), share_pct(row.weight_us, total)
-    return [f"{row.calls:,}", at_roof, percent(share), number(row.intensity), _bound(row)]
-
-
 def _bound(row: Row) -> str:
     if row.bound == "memory" and row.memory_roof:
         return f"memory ({printable(row.memory_roof.partition(' ')[0])})"
     return row.bound or (UNKNOWN if row.kind == "kernel" else f"({row.kind})")
 
 
-def _at_most(row: Row, text: str) -> str:
-    return f"≤{text}" if row.count_quality == "upper_bound" and text != UNKNOWN else text
-
-
-def _at_roof(row: Row, text: str) -> str:
-    return text if text == UNKNOWN else roof_sign([row]) + text
-
-
 def _changes(data: ComparisonData, max_rows: int | None) -> list[str]:
-    shown, cells = shifts(data)[:max_rows], []
-    for shift in shown:
-        change = shift.change
-        names = [_name(" + ".join(side), max_rows) or "-" for side in (change.before, change.after)]
-        times = [duration(change.before_us), duration(change.after_us), signed(shift.added_us)]
-        cells.append([*names, *times, shift.verdict])
-    heaviest = [(shift.after or shift.before)[0] for shift in shown]
-    lines = align(*_with_layers(_CHANGES, cells, heaviest, max_rows))
+    shown = shifts(data)[:max_rows]
+    lines = _table(
+        {
+            "<before": _name(" + ".join(shift.change.before), max_rows) or "-",
+            "<after": _name(" + ".join(shift.change.after), max_rows) or "-",
+            "time before": duration(shift.change.before_us),
+            "time after": duration(shift.change.after_us),
+            "difference": signed(shift.added_us),
+            "<change": shift.verdict,
+            **_layer_cell((shift.after or shift.before)[0], max_rows),
+        }
+        for shift in shown
+    )
     if rest := len(data.changes) - len(shown):
         lines.append(f"… and {plural(rest, 'more group')}")
     return lines
@@ -198,11 +182,19 @@ def _place(name: str, layers: str) -> str:
 
 
 def _name(name: str, max_rows: int | None) -> str:
-    """Whoever asks for every row gets whole names too, to search for."""
+    """Shorten a name. Whoever asks for every row gets whole names too, to search for."""
     return printable(name) if max_rows is None else shorten(name, _NAME_WIDTH)
 
 
+def _table(lines: Iterable[dict[str, str]]) -> list[str]:
+    """Align cells that are given by their headings. A line may lack the last."""
+    lines = list(lines)
+    headings = list(max(lines, key=len, default=()))
+    return align(headings, [[line.get(heading, "") for heading in headings] for line in lines])
+
+
 def align(headings: Sequence[str], cells: list[list[str]]) -> list[str]:
+    """Lay cells out in columns: to the right, but to the left if the heading starts with "<"."""
     if not cells:
         return []
     table = [[heading.lstrip("<") for heading in headings], *cells]

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..core.rows import ReportData, computes, finite, share_pct
+from ..core.rows import ReportData, computes, share_pct
+from ..core.schema import finite
 from ..core.timeline import Block, Timeline
 
 _NS, _PS = 1e-3, 1e-6
@@ -18,7 +19,7 @@ def timelines(report: ReportData, row_ids: Mapping[str, int]) -> list[dict[str, 
 
 
 def _encoded(report: ReportData, timeline: Timeline, ids: Sequence[int]) -> dict[str, Any]:
-    """Times are whole ticks. Starts and sizes are differences, which are short and compress."""
+    """Encode a timeline in whole ticks, with starts and sizes as differences, which compress."""
     tick_us = _PS if report.is_estimate else _NS
     sites: dict[tuple[int, str | None], int] = {}
     at_site = [sites.setdefault((ids[e.row], e.layer), len(sites)) for e in timeline.events]
@@ -44,7 +45,7 @@ def _memory(report: ReportData, timeline: Timeline, ids: Sequence[int]) -> dict[
             calls[event.layer].append(index)
 
     def row_of(block: Block) -> int | None:
-        """That of the first call of the block's layer while it is held."""
+        """The row of the first call of the block's layer while it is held."""
         own = calls[block.layer] if block.layer or block.kind == "scratch" else []
         at = bisect.bisect_left(own, block.first)
         return ids[timeline.events[own[at]].row] if own[at:] and own[at] <= block.last else None

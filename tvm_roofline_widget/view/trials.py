@@ -57,7 +57,7 @@ class Trials:
             _latest.append(fixer)
 
     def hear(self, message: Any) -> None:
-        """A view says {"ask": "state"} as it opens, and {"ask": "try", "name": …} on a click."""
+        """Answer a view: {"ask": "state"} as it opens, or {"ask": "try", "name": …} on a click."""
         ask, fixer = message.get("ask") if isinstance(message, dict) else None, self._fixer()
         if ask == "state":
             with self._in_order:
@@ -113,7 +113,7 @@ def _described(fix: Fix) -> dict[str, Any]:
 
 
 def _between_cells(work: Callable[[], object]) -> None:
-    """On the thread that runs cells, when it is free.
+    """Run `work` on the thread that runs cells, when that is free.
 
     JupyterLab's messages arrive on a thread of their own, even during a cell. Beside a cell, our
     times would be wrong, and so would those of a `%%roofline` in it.
@@ -127,7 +127,7 @@ def _between_cells(work: Callable[[], object]) -> None:
 
 @contextlib.contextmanager
 def _interruptible() -> Iterator[None]:
-    """Between cells, a Jupyter kernel ignores the stop button."""
+    """Let the stop button end the block. Between cells, a Jupyter kernel ignores it."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

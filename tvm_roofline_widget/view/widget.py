@@ -14,8 +14,7 @@ from IPython.display import display
 
 from ..core.errors import RooflineError
 from ..core.words import did_you_mean
-from .display import Bundle, mimebundle, with_picture
-from .forms import Shown, frame_of, rows_by_key, to_json
+from .forms import Bundle, Shown, bundle_of, frame_of, rows_by_key, to_json, with_picture
 from .payload import asset
 from .trials import Fixer, Trials
 
@@ -37,17 +36,15 @@ class OutputWidget(anywidget.AnyWidget):
     _payload = traitlets.Bytes().tag(sync=True)
     selected = traitlets.List(traitlets.Unicode()).tag(sync=True)
 
-    def __init__(self, data: Shown) -> None:
+    def __init__(self, data: Shown, fixer: Fixer | None = None) -> None:
         super().__init__(_payload=zlib.compress(to_json(data).encode()))
-
-    def _offer_fixes(self, fixer: Fixer | None) -> None:
         if fixer:
             trials = Trials(fixer, self.send)
             self.on_msg(lambda _widget, message, _buffers: trials.hear(message))
 
 
 class _UnknownRowError(RooflineError, traitlets.TraitError):
-    """Also a TraitError, on which traitlets rolls a batch of changes back."""
+    """A name that selects no row. As a TraitError, it makes traitlets roll its changes back."""
 
 
 def _assigning(method: Any) -> Callable[..., Any]:
@@ -94,17 +91,14 @@ class RooflineWidget(OutputWidget):
         "pandas.DataFrame", read_only=True
     )
 
-    def __init__(self, data: Shown) -> None:
+    def __init__(self, data: Shown, fixer: Fixer | None = None) -> None:
         if not isinstance(data, Shown):
             raise RooflineError("A RooflineWidget comes from a report: call report.widget().")
         self._data = data
         self._rows = rows_by_key(data)
-        super().__init__(data)
-        _give_boxes_pictures()
-
-    def _offer_fixes(self, fixer: Fixer | None) -> None:
         self._fixer = fixer  # It holds the report's data anyway.
-        super()._offer_fixes(fixer)
+        super().__init__(data, fixer)
+        _give_boxes_pictures()
 
     @traitlets.validate("selected")
     def _check_names(self, proposal: Any) -> list[str]:
@@ -128,11 +122,11 @@ class RooflineWidget(OutputWidget):
     """IPython would prefer that of ipywidgets 7, which shows no picture and no table."""
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
-        return mimebundle(self._data, self)
+        return bundle_of(self._data, lambda: live_bundle(self))
 
 
 def _give_boxes_pictures() -> None:
-    """A box shows its children without asking them, so IPython is told how to show a box."""
+    """Tell IPython how to show a box, which shows its children without asking them."""
     shell: Any = get_ipython()
     if hasattr(shell, "kernel"):
         formatter, printer = shell.display_formatter.mimebundle_formatter, _box_bundle
@@ -146,20 +140,20 @@ def _box_bundle(box: Any) -> Any:
     bundle, views = box._repr_mimebundle_(), list(_views_in(box))
     if not views:
         return bundle
-    return with_picture(bundle, views[:_MAX_PICTURES]), _live_bundle(box)[1]
+    return with_picture(bundle, views[:_MAX_PICTURES]), live_bundle(box)[1]
 
 
 def _display_box(box: Any) -> Any:
-    """For ipywidgets 7, whose boxes display themselves."""
+    """Show a box in ipywidgets 7, whose boxes display themselves."""
     if not (views := list(_views_in(box))):
         return box._ipython_display_()
-    bundle, metadata = _live_bundle(box)
+    bundle, metadata = live_bundle(box)
     bundle = with_picture(bundle, views[:_MAX_PICTURES])
     display(bundle, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
     return box._handle_displayed()
 
 
-def _live_bundle(widget: Any) -> tuple[Bundle, Bundle]:
+def live_bundle(widget: Any) -> tuple[Bundle, Bundle]:
     """anywidget's bundle, which suits any widget, and the metadata that it adds on Colab."""
     return anywidget.AnyWidget._repr_mimebundle_(widget) or ({}, {})
 

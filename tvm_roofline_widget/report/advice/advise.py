@@ -7,7 +7,7 @@ from ...core.findings import Finding, Findings, Host, ScheduleRules
 from ...core.roofs import Roofs
 from ...core.rows import Row
 from ..tensor_cores import tensor_core_advice
-from . import loops, waste, weights, work
+from . import loops, waste, work
 from .case import NEAR_ROOF_PCT, Case, Fault
 
 _WORTH_SCHEDULING_US = 10
@@ -19,7 +19,17 @@ def advise(
     """The advice or None for each row, and the causes that are common to the run."""
     host = _trusted_host(findings, machine)
     pairs = list(zip(findings.rows, rows, strict=True))
-    cases = [Case.of(finding, row, machine, host, rules) for finding, row in pairs]
+
+    def case_of(finding: Finding, row: Row) -> Case | None:
+        time_us, pct = row.time_us, row.efficiency_pct
+        # The roof that the machine lacks may be all of the gap.
+        if pct is None or not time_us or (row.missing_roof and pct < NEAR_ROOF_PCT):
+            return None
+        if finding.counted is None or finding.on_cpu != (machine.kind == "cpu"):
+            return None
+        return Case(finding, row, finding.counted.traits, time_us, pct, machine, host, rules)
+
+    cases = [case_of(finding, row) for finding, row in pairs]
     on_cpu = [case for case in cases if case and case.finding.on_cpu]
     no_schedule = _unscheduled(findings, on_cpu)
     sentences: list[str | None] = []
@@ -40,7 +50,7 @@ def advise(
             first = _likeliest(case, fusing, unscheduled_is_said=bool(no_schedule))
         else:
             first = _by_counts(finding, row, fusing)
-        graph = weights.only_weights(finding, row, consumers[own]), weights.widened(finding)
+        graph = waste.only_weights(finding, row, consumers[own]), waste.widened(finding)
         sentences.append(" ".join(filter(None, (first, *graph))) or None)
     causes = (no_schedule, _narrow_target(on_cpu, host), _idle_cores(on_cpu, host, machine))
     return sentences, [cause for cause in causes if cause]
@@ -93,13 +103,13 @@ def _why_slow(case: Case, fusing: str | None, *, unscheduled_is_said: bool) -> F
 
 
 def _trusted_host(findings: Findings, machine: Roofs) -> Host | None:
-    """Roofs that were measured on another CPU may mean that the run took place there."""
+    """The host, unless roofs that were measured on another CPU suggest that it ran there."""
     host = findings.host
     return None if host and machine.source == "measured" and machine.name != host.name else host
 
 
 def _unscheduled(findings: Findings, cases: Sequence[Case]) -> str | None:
-    """A lone kernel is told so in its own row."""
+    """Say that no kernel of the run is scheduled. A lone kernel is told so in its own row."""
     if len(findings.rows) == 1 or any(case.traits.scheduled for case in cases):
         return None
     slow = [

@@ -1,7 +1,5 @@
 """One measured kernel, with the quantities that several rules reason from."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -39,25 +37,6 @@ class Case:
     host: Host | None
     rules: ScheduleRules | None
 
-    @classmethod
-    def of(
-        cls,
-        finding: Finding,
-        row: Row,
-        machine: Roofs,
-        host: Host | None,
-        rules: ScheduleRules | None,
-    ) -> Case | None:
-        if finding.counted is None or not row.time_us or row.efficiency_pct is None:
-            return None
-        if finding.on_cpu != (machine.kind == "cpu"):
-            return None
-        # The roof that the machine lacks may be all of the gap.
-        if row.missing_roof and row.efficiency_pct < NEAR_ROOF_PCT:
-            return None
-        traits = finding.counted.traits
-        return cls(finding, row, traits, row.time_us, row.efficiency_pct, machine, host, rules)
-
     def reschedule(self, fault: Fault) -> str:
         """The cause, then the step that `suggest` would take; its own step only if no rule fits."""
         wanted = self.finding.on_cpu and not (fault.in_schedule and self.traits.scheduled)
@@ -84,13 +63,13 @@ class Case:
 
     @property
     def busy_threads(self) -> float:
-        """On average: TVM hands each thread an equal run of tasks, and the last get the rest."""
+        """The mean number of threads at work: TVM hands each an equal run of tasks."""
         tasks = max(self.traits.parallel_tasks, 1)
         return tasks / math.ceil(tasks / self.threads)
 
     @property
     def own_efficiency_pct(self) -> float:
-        """Against the part of the roof that its busy threads have."""
+        """Its efficiency against the part of the roof that its busy threads have."""
         pool = self.machine.threads or self.threads
         return self.efficiency_pct * max(pool / self.busy_threads, 1)
 
@@ -110,7 +89,7 @@ class Case:
 
     @property
     def at_scalar_pace(self) -> bool:
-        """LLVM vectorises many a plain loop, which the TIR does not show but the speed does."""
+        """Whether it is as slow as scalar code. The TIR does not show what LLVM vectorises."""
         name = f"{self.traits.dtype} scalar"
         ceiling = next((r.gflop_per_s for r in self.machine.compute if r.name == name), None)
         if ceiling is None:

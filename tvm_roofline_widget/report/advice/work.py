@@ -108,7 +108,7 @@ def few_gpu_threads(case: Case) -> str | None:
 
 
 def worth_fusing(finding: Finding, row: Row, producers: Sequence[Row], on_cpu: bool) -> str | None:
-    """It rests on counts alone, so it holds for an estimate too."""
+    """Advise fusing a kernel with its producer. It rests on counts, so holds in an estimate."""
     traits = finding.counted.traits if finding.counted else None
     if traits is None or not traits.elementwise or finding.tir.fusion_ran or not producers:
         return None

@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ...core.roofs import UNNAMED_MACHINE, Roofs
 from ...core.rows import ReportData, RunDevice, computes
-from ..disturbance import is_disturbed
+from ..run_warnings import is_disturbed
 from .groups import Group
 from .kernel_rows import has_useful_ops, run_ratio, same_work, total_operations
 
@@ -18,26 +18,27 @@ _METHODS = {
 }
 
 
-def different_machines(old_report: ReportData, new_report: ReportData) -> list[str]:
-    found = []
+def different_machines(old_report: ReportData, new_report: ReportData) -> Iterator[str]:
     before, after = _ran_on(old_report), _ran_on(new_report)
     # A CSV names no machine, but its roofs still tell two apart.
     named = UNNAMED_MACHINE not in (before.name, after.name)
     old, new = _peaks(old_report.machine), _peaks(new_report.machine)
     moved = [n for n in old if n in new and not math.isclose(old[n], new[n], rel_tol=_SAME_ROOF)]
-    if named and before.name != after.name:
-        found.append(
+    other_name = named and before.name != after.name
+    other_threads = before.threads and after.threads and before.threads != after.threads
+    if other_name:
+        yield (
             f"The reports are from different machines, {before.name} and {after.name}: "
             "the speedup includes that difference."
         )
-    if before.threads and after.threads and before.threads != after.threads:
-        found.append(
+    if other_threads:
+        yield (
             f"The reports have different thread counts, {before.threads} and {after.threads}: "
             "set TVM_NUM_THREADS alike to see the effect of your change alone."
         )
-    if moved and not found:
+    if moved and not (other_name or other_threads):
         alike = old_report.device and old_report.device.threads and before == after
-        found.append(
+        yield (
             f"The {moved[0]} roof is {old[moved[0]]:.4g} before and {new[moved[0]]:.4g} after: "
             + (
                 "the speedup stands, but the efficiencies cannot be compared."
@@ -45,37 +46,35 @@ def different_machines(old_report: ReportData, new_report: ReportData) -> list[s
                 else "the reports may be from different machines or thread counts."
             )
         )
-    return found
 
 
-def busy_machines(before: ReportData, after: ReportData) -> list[str]:
-    return [
-        f"The machine was busy during `{side}`: the run waited for a CPU for "
-        f"{report.waiting_pct:.0f}% of the time, so its times may be too long."
-        for side, report in (("before", before), ("after", after))
-        if is_disturbed(report.waiting_pct)
-    ]
+def busy_machines(before: ReportData, after: ReportData) -> Iterator[str]:
+    for side, report in (("before", before), ("after", after)):
+        if is_disturbed(report.waiting_pct):
+            yield (
+                f"The machine was busy during `{side}`: the run waited for a CPU for "
+                f"{report.waiting_pct:.0f}% of the time, so its times may be too long."
+            )
 
 
 def _ran_on(report: ReportData) -> RunDevice:
-    """Where no device is named, as in an estimate, the roofs stand for it."""
+    """The device that ran. Where none is named, as in an estimate, the roofs stand for it."""
     return report.device or RunDevice(report.machine.name, report.machine.threads)
 
 
-def different_rules(before: ReportData, after: ReportData) -> list[str]:
-    """A report from a file of format 1 has the verdicts of its day."""
-    if has_useful_ops(before) == has_useful_ops(after):
-        return []
+def different_rules(before: ReportData, after: ReportData) -> Iterator[str]:
+    """Warn if one report is from a file of format 1, which has the verdicts of its day."""
     side, newer = ("after", before) if has_useful_ops(before) else ("before", after)
-    if not any(
+    affected = (
         r.excess or r.missing_roof or r.roof_bytes not in (None, r.bytes) for r in newer.rows
-    ):
-        return []
-    spoilt = "the speedup includes" if newer.is_estimate else "rates and efficiencies include"
-    return [
-        f"The report `{side}` has no `useful_ops`, as in a file of format 1: its verdicts rest on "
-        f"executed operations and one level of memory, and {spoilt} that difference. Make it again."
-    ]
+    )
+    if has_useful_ops(before) != has_useful_ops(after) and any(affected):
+        spoilt = "the speedup includes" if newer.is_estimate else "rates and efficiencies include"
+        yield (
+            f"The report `{side}` has no `useful_ops`, as in a file of format 1: its verdicts rest "
+            f"on executed operations and one level of memory, and {spoilt} that difference. Make "
+            "it again."
+        )
 
 
 def _peaks(machine: Roofs) -> dict[str, float]:
@@ -83,25 +82,24 @@ def _peaks(machine: Roofs) -> dict[str, float]:
     return compute | {r.name: r.gbyte_per_s for r in machine.memory if r.level == "DRAM"}
 
 
-def different_methods(before: ReportData, after: ReportData) -> list[str]:
+def different_methods(before: ReportData, after: ReportData) -> Iterator[str]:
+    old, new = _method(before), _method(after)
     if before.is_estimate != after.is_estimate:
         side = "before" if before.is_estimate else "after"
-        return [
+        yield (
             f"The report `{side}` is an estimate, with no measured times, so there is no speedup. "
             "Compare two profiles, or two estimates."
-        ]
-    old, new = _method(before), _method(after)
-    if old == new or old is None or new is None:
-        return []
-    return [
-        f"The reports have different timing methods: kernels were timed {_METHODS[old]} ({old}) "
-        f"before, and {_METHODS[new]} ({new}) after. That alone can change the time of a small "
-        "kernel several times over: profile both in the same way."
-    ]
+        )
+    elif old and new and old != new:
+        yield (
+            f"The reports have different timing methods: kernels were timed {_METHODS[old]} "
+            f"({old}) before, and {_METHODS[new]} ({new}) after. That alone can change the time of "
+            "a small kernel several times over: profile both in the same way."
+        )
 
 
 def _method(report: ReportData) -> str | None:
-    """The one that most of the time was measured by."""
+    """The timing method that most of the time was measured by."""
     times: Counter[str] = Counter()
     for row in report.rows:
         if row.timing != "none":
@@ -135,39 +133,35 @@ def different_runs(
     return []
 
 
-def missing_rows(before: ReportData, after: ReportData) -> list[str]:
+def missing_rows(before: ReportData, after: ReportData) -> Iterator[str]:
     """Rows that a report should have and does not."""
-    found = []
     for side, report in (("before", before), ("after", after)):
         shares = [row.time_pct for row in report.rows if row.time_pct is not None]
         if not report.rows:
-            found.append(f"The report `{side}` has no rows.")
+            yield (f"The report `{side}` has no rows.")
         # Half a point for each row allows for a spreadsheet that rounded them.
         elif shares and sum(shares) < 99 - sum(share % 1 == 0 for share in shares) / 2:
-            found.append(
+            yield (
                 f"The rows of `{side}` hold only {sum(shares):.3g}% of its time: its file was "
                 "truncated, or rows were taken out. The overall speedup is not to be trusted."
             )
-    return found
 
 
-def notes(before: ReportData, after: ReportData) -> list[str]:
+def notes(before: ReportData, after: ReportData) -> Iterator[str]:
     """What the reader should know of a comparison that is sound."""
-    found = []
     if before.is_estimate and after.is_estimate:
-        found.append(
+        yield (
             "Both reports are estimates: the times are those at the roofs, not measured, and "
             "real kernels may gain more or less."
         )
     untimed = sum(computes(r.kind) and r.weight_us is None for r in (*before.rows, *after.rows))
     if untimed:
-        found.append(f"Kernels whose time is not known are left out of the totals: {untimed:,}.")
+        yield (f"Kernels whose time is not known are left out of the totals: {untimed:,}.")
     old, new = total_operations(before, after), total_operations(after, before)
     counted = all(r.flops is not None for r in (*before.rows, *after.rows) if r.kind == "kernel")
     counted &= not any(row.kind == "extern" for row in (*before.rows, *after.rows))
     if counted and old and new and not math.isclose(old, new, rel_tol=0.25):
-        found.append(
+        yield (
             f"The reports do different amounts of work: `after` has {new / old:.3g} times the "
             "operations of `before`. The speedup compares times, not rates."
         )
-    return found

@@ -53,7 +53,7 @@ def group(before: ReportData, after: ReportData) -> list[Group]:
 
 
 def _builtin(function: str) -> str:
-    """The same for `vm.builtin.alloc_storage` and the `VM::AllocStorage` of old reports."""
+    """One name for `vm.builtin.alloc_storage` and the `VM::AllocStorage` of old reports."""
     return re.sub(r"^vm(\.builtin\.|::)|_", "", function.lower())
 
 

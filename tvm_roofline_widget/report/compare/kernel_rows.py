@@ -42,7 +42,7 @@ def has_useful_ops(report: ReportData) -> bool:
 
 
 def _operations(report: ReportData, other: ReportData) -> list[int | None]:
-    """Each row's, by a measure that both reports have. Useful ones survive a change of schedule."""
+    """Each row's operations, by a measure that both have. Useful ones survive a new schedule."""
     useful = has_useful_ops(report) and has_useful_ops(other)
     return [row.useful_ops if useful else row.executed_ops for row in report.rows]
 

@@ -26,8 +26,6 @@ _RESCHEDULED = 0.25
 """How much padding or rfactor may change a kernel's operations."""
 _SUMS_UP = 0.02
 _MOST_TRIES = 64
-
-
 _ALL_PAIRS = 4096
 _NEIGHBOURS = 8
 
@@ -80,7 +78,7 @@ class _Linker:
                     break
 
     def align(self) -> None:
-        """The same operators in the same order are one model, whatever its shapes."""
+        """Link call by call if both run the same operators in order, whatever their shapes."""
         old, new = self._unlinked(self._old_calls), self._unlinked(self._new_calls)
         alike = [kernel.named for kernel in old] == [kernel.named for kernel in new]
         if alike and not any(map(_namesakes, old, new)):
@@ -115,7 +113,7 @@ class _Linker:
             self._settled |= set(filter(self._accounted_for, (old, new)))
 
     def _accounted_for(self, kernel: KernelRow) -> bool:
-        """An operator that a schedule has inlined is left only in the kernel's name."""
+        """Whether all its operators are linked. One that was inlined is only in its name."""
         inlined = len(kernel.named) > len(kernel.computed)
         stocks = [self._stock(kernel, by_name) for by_name in {False, inlined}]
         return not any(any(stock.values()) for stock in stocks)
@@ -215,7 +213,7 @@ def _index(side: Sequence[KernelRow], keys: _Keys) -> dict[Hashable, list[Kernel
 
 
 def _neighbours(ones: list[KernelRow], others: list[KernelRow]) -> Iterable[Pair]:
-    """Among thousands of sizes of one kernel, only those of a similar rank by size."""
+    """Pair only kernels of a similar rank by size, where one has thousands of sizes."""
     ones, others = (sorted(side, key=lambda k: k.row.bytes or 0) for side in (ones, others))
     steps = max(len(ones), len(others))
     for step in range(steps):

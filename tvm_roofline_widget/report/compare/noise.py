@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...core.paired import RISK, student_t
 from ...core.rows import Row
-from ..disturbance import is_disturbed
+from ..run_warnings import is_disturbed
 
 # Clock speed, the placing of pages and neighbours move a whole profile, and more samples do not
 # shrink that. A machine whose samples spread at all drifts far more than one whose samples do not.
@@ -20,8 +21,6 @@ _RESOLUTION_US = 0.01
 """What is left of the hook's empty reading, even in a call that takes no time."""
 _MEDIAN_ERROR = 0.93
 """A median's standard error is this times the interquartile range, over the root of the count."""
-# Student's t at 99%, two-sided, by the number of samples.
-_T = {2: 63.7, 3: 9.9, 4: 5.8, 5: 4.6, 6: 4.0, 7: 3.7, 8: 3.5}
 _MOSTLY_KNOWN = 0.1
 
 
@@ -42,7 +41,7 @@ def significant(
     misplaced_us: Sequence[float] = (0.0, 0.0),
     waiting_pct: Sequence[float | None] = (None, None),
 ) -> bool | None:
-    """None if either side's spread is not known, or if a busy machine may explain the result."""
+    """Whether the times differ. None if a spread is unknown, or a busy machine may explain it."""
     old, new = _measured(before), _measured(after)
     if old is None or new is None:
         return None
@@ -85,7 +84,7 @@ def _noise_us(old: _Measured, new: _Measured, misplaced_us: Sequence[float] = (0
 
 
 def _measured(rows: Sequence[Row]) -> _Measured | None:
-    """Rows are summed, not added in squares: what disturbs a run disturbs all of its kernels."""
+    """Sum the rows' times and errors; not in squares, as a disturbance hits all kernels alike."""
     total = unknown = jitter = spread = error = 0.0
     for row in rows:
         time = row.weight_us or 0.0
@@ -94,8 +93,7 @@ def _measured(rows: Sequence[Row]) -> _Measured | None:
         if row.time_iqr_us is None or row.samples is None or row.samples < 2:
             unknown += time
             continue
-        t = _T.get(row.samples) or 2.58 + 6 / row.samples
-        sampling = t * _MEDIAN_ERROR / math.sqrt(row.samples)
+        sampling = student_t(RISK, row.samples - 1) * _MEDIAN_ERROR / math.sqrt(row.samples)
         spread += row.calls * row.time_iqr_us
         error += row.calls * row.time_iqr_us * math.hypot(sampling, _WANDER)
     if all(row.timing == "none" for row in rows) or unknown > _MOSTLY_KNOWN * total:

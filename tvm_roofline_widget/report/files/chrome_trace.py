@@ -7,7 +7,8 @@ from typing import Any
 
 from ...core.errors import RooflineError
 from ...core.layers import enclosing_layers
-from ...core.rows import ReportData, computes, finite, share_pct
+from ...core.rows import ReportData, computes, share_pct
+from ...core.schema import finite
 from ...core.timeline import Timeline
 
 _LAYERS, _CALLS = 1, 2

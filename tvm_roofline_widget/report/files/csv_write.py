@@ -4,10 +4,10 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
-from ...core.rows import COLUMNS, ReportData, finite
-from ...core.schema import VERSION_KEY
+from ...core.rows import COLUMNS, ReportData
+from ...core.schema import VERSION_KEY, finite
 
 CSV_VERSION = 2
 DEVICE_KEY = "device"
@@ -21,19 +21,18 @@ _SPLITS = re.compile(r"[;\t\r]")
 
 
 def csv_text(data: ReportData) -> str:
-    """The table with one header and no index, then the device and the format's version."""
-    device = data.device and data.device.name
-    lines = ([*(getattr(row, name) for name in COLUMNS), device, CSV_VERSION] for row in data.rows)
-    return lines_as_csv([*COLUMNS, DEVICE_KEY, VERSION_KEY], lines)
+    """Write the report's table with no index, then columns for the device and the version."""
+    ends = {DEVICE_KEY: data.device and data.device.name, VERSION_KEY: CSV_VERSION}
+    return lines_as_csv([*COLUMNS, *ends], (vars(row) | ends for row in data.rows))
 
 
-def lines_as_csv(header: Iterable[str], lines: Iterable[Iterable[object]]) -> str:
-    """Every CSV of ours is written by this, so that no title or cell can be a formula."""
+def lines_as_csv(header: Collection[str], lines: Iterable[Mapping[str, object]]) -> str:
+    """Write any table as CSV, in such a way that no title or cell can be a formula."""
     stream = io.StringIO()
     plain = csv.writer(stream, lineterminator="\n")
     quoted = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    for line in itertools.chain([header], lines):
-        cells = list(map(_cell, line))
+    for line in itertools.chain([{title: title for title in header}], lines):
+        cells = [_cell(line[title]) for title in header]
         risky = any(c != c.strip() or _SPLITS.search(c) for c in cells if isinstance(c, str))
         (quoted if risky else plain).writerow(cells)
     return stream.getvalue()

@@ -7,14 +7,21 @@ from dataclasses import replace
 from ...core.errors import RooflineError
 from ...core.gc_pause import gc_paused
 from ...core.rows import ReportData
-from ...core.schema import DAMAGED, MAX_BYTES, Unreadable, parse_json
-from ...core.text import read_text
+from ...core.schema import (
+    CODE_PAGES,
+    DAMAGED,
+    MACHINE_FORMAT,
+    MAX_BYTES,
+    REPORT_FORMAT,
+    TIR_FORMAT,
+    Unreadable,
+    parse_json,
+    read_text,
+)
 from ...core.writing import StrPath
-from ...models.tir_file import TIR_FORMAT
 from .csv_read import is_header, read_csv
-from .machine_file import MACHINE_FORMAT
-from .old_report import is_old_header, mend_old_json, read_old_csv, read_old_json
-from .report_json import JSON_FORMAT, read_report
+from .old_profiler import is_old_header, mend_old_json, read_old_csv, read_old_json
+from .report_json import read_report
 from .sheet import MAX_TITLE_LINES, find_sheet
 
 _JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*([\[\]{"]|$))')
@@ -36,10 +43,10 @@ _GUESSED = (
 
 @gc_paused()
 def load_report(file: StrPath) -> ReportData:
-    """The content decides the format, not the extension."""
+    """Open a report. The content decides the format, not the extension."""
     try:
         try:
-            text, guessed = read_text(file, MAX_BYTES)
+            text, encoding = read_text(file, MAX_BYTES)
         except (OSError, ValueError, RuntimeError) as error:  # the last two: no path at all
             cause = getattr(error, "strerror", None) or str(error).rstrip(".")
             raise Unreadable(f"{cause}. {_NAME_A_FILE}") from None
@@ -53,14 +60,14 @@ def load_report(file: StrPath) -> ReportData:
         data = _from_json(text) if _JSON_START.match(text) else _from_csv(text)
     except Unreadable as error:
         raise RooflineError(f"Cannot load {os.fspath(file)[:300]!r}: {error}") from None
-    return replace(data, warnings=(*data.warnings, _GUESSED)) if guessed else data
+    return replace(data, warnings=(*data.warnings, _GUESSED)) if encoding in CODE_PAGES else data
 
 
 def _from_json(text: str) -> ReportData:
-    if len(text) < _WORTH_PARSING or f'"{JSON_FORMAT}"' in text or '"Duration (us)"' in text:
+    if len(text) < _WORTH_PARSING or f'"{REPORT_FORMAT}"' in text or '"Duration (us)"' in text:
         document = parse_json(mend_old_json(text), DAMAGED)
         if isinstance(document, dict):
-            if document.get("format") == JSON_FORMAT:
+            if document.get("format") == REPORT_FORMAT:
                 return read_report(document)
             if "calls" in document and "device_metrics" in document:
                 return read_old_json(document)
@@ -69,7 +76,7 @@ def _from_json(text: str) -> ReportData:
             if document.get("format") == TIR_FORMAT:
                 raise Unreadable("it holds the TIR of a library. Give that library to `profile`.")
     raise Unreadable(
-        f"it is JSON, but not a report: its `format` is not {JSON_FORMAT!r}. {_WHAT_OPENS}"
+        f"it is JSON, but not a report: its `format` is not {REPORT_FORMAT!r}. {_WHAT_OPENS}"
     )
 
 
@@ -81,7 +88,7 @@ def _from_csv(text: str) -> ReportData:
         return data if data.rows else replace(data, warnings=(*data.warnings, _NO_ROWS))
     if text.lstrip()[:1] == "<":
         raise Unreadable(f"it is HTML or XML, not a report. {_WHAT_OPENS}")
-    if f'"{JSON_FORMAT}"' in text or '"device_metrics"' in text:
+    if f'"{REPORT_FORMAT}"' in text or '"device_metrics"' in text:
         raise Unreadable("it has other text before its JSON. Delete all that precedes the first {.")
     raise Unreadable(
         f"it is not a report: it does not start as JSON, and none of its first {MAX_TITLE_LINES} "

@@ -1,128 +1,136 @@
-"""A whole report as JSON, written and read back."""
+"""A whole report as JSON, written and read back.
+
+pydantic maps the types of `core` both ways. Here is only where the file's layout departs from them.
+"""
 
 import json
-import numbers
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
-from pydantic import Field, TypeAdapter
-from typing_extensions import NotRequired, TypedDict
+from pydantic import AfterValidator, TypeAdapter
 
-from ...core import schema
 from ...core.errors import RooflineError
 from ...core.gc_pause import gc_paused
-from ...core.rows import COLUMNS, Detail, LevelTraffic, ReportData, Row, RunDevice, finite
-from ...core.schema import MAX_BYTES, VERSION_KEY, Count, Number, Text, Unreadable, wrong
+from ...core.rows import FIRST_COLUMNS, Amounts, ReportData, Row, Tokens
+from ...core.schema import (
+    DAMAGED,
+    MAX_BYTES,
+    REPORT_FORMAT,
+    VERSION_KEY,
+    Count,
+    Positive,
+    Text,
+    Unreadable,
+    check_version,
+    validated,
+    wrong,
+)
+from ...core.timeline import Timeline
 from ...core.writing import StrPath, write_text
 from .machine_file import machine_from_dict, machine_to_dict
-from .saved_calls import (
-    SavedPart,
-    SavedRuns,
-    check_parts,
-    read_parts,
-    read_runs,
-    read_timeline,
-    saved_runs,
-    saved_timeline,
-)
 
-JSON_FORMAT = "tvm-roofline-report"
-JSON_VERSION = 2
+_VERSION = 2
+_REPORT, _ROW, _TIMELINE = TypeAdapter(ReportData), TypeAdapter(Row), TypeAdapter(Timeline)
+_POSITIVE, _LIST, _TEXTS = TypeAdapter(Positive), TypeAdapter(list[Any]), TypeAdapter(list[Text])
+_TOKENS = TypeAdapter(list[Tokens | None])
+# Amounts itself would take a missing number for 0.
+_AMOUNTS = TypeAdapter(list[Annotated[tuple[Count, Count, Count], AfterValidator(Amounts._make)]])
+
+# The keys that a file must have, although our types have defaults for them.
+_REPORT_KEYS = ("label", "wall_time_us", "warnings", "environment", "machine", "sequence", "rows")
+_ROW_KEYS, _DETAIL_KEYS = (*FIRST_COLUMNS, "detail"), ("script", "count_reason", "operators")
+_TIMELINE_KEYS = ("largest", "notes", "names", "blocks")
+
+_LONG_LISTS = ("rows", "scripts", "runs", "timelines")
 _ENCODE = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
 
-class _SavedCrossing(TypedDict):
-    roof: Text
-    bytes: Annotated[Count, Field(ge=1)]
-    gbyte_per_s: Annotated[Number, Field(ge=1 / schema.MAX_NUMBER)]
-
-
-class _SavedDevice(TypedDict):
-    name: Text
-    threads: Count | None
-
-
-class _SavedDetail(TypedDict):
-    script: Count | None
-    count_reason: Text | None
-    operators: list[Text]
-    crossings: NotRequired[list[_SavedCrossing]]
-    parts: NotRequired[list[SavedPart]]
-    part_amounts: NotRequired[list[tuple[Count, Count, Count]]]
-    only_weights: NotRequired[bool]
-
-
-_ADDED = {name: NotRequired[schema.CELL_TYPES[name]] for name in schema.ADDED_COLUMNS}
-_SavedRow = TypedDict("_SavedRow", schema.CELL_TYPES | _ADDED | {"detail": _SavedDetail})  # type: ignore[misc]
-
-
-class _SavedReport(TypedDict):
-    format_version: Annotated[Count, Field(ge=1)]
-    label: Text | None
-    wall_time_us: Number | None
-    warnings: list[Text]
-    environment: dict[Text, Text]
-    device: NotRequired[_SavedDevice | None]
-    waiting_pct: NotRequired[Annotated[Number, Field(ge=0, le=100)] | None]
-    machine: dict[str, Any]
-    sequence: list[Count]
-    rows: list[Any]  # checked one by one, so that no second copy of them all is held
-    scripts: list[Text]
-    runs: NotRequired[list[SavedRuns]]
-    run_tokens: NotRequired[list[tuple[Count, Count | None] | None]]
-    wall_observed: NotRequired[Annotated[bool, Field(strict=True)]]
-    timelines: NotRequired[list[Any]]
-
-
-_SAVED_REPORT, _SAVED_ROW = TypeAdapter(_SavedReport), TypeAdapter(_SavedRow)
-
-
 def read_report(document: dict[str, Any]) -> ReportData:
-    """The report in a document that `write_json` wrote."""
-    schema.check_version(document.get(VERSION_KEY), JSON_VERSION)
-    saved = schema.validated(_SAVED_REPORT, document, schema.DAMAGED)
-    rows: dict[str, Row] = {}
-    for number, entry in enumerate(saved["rows"]):
-        row = _read_row(entry, saved["scripts"], f"rows[{number}]")
-        if rows.setdefault(row.name, row) is not row:
-            raise wrong(f"rows[{number}].name", row.name, "an earlier row has that name")
-    for place, index in enumerate(saved["sequence"]):
-        if index >= len(rows):
-            raise wrong(f"sequence[{place}]", index, f"there are {len(rows)} rows")
+    """Make the report of a document that `write_json` wrote."""
+    check_version(document.get(VERSION_KEY), _VERSION)
+    _require(document, (VERSION_KEY, *_REPORT_KEYS, "scripts"), "")
+    _require(document["machine"], (), "machine")
+    validated(_POSITIVE, document[VERSION_KEY], DAMAGED, at=VERSION_KEY)
+    scripts = validated(_TEXTS, document["scripts"], DAMAGED, at="scripts")
+    rows = [_read_row(*item, scripts) for item in _items(document, "rows")]
+    timelines = [_read_timeline(*item, len(rows)) for item in _items(document, "timelines")]
     try:
-        machine = machine_from_dict(saved["machine"])
+        machine = machine_from_dict(document["machine"])
     except Unreadable as error:
         raise Unreadable(f"its `machine` is damaged: {error}") from None
-    device = RunDevice(**named) if (named := saved.get("device")) else None
-    rest = (tuple(saved["warnings"]), saved["environment"], tuple(saved["sequence"]), device)
-    return ReportData(
-        tuple(rows.values()),
-        machine,
-        saved["label"],
-        saved["wall_time_us"],
-        *rest,
-        runs=read_runs(saved.get("runs", []), saved.get("run_tokens")),
-        timelines=tuple(
-            read_timeline(entry, len(rows), f"timelines[{number}]")
-            for number, entry in enumerate(saved.get("timelines", ()))
-        ),
-        waiting_pct=saved.get("waiting_pct"),
-        wall_observed=saved.get("wall_observed", False),
-    )
+    parsed = {"rows": rows, "timelines": timelines, "machine": machine}
+    data = validated(_REPORT, document | parsed, DAMAGED)
+    if "run_tokens" in document:
+        data = replace(data, runs=_joined(data.runs, document["run_tokens"], _TOKENS, "run_tokens"))
+    named: dict[str, Row] = {}
+    for number, row in enumerate(rows):
+        if named.setdefault(row.name, row) is not row:
+            raise wrong(f"rows[{number}].name", row.name, "an earlier row has that name")
+    for place, index in enumerate(data.sequence):
+        if index >= len(rows):
+            raise wrong(f"sequence[{place}]", index, f"there are {len(rows)} rows")
+    return data
 
 
-def _read_row(entry: Any, scripts: list[str], path: str) -> Row:
-    cells: dict[str, Any] = dict(schema.validated(_SAVED_ROW, entry, schema.DAMAGED, at=path))
-    saved = cells.pop("detail")
-    index = saved["script"]
-    if index is not None and index >= len(scripts):
-        raise wrong(f"{path}.detail.script", index, f"there are {len(scripts)} scripts")
-    script = None if index is None else scripts[index]
-    levels = tuple(LevelTraffic(**level) for level in saved.get("crossings", ()))
-    parts = read_parts(saved.get("parts", []), saved.get("part_amounts"), path)
-    operators, only_weights = tuple(saved["operators"]), saved.get("only_weights", False)
-    detail = Detail(script, saved["count_reason"], operators, levels, parts, only_weights)
-    check_parts(row := Row(**cells, detail=detail), path)
+def _read_row(saved: Any, path: str, scripts: list[str]) -> Row:
+    _require(saved, _ROW_KEYS, path)
+    _require(saved["detail"], _DETAIL_KEYS, f"{path}.detail")
+    row = validated(_ROW, saved, DAMAGED, at=path, context=("scripts", scripts))
+    if "part_amounts" in saved["detail"]:
+        amounts = saved["detail"]["part_amounts"]
+        parts = _joined(row.detail.parts, amounts, _AMOUNTS, f"{path}.detail.part_amounts")
+        row = replace(row, detail=replace(row.detail, parts=parts))
+    if (calls := sum(part.calls for part in row.parts)) != row.calls:
+        raise wrong(f"{path}.calls", row.calls, f"its parts have {calls}")
     return row
+
+
+def _read_timeline(saved: Any, path: str, rows: int) -> Timeline:
+    _require(saved, _TIMELINE_KEYS, path)
+    names = validated(_TEXTS, saved["names"], DAMAGED, at=f"{path}.names")
+    timeline = validated(_TIMELINE, saved, DAMAGED, at=path, context=("names", names))
+    for at, event in enumerate(timeline.events):
+        if event.row >= rows:
+            raise wrong(f"{path}.events[{at}][0]", event.row, f"there are {rows} rows")
+    for at, block in enumerate(timeline.blocks or ()):
+        if not block.first <= block.last < len(timeline.events):
+            rule = f"must be from its first event to {len(timeline.events) - 1}"
+            raise wrong(f"{path}.blocks[{at}][5]", block.last, rule)
+    return timeline
+
+
+def _require(saved: Any, keys: Iterable[str], path: str) -> None:
+    """Refuse the file unless `saved` is an object with all of `keys`."""
+    if not isinstance(saved, dict):
+        raise wrong(path, saved, "must be an object")
+    for key in keys:
+        if key not in saved:
+            raise Unreadable(f"`{f'{path}.{key}'.lstrip('.')}` is missing. {DAMAGED}")
+
+
+def _items(document: dict[str, Any], key: str) -> Iterator[tuple[Any, str]]:
+    """The items of the list under `key`, each with its path."""
+    items = validated(_LIST, document.get(key, []), DAMAGED, at=key)
+    return ((item, f"{key}[{number}]") for number, item in enumerate(items))
+
+
+def _joined(
+    items: Sequence[Any], ends: Any, adapter: TypeAdapter[Any], path: str
+) -> tuple[Any, ...]:
+    """Undo `_split`: give each of `items` its last field, from the list `ends` at `path`."""
+    ends = validated(adapter, ends, DAMAGED, at=path)
+    if len(ends) != len(items):
+        raise wrong(f"the length of {path}", len(ends), f"must be {len(items)}")
+    return tuple(item._make((*item[:-1], end)) for item, end in zip(items, ends, strict=True))
+
+
+def _split(saved: dict[str, Any], key: str, side_key: str) -> None:
+    """Move the last field of each item under `key`, which few reports have, to a list beside."""
+    ends = [item[-1] for item in saved[key]]
+    saved[key] = [item[:-1] for item in saved[key]]
+    if any(ends):
+        saved[side_key] = ends
 
 
 @gc_paused()
@@ -146,63 +154,31 @@ def write_json(data: ReportData, file: StrPath) -> None:
 
 
 def _document(data: ReportData) -> dict[str, Any]:
-    scripts: dict[str, int] = {}
-    rows = [_saved_row(row, scripts) for row in data.rows]
-    document = {
-        "format": JSON_FORMAT,
-        VERSION_KEY: JSON_VERSION,
-        "label": data.label,
-        "wall_time_us": _plain(data.wall_time_us),
-        "warnings": list(data.warnings),
-        "environment": dict(data.environment),
-        "device": data.device and data.device._asdict(),
-        "waiting_pct": _plain(data.waiting_pct),
-        "machine": machine_to_dict(data.machine),
-        "sequence": [int(index) for index in data.sequence],
-        "rows": rows,
-        "scripts": list(scripts),
-        "runs": [list(map(_plain, saved_runs(runs))) for runs in data.runs],
-        "timelines": list(map(saved_timeline, data.timelines)),
-    }
-    if any(runs.tokens for runs in data.runs):
-        document["run_tokens"] = [runs.tokens and list(runs.tokens) for runs in data.runs]
-    return document | ({"wall_observed": True} if data.wall_observed else {})
+    saved = _dumped(_REPORT, data, "scripts", exclude={"machine", "timelines"})
+    saved["machine"] = machine_to_dict(data.machine)
+    saved["timelines"] = [_dumped(_TIMELINE, timeline, "names") for timeline in data.timelines]
+    _split(saved, "runs", "run_tokens")
+    for row in saved["rows"]:
+        _split(row["detail"], "parts", "part_amounts")
+        row["detail"] = {k: v for k, v in row["detail"].items() if v or k in _DETAIL_KEYS}
+    if not data.wall_observed:
+        del saved["wall_observed"]
+    return {"format": REPORT_FORMAT, VERSION_KEY: _VERSION, **saved}
 
 
-def _saved_row(row: Row, scripts: dict[str, int]) -> dict[str, Any]:
-    entry = {name: _plain(getattr(row, name)) for name in COLUMNS}
-    script = row.detail.script
-    entry["detail"] = {
-        "script": None if script is None else scripts.setdefault(script, len(scripts)),
-        "count_reason": row.detail.count_reason,
-        "operators": list(row.detail.operators),
-    }
-    if row.detail.crossings:
-        entry["detail"]["crossings"] = [level._asdict() for level in row.detail.crossings]
-    if row.detail.only_weights:
-        entry["detail"]["only_weights"] = True
-    if row.detail.parts:
-        entry["detail"]["parts"] = [list(map(_plain, part[:5])) for part in row.detail.parts]
-    if amounts := [list(part.amounts) for part in row.detail.parts if part.amounts]:
-        entry["detail"]["part_amounts"] = amounts
-    return entry
-
-
-def _plain(value: Any) -> Any:
-    """`value` in a type that strict JSON has: no NumPy scalar, NaN or infinity."""
-    if value is None or type(value) in (str, int):
-        return value
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    return finite(float(value)) if isinstance(value, numbers.Real) else str(value)
+def _dumped(adapter: TypeAdapter[Any], value: Any, key: str, **options: Any) -> dict[str, Any]:
+    """Convert `value` to plain data, with the list of its `SharedText` under `key`."""
+    texts: dict[str, int] = {}
+    saved = adapter.dump_python(value, context=texts, warnings=False, **options)
+    return {**saved, key: list(texts)}
 
 
 def _text(document: dict[str, Any]) -> str:
-    """ASCII, with a line for each key, row and script, so that diff and grep are of use."""
+    """Encode as ASCII, with a line for each key, row and script, so that diff and grep work."""
     pieces: list[str] = []
-    for key, value in document.items():
+    for key, value in sorted(document.items(), key=lambda item: item[0] in _LONG_LISTS):
         pieces.append(f'{"," if pieces else "{"}\n"{key}":')
-        if key in ("rows", "scripts", "runs", "timelines") and value:
+        if key in _LONG_LISTS and value:
             pieces += ["[\n", ",\n".join(map(_ENCODE, value)), "\n]"]
         else:
             pieces.append(_ENCODE(value))

@@ -1,50 +1,83 @@
-"""Finds a table in delimited text, however a spreadsheet laid it out."""
+"""Finds a table in delimited text, however a spreadsheet laid it out, and reads its values."""
 
 import csv
 import io
+import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
+from ...core.rows import Column
 from ...core.schema import MAX_BYTES, Unreadable, validated
+from ...core.words import listed
+from .csv_write import NEEDS_QUOTE
+from .numerals import UNKNOWN_SPELLINGS, Cell, decimal_mark, number_in
 
 MAX_TITLE_LINES = 100
 _HEAD_CHARACTERS = 100_000
-_T = TypeVar("_T")
 _DELIMITERS = ",;\t|"
+_T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
-class Line:
-    """One record of the table."""
-
-    number: int
-    """The line of the file on which it starts."""
-    cells: list[str]
-    """As many as the header has."""
-
-
-@dataclass(frozen=True)
+@dataclass
 class Sheet:
     """A header and the records under it that are not blank."""
 
     header: list[str]
     """Each title as `key` spells it."""
-    lines: list[Line]
+    lines: dict[int, list[str]]
+    """Each record's cells, as many as the header has, by the line on which it starts."""
     delimiter: str
+    rounded: list[Cell] = field(default_factory=list)
+    """The counts that `values` found in scientific notation, without their last digits."""
 
     def positions(self, titles: Collection[str]) -> dict[str, int]:
-        """Where each of `titles` that the table has is."""
+        """Find where each of `titles` is, leaving out those that the table lacks."""
         for title in titles:
             if self.header.count(key(title)) > 1:
                 raise Unreadable(f"it has two columns named `{title}`. Delete or rename one.")
-        return {
-            title: self.header.index(key(title)) for title in titles if key(title) in self.header
-        }
+        return {t: self.header.index(key(t)) for t in titles if key(t) in self.header}
+
+    def drop_lines_without(self, *titles: str) -> str:
+        """Drop totals, units and remarks, which are blank under all `titles`. List their lines."""
+        places = self.positions(titles).values()
+        blank = [n for n, cells in self.lines.items() if not any(cells[i].strip() for i in places)]
+        return listed([n for n in blank if places and self.lines.pop(n)], 5)
+
+    def values(self, columns: Mapping[str, Column]) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Read each line's number and values, in those of `columns` that the table has."""
+        places = [(title, columns[title], at) for title, at in self.positions(columns).items()]
+        numeric = [(title, column, at) for title, column, at in places if column.type is not str]
+        lines = self.lines.items()
+        numerals = (
+            Cell(n, t, column, cells[at]) for n, cells in lines for t, column, at in numeric
+        )
+        mark = decimal_mark(numerals, self.delimiter)
+        for n, cells in lines:
+            yield (
+                n,
+                {t: self._value(Cell(n, t, column, cells[at]), mark) for t, column, at in places},
+            )
+
+    def _value(self, cell: Cell, mark: str) -> Any:
+        column, text = cell.column, cell.text
+        if column.type is not str:
+            if not isinstance(number := number_in(cell, mark), Decimal):
+                return number
+            if column.type is int and number and int(number.as_tuple().exponent) > 0:
+                self.rounded.append(cell)
+            return column.type(number)
+        if column.optional and text.strip().lower() in UNKNOWN_SPELLINGS:
+            return None
+        if column.choices:
+            return text.strip().lower()
+        # Some spreadsheets drop our quote on import, and then a name's own must stay.
+        return text[1:] if text.startswith("'") and NEEDS_QUOTE.match(text, 1) else text
 
 
 def key(title: str) -> str:
@@ -54,7 +87,7 @@ def key(title: str) -> str:
 
 
 def find_sheet(text: str, is_header: Callable[[set[str]], bool]) -> Sheet | None:
-    """The table under the first line whose titles, spelt by `key`, pass `is_header`."""
+    """Find the table under the first line whose titles, spelt by `key`, pass `is_header`."""
     head = io.StringIO(text[:_HEAD_CHARACTERS].replace("\0", " "), newline="")
     offset = 0
     for number, line in zip(range(1, MAX_TITLE_LINES + 2), head, strict=False):
@@ -71,16 +104,16 @@ def _read(text: str, first: int, delimiter: str, padded: bool) -> Sheet:
     # The csv module's limit on a cell is global, and a long list of shapes can pass it.
     limit = csv.field_size_limit(MAX_BYTES)
     try:
-        (_, titles), *records = _records(text, first, delimiter, padded)
+        (_, titles), *records = _records(text, first, delimiter, padded).items()
     finally:
         csv.field_size_limit(limit)
     header = [key(title) for title in titles]
     width = len(header)
-    lines = []
+    lines = {}
     for number, cells in records:
         if len(cells) == 1 and cells[0].count(delimiter) >= width - 1:
             # A spreadsheet that expected another delimiter kept the whole line in one cell.
-            cells = next(_records(cells[0], number, delimiter, padded))[1]
+            cells = _records(cells[0], number, delimiter, padded)[number]
         if any(cell.strip() for cell in cells[width:]):
             raise Unreadable(
                 f"line {number} has {len(cells)} cells, but the header has {width}. "
@@ -91,31 +124,26 @@ def _read(text: str, first: int, delimiter: str, padded: bool) -> Sheet:
         unfinished = number == records[-1][0] and not text.endswith(("\n", "\r"))
         if unfinished and any(header[len(cells) :]):
             raise truncated(number, f"has {len(cells)} of {width} cells")
-        lines.append(Line(number, cells[:width] + [""] * (width - len(cells))))
+        lines[number] = cells[:width] + [""] * (width - len(cells))
     return Sheet(header, lines, delimiter)
 
 
-def _records(
-    text: str, first: int, delimiter: str, padded: bool
-) -> Iterator[tuple[int, list[str]]]:
-    stream = io.StringIO(text.rstrip(" "), newline="")
-    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=padded)
-    number, start = first, 0
+def _records(text: str, first: int, delimiter: str, padded: bool) -> dict[int, list[str]]:
+    """Split `text`, which starts on line `first`, into the cells of each record by its line."""
+    # The blank line that is added is the last record, unless an open quote swallows it.
+    lines = itertools.chain(io.StringIO(text.rstrip(" "), newline=""), ["\n"])
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded)
+    records, number = {}, first
     try:
         for cells in reader:
-            end = stream.tell()
-            if text.count('"', start, end) % 2 and _in_quotes(text[start:end], delimiter, padded):
-                raise truncated(number, "opens a quote that nothing closes")
-            yield number, cells
-            number, start = first + reader.line_num, end
+            records[number] = cells
+            number = first + reader.line_num
     except csv.Error as error:
         raise Unreadable(f"line {number} is not CSV ({error}). Export the file again.") from None
-
-
-def _in_quotes(record: str, delimiter: str, padded: bool) -> bool:
-    """Whether `record` stops inside a quoted cell, which would then swallow a further line."""
-    lines = [*io.StringIO(record, newline=""), "next"]
-    return len(list(csv.reader(lines, delimiter=delimiter, skipinitialspace=padded))) == 1
+    number, cells = records.popitem()
+    if cells:
+        raise truncated(number, "opens a quote that nothing closes")
+    return records
 
 
 def truncated(number: int, what: str) -> Unreadable:
@@ -125,8 +153,8 @@ def truncated(number: int, what: str) -> Unreadable:
     )
 
 
-def validated_line(adapter: TypeAdapter[_T], line: Line, values: dict[str, Any]) -> _T:
+def validated_line(adapter: TypeAdapter[_T], number: int, values: dict[str, Any]) -> _T:
     try:
         return validated(adapter, values, "Correct the cell, or export the table again.")
     except Unreadable as error:
-        raise Unreadable(f"line {line.number}: {error}") from None
+        raise Unreadable(f"line {number}: {error}") from None

@@ -12,9 +12,8 @@ from ...core.sweep import SweepData
 from ...core.words import printable, shorten
 from ..figure import draw_roofs, png_of, set_limits, style
 from ..figure_labels import PLAIN_TEXT, Labels
-from .charts import INK, Lines, Series, curves, trail_roofs, trails
-from .summary import sweep_headline
-from .trails import tracks
+from .payload import INK, Lines, Series, curves, trail_roofs, trails
+from .summary import sweep_headline, tracks
 
 _SIZE_INCHES = (10.0, 5.6)
 # As in js/src/styles/chart.css.
@@ -25,7 +24,7 @@ _TITLE_LETTERS, _MAX_REMARKS, _MAX_TICKS = 135, 3, 7
 
 
 def plot_sweep(data: SweepData, ax: Axes | None = None) -> Axes:
-    """On a new pyplot figure; or on `ax`, the trails alone."""
+    """Draw a sweep on a new pyplot figure; or on `ax`, its trails alone."""
     if ax is None:
         import matplotlib.pyplot as plt
 
@@ -57,7 +56,7 @@ def _draw(data: SweepData, figure: Figure) -> Axes:
 
 
 def _draw_trails(ax: Axes, data: SweepData) -> None:
-    """Of two symbols, at the largest size of the other that has any."""
+    """Draw the trails. With two symbols, at the largest size of the other that has any."""
     every = [(track.name, trails(data, track)) for track in tracks(data)]
     name, lines = next((found for found in reversed(every) if found[1].series), every[0])
     samples = [sample for series in lines.series for sample in series.samples]

@@ -1,21 +1,35 @@
-"""A sweep's headline, and its table in words."""
+"""A sweep in words: its headline, its table, and where its heavy kernels change their bound."""
 
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from ...core.rows import computes
+from ...core.rows import ReportData, Row, computes, share_pct, total_weight_us
 from ...core.sweep import SweepData, sizes_in_words
-from ...core.words import UNKNOWN, byte_size, duration, listed, number, percent, plural, printable
-from ...report.sweep_lines import sweep_line, sweep_lines
+from ...core.words import (
+    UNKNOWN,
+    byte_size,
+    duration,
+    listed,
+    number,
+    percent,
+    plural,
+    printable,
+    shorten,
+)
+from ...report.rollup_lines import sweep_lines
+from ...report.rollups import main_bound
 from ..headline import Headline
 from ..notes import roof_sign
-from ..text import align, legend_of, under_headline
-from .trails import bound_changes
+from ..text import align, legend_of, under_headline, with_sign
 
 _NUMBERS = re.compile(r"[<\d][\d.,]*( ?[a-zA-Zµ]?[Bs]\b)?")
 _WORTH_SAYING = 1.1
 _TIMES = " \N{MULTIPLICATION SIGN} "
+_MAX_TRAILS = 6
+_HEAVY_PCT = 2.0
 
 
 def sweep_headline(data: SweepData) -> Headline:
@@ -24,50 +38,40 @@ def sweep_headline(data: SweepData) -> Headline:
         title=f"{data.label}, over {over}" if data.label else f"Sweep over {over}",
         machine=data.reports[0].setting if data.reports else data.machine,
         estimate=data.is_estimate,
-        figures=(),
-        shares=(),
-        leads_title="",
-        leads=(),
         warnings=(*_failures(data), *_uncounted(data), *_warnings(data)),
-        remarks=(*bound_changes(data), *_padding(data)),
+        remarks=(*_bound_changes(data), *_padding(data)),
     )
 
 
 def rate_unit(data: SweepData) -> str:
-    """That of `items_per_s`."""
+    """The unit of `items_per_s`."""
     return "tokens/s" if data.has_tokens else _TIMES.join((*data.item_symbols, "runs/s"))
 
 
 def sweep_table(data: SweepData) -> tuple[list[str], list[list[str]]]:
     """Headings as `align` takes them, and a line for each point."""
-    unit = rate_unit(data)
-    measured = ["total", "at the roofs", "of roof", unit]
-    figures = ["at the roofs", unit] if data.is_estimate else measured
-    counts = {"FLOPs": "total_flops"}
-    if any(_padding(data)):
-        counts = {"useful ops": "total_useful_ops", "executed FLOPs": "total_flops"}
-    headings = [*data.symbols, *figures, *counts, "bytes", "peak memory", "<bound"]
-    table = []
+    table, unit, padded = [], rate_unit(data), any(_padding(data))
     for point, line in zip(data.points, sweep_lines(data), strict=True):
         sign = roof_sign(point.report.rows) if point.report and line["total_roof_time_us"] else ""
-        cells = [sign + duration(line["total_roof_time_us"])]
+        cells = {} if data.is_estimate else {"total": duration(line["total_time_us"])}
+        cells["at the roofs"] = sign + duration(line["total_roof_time_us"])
         if data.is_estimate:
-            cells += [sign.translate(str.maketrans("≤≥", "≥≤")) + number(line["roof_items_per_s"])]
+            cells[unit] = sign.translate(str.maketrans("≤≥", "≥≤")) + number(
+                line["roof_items_per_s"]
+            )
         else:
-            of_roof = percent(line["efficiency_pct"])
-            cells = [duration(line["total_time_us"]), *cells]
-            cells += [of_roof if of_roof == UNKNOWN else sign + of_roof]
-            cells += [number(line["items_per_s"])]
-        sizes = (line["total_bytes"], line["peak_memory_bytes"])
-        cells += [
-            *(number(line[column]) for column in counts.values()),
-            *(UNKNOWN if n is None else byte_size(n) for n in sizes),
-        ]
+            cells["of roof"] = with_sign(sign, percent(line["efficiency_pct"]))
+            cells[unit] = number(line["items_per_s"])
+        if padded:
+            cells["useful ops"] = number(line["total_useful_ops"])
+        cells["executed FLOPs" if padded else "FLOPs"] = number(line["total_flops"])
+        cells["bytes"] = byte_size(line["total_bytes"])
+        cells["peak memory"] = byte_size(line["peak_memory_bytes"])
         room = point.report.machine.memory_bytes if point.report and data.is_estimate else None
         too_large = " (does not fit)" if room and (line["peak_memory_bytes"] or 0) > room else ""
-        cells += ["(failed)" if point.error else (line["bound"] or UNKNOWN) + too_large]
-        table.append([*map(str, point.sizes), *cells])
-    return [printable(heading) for heading in headings], table
+        cells["<bound"] = "(failed)" if point.error else (line["bound"] or UNKNOWN) + too_large
+        table.append([*map(str, point.sizes), *cells.values()])
+    return [printable(heading) for heading in (*data.symbols, *cells)], table
 
 
 def sweep_legend(data: SweepData) -> list[str]:
@@ -109,7 +113,8 @@ def _padding(data: SweepData) -> Iterator[str]:
 
 
 def _uncounted(data: SweepData) -> Iterator[str]:
-    short = (p.report for p in data.points if sweep_line(data, p)["total_roof_time_us"] is None)
+    lines = zip(data.points, sweep_lines(data), strict=True)
+    short = (point.report for point, line in lines if line["total_roof_time_us"] is None)
     rows = (row for report in filter(None, short) for row in report.rows if computes(row.kind))
     if names := dict.fromkeys(row.function for row in rows if row.roof_time_us is None):
         yield (
@@ -119,7 +124,7 @@ def _uncounted(data: SweepData) -> Iterator[str]:
 
 
 def _warnings(data: SweepData) -> Iterator[str]:
-    """Those that differ only in their numbers are given once, as at the first point with it."""
+    """The reports' warnings. Those that differ only in numbers are given once, as at first."""
     alike: dict[str, dict[tuple[int, ...], str]] = defaultdict(dict)
     for point in data.points:
         for warning in point.report.warnings if point.report else ():
@@ -128,3 +133,83 @@ def _warnings(data: SweepData) -> Iterator[str]:
         first = next(iter(texts.values()))
         everywhere = list(texts.values()) == [first] * len(data.reports)
         yield first if everywhere else f"At {_where(data, list(texts))}: {first}"
+
+
+class Track(NamedTuple):
+    """The points that differ only in the symbol on the x axis."""
+
+    name: str
+    """The other symbol's size, if there is one: "batch=1"."""
+    points: list[int]
+    """Indices into the sweep's points, smallest size first."""
+
+
+def x_axis(data: SweepData) -> int:
+    """The index of the symbol on the x axis: that with more sizes, or else the last."""
+    counts = [len(set(sizes)) for sizes in zip(*(p.sizes for p in data.points), strict=True)]
+    return max(reversed(range(len(counts))), key=counts.__getitem__)
+
+
+def tracks(data: SweepData) -> list[Track]:
+    axis, found = x_axis(data), defaultdict(list)
+    others = data.symbols[:axis] + data.symbols[axis + 1 :]
+    for index, point in sorted(enumerate(data.points), key=lambda item: item[1].sizes):
+        found[point.sizes[:axis] + point.sizes[axis + 1 :]].append(index)
+    return [Track(sizes_in_words(others, sizes), points) for sizes, points in found.items()]
+
+
+def rows_of(report: ReportData, function: str) -> list[Row]:
+    """A kernel's rows: one for each of its shapes, of which two may coincide at some size."""
+    return [row for row in report.rows if row.function == function]
+
+
+def heavy_kernels(data: SweepData) -> list[str]:
+    """The heaviest kernels' functions, by their largest share of any point's time."""
+    shares: dict[str, float] = defaultdict(float)
+    for report in data.reports:
+        for function in dict.fromkeys(row.function for row in report.rows if computes(row.kind)):
+            share = share_pct(total_weight_us(rows_of(report, function)), report.weight_us)
+            shares[function] = max(shares[function], share or 0)
+    heavy = (function for function, share in shares.items() if share >= _HEAVY_PCT)
+    return sorted(heavy, key=lambda function: -shares[function])[:_MAX_TRAILS]
+
+
+def _bound_changes(data: SweepData) -> list[str]:
+    """A sentence on the whole program and its heavy kernels, for each set of tracks that agree."""
+    symbol, axis, heavy = data.symbols[x_axis(data)], x_axis(data), heavy_kernels(data)
+    said: dict[str, list[str]] = defaultdict(list)
+    for track in tracks(data):
+        points = [data.points[index] for index in track.points]
+        done = [(point.sizes[axis], point.report) for point in points if point.report]
+        whole = [(size, bound) for size, report in done if (bound := main_bound(report.rows))]
+        if len(whole) < 2:
+            continue
+        kernels = defaultdict(list)
+        for function in heavy:
+            bounds = ((size, main_bound(rows_of(report, function))) for size, report in done)
+            for turn in _bound_flips(symbol, [(size, bound) for size, bound in bounds if bound]):
+                kernels[turn].append(shorten(function, 40))
+        turns = " and ".join(_bound_flips(symbol, whole))
+        steady = f"is {whole[0][1]}-bound at every {symbol}"
+        own = [f"the whole program {f'turns {turns}' if turns else steady}"]
+        own += [
+            f"{listed(names, _MAX_TRAILS)} turn{'' if names[1:] else 's'} {turn}"
+            for turn, names in kernels.items()
+        ]
+        said["; ".join(own)].append(track.name)
+    return [
+        f"At {_joined(names)}, {text}." if any(names) else f"T{text[1:]}."
+        for text, names in said.items()
+    ]
+
+
+def _joined(names: Sequence[str]) -> str:
+    """Tracks, with their symbol named once: "batch=1, 8 and 64"."""
+    *most, last = names[0], *(name.rpartition("=")[2] for name in names[1:])
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def _bound_flips(symbol: str, bounds: Sequence[tuple[int, str]]) -> Iterator[str]:
+    for (low, before), (high, after) in itertools.pairwise(bounds):
+        if before != after:
+            yield f"{after}-bound between {symbol}={low} and {high}"
