@@ -3,19 +3,25 @@
 import contextlib
 import re
 import textwrap
+from unittest import mock
 
+import numpy as np
+import pytest
 import tvm
 from tvm import te, topi
 from tvm.script import ir as I
 from tvm.script import tirx as T
 
 from tests.counting.oracle import before_flattening
+from tvm_roofline_widget.core.work import TensorSpec
 from tvm_roofline_widget.counting.analysis import KernelAnalysis
 from tvm_roofline_widget.counting.signature import bind_arguments
 
 
 def parse(source):
-    return tvm.script.from_source(textwrap.dedent(source), {"T": T, "I": I})
+    # `T.prim_func` reads the source of every frame on the stack, and for text needs none of it.
+    with mock.patch("inspect.stack", return_value=[]):
+        return tvm.script.from_source(textwrap.dedent(source), {"T": T, "I": I})
 
 
 def kernel(body, **parameters):
@@ -43,6 +49,15 @@ def analyse(func, **sizes):
     functions = before_flattening(func)
     main = functions["main"]
     return KernelAnalysis(main, functions).evaluate(bind_arguments(main, **sizes))
+
+
+def count_with_tables(func, given):
+    """The work of a call on these arrays and numbers, whose small integer tensors are read."""
+    functions = before_flattening(func)
+    analysis = KernelAnalysis(functions["main"], functions)
+    specs = [TensorSpec(str(v.dtype), v.shape) if isinstance(v, np.ndarray) else v for v in given]
+    tables = tuple((at, given[at].tobytes()) for at in sorted(analysis.tables))
+    return analysis.evaluate(specs, tables).work
 
 
 def matmul(n, m=None, k=None, dtype="float32", out=None):
@@ -87,6 +102,11 @@ def from_tensor(result):
         elif not any(tensor.same_as(seen) for seen in inputs):
             inputs.append(tensor)
     return te.create_prim_func([*inputs, *results])
+
+
+def seeds(count):
+    """For a long sweep, of which the first few show the same on an older TVM."""
+    return [pytest.param(n, marks=[pytest.mark.latest_only] * (n >= 6)) for n in range(count)]
 
 
 def random_operator(random):

@@ -1,9 +1,10 @@
-"""A plain interpreter that executes small TIR and tallies every operation and address.
+"""A plain interpreter that executes small TIR and counts every operation and address.
 
 It shares no code with the package: it takes the function from TVM's own pipeline, and runs it on
 real values, one operation at a time.
 """
 
+import functools
 import math
 import operator
 import re
@@ -12,6 +13,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import tvm
+import tvm_ffi
 
 ARITHMETIC = {
     "Add": operator.add,
@@ -59,6 +61,35 @@ def before_flattening(module, target="llvm"):
     return found
 
 
+class Cached:
+    """One of TVM's nodes, whose fields are each fetched once: a fetch through the FFI is slow."""
+
+    def __init__(self, node, known):
+        self.class_name, self._node, self._known = type(node).__name__, node, known
+
+    def __getattr__(self, name):
+        setattr(self, name, cached(getattr(self._node, name, None), self._known))
+        return getattr(self, name)
+
+    def __str__(self):
+        return str(self._node)
+
+
+def cached(value, known):
+    if isinstance(value, tvm_ffi.Array):
+        return [cached(item, known) for item in value]
+    if not isinstance(value, tvm_ffi.Object) or isinstance(value, str):
+        return value
+    if type(value).__name__ != "Var":
+        return Cached(value, known)
+    return known.setdefault(value, Cached(value, known))
+
+
+@functools.lru_cache(1)
+def lowered(func):
+    return cached(before_flattening(func)["main"], {})
+
+
 @dataclass
 class Memory:
     shape: list
@@ -70,13 +101,12 @@ class Memory:
 
 
 def statements_in(stmt):
-    parts = [getattr(stmt, name, None) for name in ("body", "then_case", "else_case")]
-    return getattr(stmt, "seq", parts)
+    return stmt.seq or [stmt.body, stmt.then_case, stmt.else_case]
 
 
 def stores_in(stmt, path=()):
     """Each store's buffer, and its path: the numbers of the statements that lead to it."""
-    if type(stmt).__name__ == "BufferStore":
+    if stmt.class_name == "BufferStore":
         yield path, stmt.buffer
     for number, part in enumerate(statements_in(stmt)):
         if part is not None:
@@ -88,6 +118,7 @@ class Repeats:
 
     def __init__(self, body):
         self.stores = list(stores_in(body))
+        self.written_under = functools.cache(self.written_under)
         self.path = ()
         self.loops = {}
         """The value of each running loop, by its path."""
@@ -113,7 +144,7 @@ class Repeats:
         return self.forms[self.path, expr]
 
     def read(self, expr):
-        kind, loops = type(expr).__name__, set()
+        kind, loops = expr.class_name, set()
         if kind == "Var":
             return self.meanings[expr]
         if kind == "Let":
@@ -126,7 +157,7 @@ class Repeats:
             if buffer in self.meanings:
                 return self.meanings[buffer]
             loops = {loop for loop in self.loops if buffer in self.written_under(loop)}
-            before = sum(at < self.path and other.same_as(buffer) for at, other in self.stores)
+            before = sum(at < self.path and other is buffer for at, other in self.stores)
             head, operands = (hash(buffer), before, *sorted(loops)), expr.indices
         else:
             head = expr.op.name if kind == "Call" else kind
@@ -143,7 +174,7 @@ class Oracle:
     """
 
     def __init__(self, func, seed=0, given=None):
-        func = before_flattening(func)["main"]
+        func = lowered(func)
         self.stats, self.names, self.allocations = Counter(), {}, {}
         self.repeats, self.variables = Repeats(func.body), set()
         random = np.random.default_rng(seed)
@@ -167,10 +198,10 @@ class Oracle:
             if parameter in tensors:
                 pairs = zip(parameter.ty.shape, value.shape, strict=True)
             for variable, number in pairs:
-                if type(variable).__name__ == "Var":
+                if variable.class_name == "Var":
                     self.names[variable] = (number, False)
                     self.repeats.meanings[variable] = (hash(variable), set())
-                elif type(variable).__name__ == "Add" and variable.a not in self.names:
+                elif variable.class_name == "Add" and variable.a not in self.names:
                     self.names[variable.a] = (number - variable.b.value, False)
                     self.repeats.meanings[variable.a] = (hash(variable.a), set())
         return tensors
@@ -199,7 +230,7 @@ class Oracle:
         return memory
 
     def execute(self, stmt):
-        kind, repeats = type(stmt).__name__, self.repeats
+        kind, repeats = stmt.class_name, self.repeats
         if kind == "SeqStmt":
             for number in range(len(stmt.seq)):
                 self.enter(stmt, number)
@@ -260,7 +291,7 @@ class Oracle:
 
     def value(self, expr, counted=True):
         """The value, and whether it comes from memory."""
-        kind = type(expr).__name__
+        kind = expr.class_name
         if kind in ("IntImm", "FloatImm"):
             return expr.value, False
         if kind == "Var":
@@ -312,13 +343,15 @@ class Oracle:
 
 
 def assert_agrees(work, func, seeds=(0,)):
-    """An exact count equals the oracle's, and a bound is not under it."""
+    """An exact count equals the oracle's, and a bound is not under it. Returns the last oracle."""
     assert work.quality != "unknown", work.reason
     for seed in seeds:
-        expected = Oracle(func, seed).counts()
+        oracle = Oracle(func, seed)
+        expected = oracle.counts()
         found = {name: getattr(work, name) for name in expected}
         if work.quality == "exact":
             assert found == expected, f"{found} != {expected}\n{func.script()}"
         else:
             under = {name for name in expected if found[name] < expected[name]}
             assert not under, f"{found} < {expected}\n{func.script()}"
+    return oracle

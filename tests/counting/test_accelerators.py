@@ -8,6 +8,7 @@ from tvm.s_tir import dlight
 from tests.counting.kernels import analyse, from_tensor, kernel, matmul
 from tests.counting.oracle import assert_agrees
 from tvm_roofline_widget import count
+from tvm_roofline_widget.counting import calls, intrinsics
 
 A100 = tvm.target.Target("nvidia/nvidia-a100")
 
@@ -132,3 +133,19 @@ def test_dp4a():
     body = f'for i in range(8):\n C[i] = T.call_pure_extern("int32", "__dp4a", {vectors}, C[i])'
     work = count(kernel(body, A=((32,), "int8"), C=((8,), "int32")))
     assert (work.int_ops, work.flops, work.quality) == (64, 0, "exact")
+
+
+def test_a_new_instruction_is_one_row(monkeypatch):
+    func = kernel('C[0] = T.call_pure_extern("int32", "dot2", C[1], C[0])', C=((2,), "int32"))
+    assert count(func).quality == "unknown"
+    table = (*intrinsics.DOT_PRODUCTS, intrinsics.DotProduct("dot2", "int16", 4))
+    monkeypatch.setattr(calls, "DOT_PRODUCTS", table)
+    assert (count(func).int_ops, count(func).quality) == (4, "exact")
+
+
+@pytest.mark.parametrize(("form", "flops"), [("f32.16x16x4f32", 2 * 16 * 16 * 4), ("f32", None)])
+def test_mfma_counts_once_for_64_threads(form, flops):
+    body = f"""
+    t = T.launch_thread("threadIdx.x", 128)
+    T.call_extern("float32", "llvm.amdgcn.mfma.{form}")"""
+    assert count(kernel(body, A=(1,))).flops == (flops and 2 * flops)

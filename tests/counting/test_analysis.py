@@ -8,6 +8,7 @@ from tests.counting.kernels import analyse, from_tensor, kernel, matmul, parse
 from tests.counting.oracle import before_flattening
 from tvm_roofline_widget.core.work import TensorSpec, Use
 from tvm_roofline_widget.counting.analysis import KernelAnalysis
+from tvm_roofline_widget.counting.data_dependence import dependence_of
 
 
 def floats(*shape):
@@ -190,3 +191,10 @@ def test_a_reduction_under_one_fused_loop_is_not_elementwise():
     sch.cache_write(block, 0, "global")
     sch.fuse(*sch.get_loops(block))
     assert not analyse(sch.mod).traits.elementwise
+
+
+@pytest.mark.parametrize(("index", "guards_a_load"), [("i, j, i", False), ("j, j, i", True)])
+def test_a_condition_that_guards_another_load_makes_a_kernel_data_dependent(index, guards_a_load):
+    value = f"T.if_then_else(A[i, j, i] > 0, A[{index}], T.float32(0))"
+    func = kernel(f"for i, j in T.grid(4, 4):\n B[i, j] = {value}", A=(4, 4, 4), B=(4, 4))
+    assert (0 in dependence_of(before_flattening(func)["main"]).parameters) == guards_a_load

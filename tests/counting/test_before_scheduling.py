@@ -57,6 +57,7 @@ def test_a_schedule_that_was_made_while_we_watched():
     assert rl.count(sch.mod["main"]).useful_ops == USEFUL
 
 
+@pytest.mark.latest_only
 def test_a_new_version_of_a_kernel():
     kernel = rl.profile(matmul(5, 6, 7), **ONCE).kernel("main")
     (row,) = kernel.profile(padded(matmul(5, 6, 7)), budget=0.01)._data.after.rows

@@ -1,4 +1,4 @@
-"""Whole networks, counted through a profile, against totals from their graphs' shapes."""
+"""Whole networks, counted through a profile, against their graphs' shapes and their estimates."""
 
 import math
 
@@ -11,18 +11,27 @@ from tvm import relax, te, topi
 import tvm_roofline_widget as rl
 from tests import networks
 from tests.counting.kernels import from_tensor
+from tests.estimate.helpers import CPU, assert_same_calls_and_counts
+from tests.models import kernels
+from tvm_roofline_widget.counting.signature import bind_arguments
 
 HIDDEN, INNER, VOCABULARY = 64, 128, 1000
-# Counts do not depend on the roofs, so a preset saves measuring them.
-MACHINE = "t4"
+# Counts do not depend on the roofs, so given ones save measuring them.
+OPTIONS = {"target": "llvm", "machine": CPU}
 both_pipelines = pytest.mark.parametrize("fused", [False, True], ids=["unfused", "fused"])
 
 
-def kernels_of(module, *inputs, fused=False, shapes=None):
-    pipeline = networks.fused_pipeline() if fused else None
-    options = {"pipeline": pipeline, "shapes": shapes, "machine": MACHINE, "budget": 0}
-    table = rl.profile(module, *inputs, target="llvm", **options).to_dataframe()
-    return table[table.kind == "kernel"]
+def profile(module, *inputs, **options):
+    return rl.profile(module, *inputs, budget=0, **OPTIONS, **options)
+
+
+def estimate_like(run, module, but=(), **options):
+    """The kernels of an estimate, which must have the calls and counts of a run."""
+    estimated = rl.estimate(module, **OPTIONS, **options)
+    assert_same_calls_and_counts(estimated, run, but)
+    assert not [warning for warning in estimated.warnings if "Only a run" in warning]
+    assert len(kernels(estimated)) > 10
+    return kernels(estimated)
 
 
 def flops_in(rows, pattern=""):
@@ -65,31 +74,50 @@ def test_resnet50(fused):
     if fused:  # The fused pipeline also folds constants, which compiles every weight apart.
         for name in ("LegalizeOps", "AnnotateTIROpPattern", "FuseOps", "FuseTIR"):
             module = getattr(relax.transform, name)()(module)
-    rows = kernels_of(module)
+    rows = kernels(run := profile(module))
     assert rows.function.str.startswith("fused").any() == fused
     assert_counted(rows, products, "conv2d|matmul", fused=fused, epilogues=0.01)
+    if not fused:  # ResNet-50 is known to take 4.1 billion multiply-adds.
+        assert flops_in(estimate_like(run, module)) == pytest.approx(8.2e9, rel=0.03)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("batch", "seq"), [(1, 7), (3, 40)])
+@pytest.mark.parametrize(
+    ("batch", "seq"), [pytest.param(1, 7, marks=pytest.mark.latest_only), (3, 40)]
+)
 @both_pipelines
 def test_encoder(batch, seq, fused):
-    ids = np.random.default_rng(0).integers(0, VOCABULARY, (batch, seq))
-    layer = 2 * batch * seq * HIDDEN * (4 * HIDDEN + 2 * INNER + 2 * seq)
-    rows = kernels_of(networks.encoder(layers=2), ids, fused=fused)
-    assert_counted(rows, 2 * layer, "matmul", fused=fused, epilogues=0.03)
+    module, tokens = networks.encoder(layers=2), batch * seq
+    pipeline = networks.fused_pipeline() if fused else None
+    run = profile(module, np.resize([1, 2, 3], (batch, seq)), pipeline=pipeline)
+    layer = 2 * tokens * HIDDEN * (4 * HIDDEN + 2 * INNER + 2 * seq)
+    assert_counted(kernels(run), 2 * layer, "matmul", fused=fused, epilogues=0.03)
+    if batch == 1:
+        return
+    # Only a run knows which rows of the embeddings are looked up.
+    lookups = ["take", "take1"]
+    estimated = estimate_like(run, module, lookups, shapes={"ids": (batch, seq)}, pipeline=pipeline)
+    assert estimated.calls[lookups].tolist() == kernels(run).calls[lookups].tolist()
+    for rows, quality, distinct in ((estimated, "upper_bound", tokens), (kernels(run), "exact", 3)):
+        assert set(rows.count_quality[lookups]) == {quality}
+        # For each token, an id comes in and a row of floats goes out.
+        assert rows.bytes["take"] == tokens * 8 + (distinct + tokens) * HIDDEN * 4
 
 
 @pytest.mark.slow
-@both_pipelines
-def test_decoder_step(fused):
-    past = 37
-    shapes = dict.fromkeys(["keys", "values"], (1, 4, past, HIDDEN // 4))
+@pytest.mark.parametrize(
+    "pipeline", [None, "zero", networks.fused_pipeline()], ids=["unfused", "zero", "fused"]
+)
+def test_decoder_step(pipeline):
+    past, fused = 37, pipeline is not None
+    options = {"shapes": {"keys": (1, 4, past, HIDDEN // 4)}, "pipeline": pipeline}
     products = 2 * HIDDEN * (4 * HIDDEN + 2 * INNER + 2 * (past + 1) + VOCABULARY)
     # TVM 0.26 cannot compile the fused step while the cache's length is symbolic.
-    module = networks.decoder_step(past=past if fused else None)
-    rows = kernels_of(module, fused=fused, shapes=shapes)
-    assert_counted(rows, products, "matmul", fused=fused, epilogues=0.03)
+    static = fused and tvm.__version__.startswith("0.26")
+    module = networks.decoder_step(past=past if static else None)
+    run = profile(module, **options)
+    assert_counted(kernels(run), products, "matmul", fused=fused, epilogues=0.03)
+    estimate_like(run, module, **options)
 
 
 def test_one_function_at_two_sizes_has_two_rows():
@@ -100,8 +128,8 @@ def test_one_function_at_two_sizes_has_two_rows():
     with builder.function("main", inputs):
         results = [builder.emit(relax.call_tir(square, [x], x.ty)) for x in inputs]
         builder.emit_func_output(relax.Tuple(results))
-    rows = kernels_of(builder.finalize()).sort_values("name")
-    assert list(zip(rows.name, rows.flops, rows.bytes, strict=True)) == [
+    rows = kernels(profile(builder.finalize())).sort_index()
+    assert list(zip(rows.index, rows.flops, rows.bytes, strict=True)) == [
         ("square", 10, 80),
         ("square#2", 300, 2400),
     ]
@@ -109,7 +137,9 @@ def test_one_function_at_two_sizes_has_two_rows():
 
 @pytest.mark.parametrize("operator", [topi.sort, topi.topk, lambda a: topi.searchsorted(a, a)])
 def test_what_cannot_be_counted_keeps_its_timed_row(operator):
-    rows = kernels_of(from_tensor(operator(te.placeholder((4, 32)))))
+    func = from_tensor(operator(te.placeholder((4, 32))))
+    inputs = (np.ones(spec.shape, spec.dtype) for spec in bind_arguments(func))
+    rows = kernels(profile(func, *inputs))
     assert list(rows.count_quality) == ["unknown"]
     assert rows.flops.isna().all()
     assert (rows.time_us > 0).all()

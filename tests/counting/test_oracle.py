@@ -6,7 +6,15 @@ from random import Random
 import numpy as np
 import pytest
 
-from tests.counting.kernels import RandomNest, kernel, matmul, random_operator, random_schedule
+from tests.counting.kernels import (
+    RandomNest,
+    count_with_tables,
+    kernel,
+    matmul,
+    random_operator,
+    random_schedule,
+    seeds,
+)
 from tests.counting.oracle import Oracle, assert_agrees
 from tvm_roofline_widget import count
 from tvm_roofline_widget.counting.sets import domain, points, reindex
@@ -15,7 +23,7 @@ from tvm_roofline_widget.counting.sets.points import count_polytope
 from tvm_roofline_widget.counting.sets.terms import Var, combine
 
 
-@pytest.fixture(params=range(40))
+@pytest.fixture(params=seeds(40))
 def random(request, monkeypatch):
     """With odd seeds, small kernels take the paths that are meant for large ones."""
     if request.param % 2:
@@ -47,7 +55,14 @@ def test_static_nests(random):
 
 def test_nests_that_depend_on_data(random):
     func = RandomNest(random, on_data=True).build()
-    assert_agrees(count(func), func, seeds=(0, 1))
+    oracle = assert_agrees(count(func), func, seeds=(1, 0))
+
+    given = [a.astype(str(p.ty.dtype)) for a, p in zip(oracle.inputs, func.params, strict=True)]
+    work, expected = count_with_tables(func, given), oracle.counts()
+    assert work.quality != "unknown", work.reason
+    for name in ("flops", "special_ops", "bytes", "accessed_bytes"):
+        assert getattr(work, name) >= expected[name]
+        assert work.quality != "exact" or getattr(work, name) == expected[name]
 
 
 @pytest.mark.parametrize("on_data", [False, True])

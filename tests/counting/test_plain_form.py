@@ -8,7 +8,7 @@ from tvm import relax, te, topi
 from tvm.s_tir import Schedule, dlight
 
 import tvm_roofline_widget as rl
-from tests.counting.kernels import kernel, random_operator, random_schedule
+from tests.counting.kernels import kernel, random_operator, random_schedule, seeds
 from tests.models import MACHINE, kernels, matmul, module_of
 from tests.rules.helpers import AVX2, AVX512, arguments_of
 from tests.rules.operators import OPERATORS, Draw
@@ -32,7 +32,7 @@ def by_dlight(module, target, rule=dlight.gpu.Matmul):
     return unseen(func)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(12))
 def test_a_padded_matmul_under_any_schedule(seed):
     random = Random(seed)
     m, n, k = (random.randint(2, 13) for _ in range(3))
@@ -43,7 +43,7 @@ def test_a_padded_matmul_under_any_schedule(seed):
         assert rl.count(unseen(func)).useful_ops == 2 * m * n * k
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", seeds(30))
 def test_no_schedule_does_less_than_its_original(seed):
     random = Random(seed)
     func = random_operator(random)
@@ -121,14 +121,16 @@ def test_dlights_convolution():
     assert work.flops > work.useful_ops == 2 * 20 * 9 * 9 * 5 * 3 * 3
 
 
+@pytest.mark.latest_only
 @pytest.mark.parametrize("operator", OPERATORS, ids=lambda operator: operator.__name__)
 def test_our_own_schedules_with_packed_weights(operator):
     for seed, cpu in enumerate((AVX2, AVX512)):
         drawn = operator(Draw([OPERATORS.index(operator), seed], False))
+        original = rl.count(drawn.func).useful_ops
         for candidate in candidates(drawn.func, arguments_of(drawn), cpu, drawn.weights):
             func = candidate.schedule.mod["main"]
             if "_rf" not in func.script():
-                assert rl.count(unseen(func)).useful_ops == rl.count(drawn.func).useful_ops
+                assert rl.count(unseen(func)).useful_ops == original
 
 
 def test_a_profile_and_an_estimate():

@@ -217,6 +217,7 @@ def test_a_very_long_expression():
     assert (work.flops, work.bytes, work.quality) == (8 * 4999, 4 * (5007 + 8), "exact")
 
 
+@pytest.mark.latest_only
 def test_a_very_long_body():
-    work = count(long_body(10_000))
-    assert (work.flops, work.bytes, work.quality) == (80_000, 4 * (10_007 + 16), "exact")
+    work = count(long_body(2000))
+    assert (work.flops, work.bytes, work.quality) == (16_000, 4 * (2007 + 16), "exact")

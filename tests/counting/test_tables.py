@@ -1,18 +1,14 @@
 """Counts from the contents of small integer tensors, against the oracle and in real runs."""
 
-from random import Random
-
 import numpy as np
 import pytest
 import tvm
 from tvm.relax.frontend.nn.llm import kv_cache, position_embedding
 
 import tvm_roofline_widget as rl
-from tests.counting.kernels import RandomNest, kernel
-from tests.counting.oracle import Oracle, before_flattening
+from tests.counting.kernels import count_with_tables, kernel
+from tests.counting.oracle import Oracle
 from tests.models import QUICK, kernels, ones
-from tvm_roofline_widget.core.work import TensorSpec
-from tvm_roofline_widget.counting.analysis import KernelAnalysis
 
 HEADS, KV_HEADS, SIZE = 4, 2, 4
 WHOLE = ("flops", "special_ops", "bytes", "accessed_bytes")
@@ -50,17 +46,9 @@ def ints(*values):
     return np.array(values, "int32")
 
 
-def counted(func, given):
-    functions = before_flattening(func)
-    analysis = KernelAnalysis(functions["main"], functions)
-    specs = [TensorSpec(str(v.dtype), v.shape) if isinstance(v, np.ndarray) else v for v in given]
-    tables = tuple((at, given[at].tobytes()) for at in sorted(analysis.tables))
-    return analysis.evaluate(specs, tables).work
-
-
 def assert_same_as_the_oracle(func, *given):
     func = func.with_attr("global_symbol", "main")
-    work, expected = counted(func, given), Oracle(func, given=given).counts()
+    work, expected = count_with_tables(func, given), Oracle(func, given=given).counts()
     assert work.quality == "exact", work.reason
     assert {name: getattr(work, name) for name in WHOLE} == {name: expected[name] for name in WHOLE}
 
@@ -96,18 +84,6 @@ def test_rotary_embedding():
     )
     outputs = (floats(3, heads, SIZE) for heads in (HEADS, KV_HEADS, KV_HEADS))
     assert_same_as_the_oracle(func, floats(3, 8, SIZE), ints(5, 6, 7), *outputs, 1)
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_random_nests_that_depend_on_data(seed):
-    func = RandomNest(Random(seed), on_data=True).build()
-    oracle = Oracle(func)
-    given = [a.astype(str(p.ty.dtype)) for a, p in zip(oracle.inputs, func.params, strict=True)]
-    work, expected = counted(func, given), oracle.counts()
-    assert work.quality != "unknown", work.reason
-    for name in WHOLE:
-        assert getattr(work, name) >= expected[name]
-        assert work.quality != "exact" or getattr(work, name) == expected[name]
 
 
 def recorded(func, tables, *shapes):

@@ -6,6 +6,7 @@ from tvm import te, topi
 from tests.counting.kernels import analyse, from_tensor, kernel
 from tvm_roofline_widget import Work, count
 
+pytestmark = pytest.mark.latest_only
 N, M = 6, 10
 GRID = f"for i, j in T.grid({N}, {M}):"
 

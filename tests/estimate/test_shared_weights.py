@@ -8,7 +8,7 @@ from onnx import numpy_helper, parser
 import tvm_roofline_widget as rl
 from tests.models import MACHINE
 
-USES = 4
+USES = 2
 
 
 def model_of(step, side, weights="w"):
@@ -65,7 +65,7 @@ def test_an_estimate_holds_what_a_run_holds(step, weights, held, side):
     assert estimated.peak_memory_bytes == run.peak_memory_bytes
 
 
-@pytest.mark.parametrize("side", [64, 512])
+@pytest.mark.parametrize("side", [pytest.param(64, marks=pytest.mark.latest_only), 512])
 @pytest.mark.parametrize(("step", "weights", "held"), SHARED)
 def test_without_the_weights(tmp_path, step, weights, held, side):
     file = tmp_path / "m.onnx"

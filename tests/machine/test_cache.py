@@ -8,6 +8,7 @@ from tvm_roofline_widget.measure.machine import cache
 from tvm_roofline_widget.measure.machine.cache import Cache
 from tvm_roofline_widget.measure.machine.probes.sampling import Reading
 
+pytestmark = pytest.mark.latest_only
 READINGS = {"steady": Reading(97.5), "disturbed": Reading(12.0, steady=False)}
 
 

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from tests import rpc
 from tests.machine.test_topology import MIB, two_chiplets
+from tests.remote import servers
 from tvm_roofline_widget import RooflineError
 from tvm_roofline_widget.measure.machine import (
     cache,
@@ -22,6 +22,7 @@ from tvm_roofline_widget.measure.machine.measure import measure_roofs
 from tvm_roofline_widget.measure.machine.probes import runner
 from tvm_roofline_widget.measure.machine.topology import dram_size
 
+pytestmark = pytest.mark.latest_only
 GIB = 1 << 30
 V1_UNLIMITED = 9223372036854771712
 
@@ -109,7 +110,7 @@ def test_no_probe_outgrows_a_small_container_on_a_large_host():
 
 @pytest.fixture
 def contained(quick, monkeypatch):
-    """Measures for real, in a made-up container on eight cores. `.arenas` is what it allocated."""
+    """Measures for real, in a fake container on eight cores. `.arenas` is what it allocated."""
     host, allocate = two_chiplets(), runner.ProbeRunner.arena
 
     def arena(self, nbytes):
@@ -167,7 +168,7 @@ def test_more_threads_than_the_quota_are_warned_of(contained, monkeypatch, threa
 
 
 def test_a_remote_session_that_is_pinned_hides_no_cpu():
-    with rpc.session(threads=1) as session:
+    with servers.session(threads=1) as session:
         session.get_function("runtime.NumThreads")()
         info = Device.of(None, session).info
     assert info.cpus == device_info._unpinned_cpus()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tvm
 
-from tests import rpc
+from tests.remote import servers
 from tvm_roofline_widget import RooflineError
 from tvm_roofline_widget.api.machine import machine_of
 from tvm_roofline_widget.measure.machine import measure
@@ -50,7 +50,7 @@ def test_a_wrong_call_is_explained():
 def test_a_device_from_a_tracker_is_measured_there_and_cached_apart(quick, monkeypatch):
     threads = 2 if tvm.runtime.num_threads() == 1 else 1
     # Without a PATH the device has no compiler or linker.
-    with rpc.tracker(threads=threads, env={"PATH": ""}) as tracker:
+    with servers.tracker(threads=threads, env={"PATH": ""}) as tracker:
         with pytest.raises(RooflineError, match=r"tracker\.request"):
             Device.of(None, tracker)
         device = Device.of(None, tracker.request("board"))
@@ -76,7 +76,7 @@ def test_a_device_from_a_tracker_is_measured_there_and_cached_apart(quick, monke
 
 
 def test_a_device_without_llvm_needs_a_target_and_a_linker_on_one_side(monkeypatch):
-    with rpc.session(without=NO_LLVM, env={"PATH": ""}) as session:
+    with servers.session(without=NO_LLVM, env={"PATH": ""}) as session:
         with pytest.raises(RooflineError, match="Pass a target"):
             Device.of(None, session)
         with monkeypatch.context() as patch:
@@ -96,20 +96,21 @@ def test_what_is_no_session_is_refused():
 
 
 def test_unused_tensors_are_freed_and_a_dead_server_is_an_error():
-    with rpc.server() as server:
-        device = Device.of(None, rpc.connect(server))
+    with servers.server() as server:
+        device = Device.of(None, servers.connect(server))
         timer, _ = ready(device)
         for _ in range(20):
             device.empty((8,), "int32")
         assert len(device._connection._kept) <= 4
         assert timer()
-        for process in rpc.processes(server):
+        for process in servers.processes(server):
             process.kill()
         for attempt in (timer, lambda: device.threads, lambda: device.tensor(np.ones(3))):
             with pytest.raises(connection.ConnectionLostError, match="connect again"):
                 attempt()
 
 
+@pytest.mark.latest_only
 def test_a_silent_server_hangs_neither_the_call_nor_the_exit(pytestconfig):
     code = """
 import gc, sys, psutil, tvm.rpc
@@ -126,7 +127,13 @@ except connection.ConnectionLostError as error:
 del device, timer, data
 gc.collect()
 """
-    with rpc.server() as server:
-        command = [sys.executable, "-c", code, str(server.port), str(rpc.processes(server)[0].pid)]
+    with servers.server() as server:
+        command = [
+            sys.executable,
+            "-c",
+            code,
+            str(server.port),
+            str(servers.processes(server)[0].pid),
+        ]
         said = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True, timeout=90)
     assert "has not answered" in said

@@ -6,6 +6,8 @@ import pytest
 from tvm_roofline_widget.measure.machine.probes import sampling
 from tvm_roofline_widget.measure.machine.probes.sampling import Sampler, measure
 
+pytestmark = pytest.mark.latest_only
+
 
 class FakeMachine:
     """Probes whose speed, and share of the CPU, are functions of a clock that only they move."""

@@ -6,6 +6,7 @@ import pytest
 
 from tvm_roofline_widget.measure.machine import topology
 
+pytestmark = pytest.mark.latest_only
 KIB, MIB = 1 << 10, 1 << 20
 
 

@@ -8,19 +8,20 @@ from traitlets.config import Config
 from tvm import relax
 
 import tvm_roofline_widget as rl
-from tests import rpc
 from tests.estimate.helpers import CPU
 from tests.models import matmul, module_of
+from tests.remote import servers
 from tvm_roofline_widget.measure.machine.device import Device
 from tvm_roofline_widget.measure.timing import on_device
 
 
+@pytest.mark.latest_only
 @pytest.mark.parametrize("fate", ["kill", "suspend"])
 def test_a_server_that_is_lost_while_timing(monkeypatch, fate):
     time_alone = on_device.time_alone
-    with rpc.server() as server:
-        session = rpc.connect(server)
-        processes = rpc.processes(server)
+    with servers.server() as server:
+        session = servers.connect(server)
+        processes = servers.processes(server)
 
         def lose_it_first(*arguments, **options):
             monkeypatch.setattr("tvm_roofline_widget.tvm_glue.connection.ANSWER_S", 0.5)
@@ -38,12 +39,16 @@ def test_a_server_that_is_lost_while_timing(monkeypatch, fate):
                     process.kill()
 
 
+@pytest.mark.latest_only
 def test_a_kernel_that_crashes_the_server_is_named():
     module = module_of(
         lambda x, ids: relax.op.take(x, ids, axis=0), x=((4, 8), "float32"), ids=((1,), "int64")
     )
     inputs = np.ones((4, 8), "float32"), np.array([1 << 44])
-    with rpc.session() as session, pytest.raises(rl.RooflineError, match=r"lost.*at hand was take"):
+    with (
+        servers.session() as session,
+        pytest.raises(rl.RooflineError, match=r"lost.*at hand was take"),
+    ):
         rl.profile(module, *inputs, remote=session, machine=CPU)
 
 

@@ -7,28 +7,14 @@ from tvm import relax
 from tvm.script import tirx as T
 
 import tvm_roofline_widget as rl
-from tests import networks, rpc
+from tests import networks
 from tests.estimate import modules
 from tests.estimate.helpers import CPU, assert_same_calls_and_counts
 from tests.models import kernels, matmul, module_of
 from tests.models import rows as table
-from tvm_roofline_widget.measure.machine.device import Device
+from tests.remote import servers
 
 QUICK = {"machine": CPU, "budget": 0}
-
-
-@pytest.fixture
-def sent(monkeypatch, board):
-    """For each kernel, the arguments that it was timed on, read back from the device."""
-    seen = {}
-    timer = Device.timer
-
-    def spy(device, library, name, arguments, *rest):
-        seen[name] = [x.numpy() if hasattr(x, "numpy") else x for x in arguments]
-        return timer(device, library, name, arguments, *rest)
-
-    monkeypatch.setattr(Device, "timer", spy)
-    return seen
 
 
 def lookup(rows):
@@ -39,6 +25,7 @@ def lookup(rows):
     )
 
 
+@pytest.mark.latest_only
 def test_a_dynamic_model_has_the_local_counts_and_only_the_devices_times(board):
     model = networks.encoder(layers=1)
     options = {"pipeline": networks.fused_pipeline(), **QUICK}
@@ -75,7 +62,7 @@ def test_the_time_is_that_of_tvms_own_timer(board, clock):
         (modules.Halving, [np.full(8, 3, "float32")], {"multiply": 5, "sum": 6}),
         (modules.Unique, [np.arange(32, dtype="float32") / 5], {"tir_exp": 1}),
     ],
-    ids=["true arm", "false arm", "seeded", "recursion", "unique"],
+    ids=["true arm", "false arm", "synthetic", "recursion", "unique"],
 )
 def test_the_device_decides_what_depends_on_data(board, module, inputs, called):
     remote = rl.profile(module, *inputs, remote=board, **QUICK)
@@ -135,7 +122,7 @@ def test_indices_from_a_function_without_tir_leave_an_upper_bound(board):
 
 
 @pytest.mark.parametrize("rows", [1, 10])
-def test_made_up_indices_stay_inside_the_table(board, sent, rows):
+def test_synthetic_indices_stay_inside_the_table(board, sent, rows):
     report = rl.profile(lookup(rows), remote=board, **QUICK)
     assert 0 <= sent["take"][1].min() <= sent["take"][1].max() < rows
     assert any("take ran on made-up integers" in warning for warning in report.warnings)
@@ -186,10 +173,11 @@ def test_the_steps_one_by_one(board, sent, monkeypatch):
         assert (rows.timing == rows.kind.map({"kernel": "isolated"}).fillna("none")).all()
 
 
+@pytest.mark.latest_only
 @pytest.mark.slow
 def test_through_a_tracker_the_roofs_are_the_devices():
     threads = tvm.runtime.num_threads() % 2 + 1
-    with rpc.tracker(threads=threads) as tracker:
+    with servers.tracker(threads=threads) as tracker:
         session = tracker.request("board")
         report = rl.profile(matmul(32, 32, 32), remote=session, budget=0.1)
     assert report.machine.threads == threads != tvm.runtime.num_threads()

@@ -17,20 +17,8 @@ from tvm_roofline_widget.profiler.profile import lower_and_compile
 from tvm_roofline_widget.profiler.reporting import Settings
 from tvm_roofline_widget.profiler.try_schedule import schedule_job
 
+pytestmark = pytest.mark.latest_only
 QUICK = {"machine": CPU, "budget": 0}
-
-
-@pytest.fixture
-def sent(monkeypatch):
-    """For each kernel, the arguments that it was timed on, read back from the device."""
-    seen, timer = {}, Device.timer
-
-    def spy(device, library, name, arguments, *rest):
-        seen[name] = [x.numpy() if hasattr(x, "numpy") else x for x in arguments]
-        return timer(device, library, name, arguments, *rest)
-
-    monkeypatch.setattr(Device, "timer", spy)
-    return seen
 
 
 def lookup(index, rows, dtype="int32"):
@@ -58,15 +46,12 @@ def assert_inside(index, rows, numbers):
 
 
 @pytest.mark.parametrize(("index", "rows", "dtype"), LOOKUPS)
-def test_a_kernel_is_timed_on_indices_inside_its_table(board, sent, index, rows, dtype):
+def test_a_kernel_and_its_schedules_run_on_indices_in_range(board, sent, index, rows, dtype):
     report = rl.profile(lookup(index, rows, dtype), remote=board, **QUICK)
     assert kernels(report).timing.tolist() == ["isolated"]
     assert_inside(index, rows, sent["main"][1])
 
-
-@pytest.mark.parametrize(("index", "rows", "dtype"), LOOKUPS)
-def test_a_schedule_is_checked_on_indices_inside_its_table(board, index, rows, dtype):
-    found = rl.profile(lookup(index, rows, dtype), remote=board, **QUICK).kernel("main")
+    found = report.kernel("main")
     plan = schedule_job(found._row, found._kept, Device.of(None, board)).plan
     drawn = np.concatenate([plan.synthetic(positive=positive)[1] for positive in (False, True)])
     for numbers in drawn.reshape(2, 6):

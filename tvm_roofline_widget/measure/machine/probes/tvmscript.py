@@ -7,6 +7,7 @@ from typing import Any
 import tvm
 from tvm.script import tirx
 
+from ....tvm_glue.relax_patches import quick_tvmscript
 from ..targets import compiling_for
 
 
@@ -46,7 +47,7 @@ def element(start: object, lanes: int) -> str:
 def compile_probes(kernels: Iterable[ProbeKernel], target: Any) -> Any:
     """One runtime module with all the kernels."""
     # A fresh context hides the user's instruments and settings, such as disabled passes.
-    with tvm.transform.PassContext(opt_level=3), compiling_for(target):
+    with tvm.transform.PassContext(opt_level=3), compiling_for(target), quick_tvmscript():
         functions = {k.name: tvm.script.from_source(k.source, {"T": tirx}) for k in kernels}
         return tvm.tirx.build(tvm.IRModule(functions), target=target)
 
