@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from types import NoneType
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
-from pydantic import Field
+from annotated_types import Ge, Le
 
 from .roofs import UNNAMED_MACHINE, Roofs
 from .schema import MAX_NUMBER, Count, Flag, Number, SharedText, Text
@@ -39,8 +39,8 @@ class LevelTraffic:
     """The bytes of one call that must cross one level of memory, and that level's roof."""
 
     roof: Text
-    bytes: Annotated[Count, Field(ge=1)]
-    gbyte_per_s: Annotated[Number, Field(ge=1 / MAX_NUMBER)]
+    bytes: Annotated[Count, Ge(1)]
+    gbyte_per_s: Annotated[Number, Ge(1 / MAX_NUMBER)]
 
     @property
     def time_us(self) -> float:
@@ -263,7 +263,7 @@ class Runs(NamedTuple):
     """One of the user's runs, or several of one entry that were only summed, and their `Total`."""
 
     entry: Text
-    number: Annotated[Count, Field(ge=1, le=_MOST_RUNS)]
+    number: Annotated[Count, Ge(1), Le(_MOST_RUNS)]
     calls: Count
     time_us: Number | None
     flops: Count | None
@@ -293,7 +293,7 @@ class ReportData:
     """In the order in which they began."""
     timelines: tuple[Timeline, ...] = ()
     """One for each Relax function that the user called, heaviest first."""
-    waiting_pct: Annotated[Number, Field(le=100)] | None = None
+    waiting_pct: Annotated[Number, Le(100)] | None = None
     """The share of the timed period in which the run waited for a CPU; None if not known."""
     wall_observed: Flag = False
     """`wall_time_us` is from the user's own calls, and not from repeats."""

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import charset_normalizer
+from annotated_types import Ge, Gt, Le, Lt
 from pydantic import (
+    AllowInfNan,
     BeforeValidator,
-    Field,
     PlainSerializer,
     SerializationInfo,
+    Strict,
     TypeAdapter,
     ValidationError,
     ValidationInfo,
@@ -84,15 +86,14 @@ def _index_of(text: str, info: SerializationInfo) -> Any:
     return indices.setdefault(text, len(indices))
 
 
+# With `Field` in these, an older pydantic would pass one field's default on to others.
 _PLAIN = PlainSerializer(_plain)
 Text = Annotated[str, BeforeValidator(_encodable)]
-Flag = Annotated[bool, Field(strict=True)]
-Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=0, le=MAX_NUMBER), _PLAIN]
-Count = Annotated[
-    int, Field(strict=True, ge=0, le=int(MAX_NUMBER)), BeforeValidator(_whole), _PLAIN
-]
-Positive = Annotated[Count, Field(gt=0, lt=2**63)]
-Rate = Annotated[float, Field(strict=True, allow_inf_nan=False, gt=0, lt=1e300)]
+Flag = Annotated[bool, Strict()]
+Number = Annotated[float, Strict(), AllowInfNan(False), Ge(0), Le(MAX_NUMBER), _PLAIN]
+Count = Annotated[int, Strict(), Ge(0), Le(int(MAX_NUMBER)), BeforeValidator(_whole), _PLAIN]
+Positive = Annotated[Count, Gt(0), Lt(2**63)]
+Rate = Annotated[float, Strict(), AllowInfNan(False), Gt(0), Lt(1e300)]
 SharedText = Annotated[str, BeforeValidator(_look_up), PlainSerializer(_index_of)]
 """Text that a file holds once, in a list, and gives by its index there.
 

@@ -39,7 +39,7 @@ def _table(usual: str) -> BeforeValidator:
     return BeforeValidator(lambda value: value if isinstance(value, dict) else {usual: value})
 
 
-class _Header(BaseModel):
+class _FormatKeys(BaseModel):
     format: Literal["tvm-roofline-machine"] | None = None
     format_version: Positive | None = None
 
@@ -52,8 +52,12 @@ class _ShortForm(BaseModel, extra="forbid"):
     capacity_bytes: dict[str, Positive | None] = {}
 
 
-_HEADER, _SHORT_FORM, _ROOFS = TypeAdapter(_Header), TypeAdapter(_ShortForm), TypeAdapter(Roofs)
-_IN_BOTH_FORMS = [*_Header.model_fields, "name", "kind", "threads", "target", "notes"]
+_FORMAT_KEYS, _SHORT_FORM, _ROOFS = (
+    TypeAdapter(_FormatKeys),
+    TypeAdapter(_ShortForm),
+    TypeAdapter(Roofs),
+)
+_IN_BOTH_FORMS = [*_FormatKeys.model_fields, "name", "kind", "threads", "target", "notes"]
 _FULL_KEYS = [field.name for record in (Roofs, ComputeRoof, MemoryRoof) for field in fields(record)]
 _ABSENT = {"source": "given", "threads": None, "compute": (), "memory": ()}
 
@@ -86,8 +90,8 @@ def read_machine(file: StrPath) -> Roofs:
 
 def machine_from_dict(data: dict[str, Any]) -> Roofs:
     check_version(data.get(VERSION_KEY), _VERSION)
-    validated(_HEADER, data)
-    saved = {k: v for k, v in without_nulls(data).items() if k not in _Header.model_fields}
+    validated(_FORMAT_KEYS, data)
+    saved = {k: v for k, v in without_nulls(data).items() if k not in _FormatKeys.model_fields}
     if isinstance(saved.get("target"), dict):
         saved["target"] = json.dumps(saved["target"])
     known = list(dict.fromkeys(_IN_BOTH_FORMS + _FULL_KEYS))

@@ -31,8 +31,8 @@ _LONGEST = 150
 _DIGITS, _PLAIN_FLOAT = re.compile("[0-9]+"), re.compile(r"[0-9]+\.?[0-9]*")
 
 
-class Cell(NamedTuple):
-    """One cell of a table, and where it stands."""
+class NumberCell(NamedTuple):
+    """A cell that should hold a number, and where it stands."""
 
     line: int
     title: str
@@ -43,7 +43,7 @@ class Cell(NamedTuple):
         return f"line {self.line}: `{self.title}` is {show(_numeral(self))}"
 
 
-def number_in(cell: Cell, mark: str) -> int | float | Decimal | None:
+def number_in(cell: NumberCell, mark: str) -> int | float | Decimal | None:
     """Read a cell's number, or None if the cell says that it is unknown."""
     column, text = cell.column, _numeral(cell)
     # Nearly every cell is as we wrote it, and Decimal takes three times as long.
@@ -62,9 +62,9 @@ def number_in(cell: Cell, mark: str) -> int | float | Decimal | None:
     return number
 
 
-def decimal_mark(cells: Iterable[Cell], delimiter: str) -> str:
+def decimal_mark(cells: Iterable[NumberCell], delimiter: str) -> str:
     """Find a table's decimal mark. Values like 0,25 and 1,234.5 show it, and settle 1,234."""
-    evidence: dict[str, Cell] = {}
+    evidence: dict[str, NumberCell] = {}
     ambiguous = None
     for cell in cells:
         text = _numeral(cell)
@@ -92,7 +92,7 @@ def decimal_mark(cells: Iterable[Cell], delimiter: str) -> str:
     return next(iter(evidence), ".")
 
 
-def _numeral(cell: Cell) -> str:
+def _numeral(cell: NumberCell) -> str:
     """A cell's text without blanks, full-width forms, and the sign of a column of percentages."""
     text = cell.text.strip()
     text = text if text.isascii() else unicodedata.normalize("NFKC", text)

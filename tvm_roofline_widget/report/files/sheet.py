@@ -16,7 +16,7 @@ from ...core.rows import Column
 from ...core.schema import MAX_BYTES, Unreadable, validated
 from ...core.words import listed
 from .csv_write import NEEDS_QUOTE
-from .numerals import UNKNOWN_SPELLINGS, Cell, decimal_mark, number_in
+from .numerals import UNKNOWN_SPELLINGS, NumberCell, decimal_mark, number_in
 
 MAX_TITLE_LINES = 100
 _HEAD_CHARACTERS = 100_000
@@ -33,7 +33,7 @@ class Sheet:
     lines: dict[int, list[str]]
     """Each record's cells, as many as the header has, by the line on which it starts."""
     delimiter: str
-    rounded: list[Cell] = field(default_factory=list)
+    rounded: list[NumberCell] = field(default_factory=list)
     """The counts that `values` found in scientific notation, without their last digits."""
 
     def positions(self, titles: Collection[str]) -> dict[str, int]:
@@ -52,32 +52,32 @@ class Sheet:
     def values(self, columns: Mapping[str, Column]) -> Iterator[tuple[int, dict[str, Any]]]:
         """Read each line's number and values, in those of `columns` that the table has."""
         places = [(title, columns[title], at) for title, at in self.positions(columns).items()]
-        numeric = [(title, column, at) for title, column, at in places if column.type is not str]
-        lines = self.lines.items()
-        numerals = (
-            Cell(n, t, column, cells[at]) for n, cells in lines for t, column, at in numeric
-        )
-        mark = decimal_mark(numerals, self.delimiter)
-        for n, cells in lines:
-            yield (
-                n,
-                {t: self._value(Cell(n, t, column, cells[at]), mark) for t, column, at in places},
-            )
+        texts = [place for place in places if place[1].type is str]
+        numeric = [place for place in places if place not in texts]
+        numbers = {
+            line: [NumberCell(line, title, column, cells[at]) for title, column, at in numeric]
+            for line, cells in self.lines.items()
+        }
+        mark = decimal_mark(itertools.chain(*numbers.values()), self.delimiter)
+        for line, cells in self.lines.items():
+            values = {title: _text(cells[at], column) for title, column, at in texts}
+            yield line, values | {c.title: self._number(c, mark) for c in numbers.pop(line)}
 
-    def _value(self, cell: Cell, mark: str) -> Any:
-        column, text = cell.column, cell.text
-        if column.type is not str:
-            if not isinstance(number := number_in(cell, mark), Decimal):
-                return number
-            if column.type is int and number and int(number.as_tuple().exponent) > 0:
-                self.rounded.append(cell)
-            return column.type(number)
-        if column.optional and text.strip().lower() in UNKNOWN_SPELLINGS:
-            return None
-        if column.choices:
-            return text.strip().lower()
-        # Some spreadsheets drop our quote on import, and then a name's own must stay.
-        return text[1:] if text.startswith("'") and NEEDS_QUOTE.match(text, 1) else text
+    def _number(self, cell: NumberCell, mark: str) -> Any:
+        if not isinstance(number := number_in(cell, mark), Decimal):
+            return number
+        if cell.column.type is int and number and int(number.as_tuple().exponent) > 0:
+            self.rounded.append(cell)
+        return cell.column.type(number)
+
+
+def _text(text: str, column: Column) -> str | None:
+    if column.optional and text.strip().lower() in UNKNOWN_SPELLINGS:
+        return None
+    if column.choices:
+        return text.strip().lower()
+    # Some spreadsheets drop our quote on import, and then a name's own must stay.
+    return text[1:] if text.startswith("'") and NEEDS_QUOTE.match(text, 1) else text
 
 
 def key(title: str) -> str:
