@@ -10,9 +10,11 @@ import tvm_roofline_widget as rl
 from tests import networks
 from tests.estimate import modules
 from tests.estimate.helpers import CPU, assert_same_calls_and_counts
+from tests.layers.helpers import WEIGHTS_OF_TWO_BLOCKS, product_flops, two_blocks
 from tests.models import kernels, matmul, module_of
 from tests.models import rows as table
 from tests.remote import servers
+from tvm_roofline_widget.api.machine import machine_of
 
 QUICK = {"machine": CPU, "budget": 0}
 
@@ -41,6 +43,12 @@ def test_a_dynamic_model_has_the_local_counts_and_only_the_devices_times(board):
     assert rows.time_pct.sum() == pytest.approx(100)
     assert remote.wall_time_us is None
     assert not [warning for warning in remote.warnings if "made-up" in warning]
+
+
+@pytest.mark.latest_only
+def test_a_remote_profile_has_layers(board):
+    report = rl.profile(two_blocks(), remote=board, machine=machine_of(CPU), budget=0)
+    assert product_flops(report).keys() == WEIGHTS_OF_TWO_BLOCKS.keys()
 
 
 def test_the_time_is_that_of_tvms_own_timer(board, clock):
