@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, ge
 from annotated_types import Ge, Le
 
 from .roofs import UNNAMED_MACHINE, Roofs
-from .schema import MAX_NUMBER, Count, Flag, Number, SharedText, Text
+from .schema import MAX_NUMBER, Count, Flag, Number, SharedText, Text, by_field
 from .timeline import Timeline
 from .words import plural
 from .work import Quality
@@ -99,7 +99,7 @@ class Detail:
     """A signature for each computation in the kernel, which survives fusion and renaming."""
     crossings: tuple[LevelTraffic, ...] = ()
     """Its bytes at each level of memory, innermost first."""
-    parts: tuple[Part, ...] = ()
+    parts: tuple[Annotated[Part, by_field(Part)], ...] = ()
     """How its calls divide, in order of first call. They add up to the row."""
     only_weights: Flag = False
     """Every call reads only weights, so its cure is to remove it, and not to schedule it."""
@@ -289,7 +289,7 @@ class ReportData:
     """Indices into `rows`: the kernel and extern calls of one run of each entry, in order."""
     device: RunDevice | None = None
     """The device that ran; None for an estimate, and where a file does not say."""
-    runs: tuple[Runs, ...] = ()
+    runs: tuple[Annotated[Runs, by_field(Runs)], ...] = ()
     """In the order in which they began."""
     timelines: tuple[Timeline, ...] = ()
     """One for each Relax function that the user called, heaviest first."""

@@ -6,7 +6,8 @@ import numbers
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from types import GenericAlias
+from typing import Annotated, Any, TypeVar, get_type_hints
 
 import charset_normalizer
 from annotated_types import Ge, Gt, Le, Lt
@@ -101,6 +102,13 @@ To read it, pydantic's context is that list's key and the list. To write it, a d
 """
 LOWER_CASE = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
 UPPER_CASE = BeforeValidator(lambda v: v.strip().upper() if isinstance(v, str) else v)
+
+
+def by_field(record: type) -> PlainSerializer:
+    """Have a NamedTuple written as its fields' annotations say, which pydantic 2.12 does not do."""
+    hints = get_type_hints(record, include_extras=True).values()
+    same_fields: Any = GenericAlias(tuple, tuple(hints))
+    return PlainSerializer(tuple, return_type=same_fields)
 
 
 def without_nulls(saved: Any) -> Any:

@@ -3,9 +3,9 @@
 import functools
 import itertools
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Annotated, Literal, NamedTuple, get_args
 
-from .schema import Count, Flag, Number, SharedText, Text
+from .schema import Count, Flag, Number, SharedText, Text, by_field
 
 MemoryKind = Literal["weight", "input", "activation", "scratch", "cache"]
 
@@ -37,8 +37,8 @@ class Timeline:
     """One run of one entry. The gaps between its events are the VM's bookkeeping and its loop."""
 
     entry: Text
-    events: tuple[Event, ...]
-    blocks: tuple[Block, ...] | None = None
+    events: tuple[Annotated[Event, by_field(Event)], ...]
+    blocks: tuple[Annotated[Block, by_field(Block)], ...] | None = None
     """The memory that it holds; None if that is not known."""
     notes: tuple[Text, ...] = ()
     """What a reader must know: why the memory is unknown, or what is left out."""
