@@ -45,7 +45,7 @@ def profile(model, time_us, *, threads=1, machine=None, on_cpu=True, **options):
     with (
         mock.patch.object(reporting, "assemble", dictate),
         # These kernels are harmless, and a child process takes seconds to start.
-        mock.patch("tvm_roofline_widget.profiler.profile.needs_child", lambda *_: False),
+        mock.patch("tvm_roofline_widget.measure.runner.needs_child", lambda *_: False),
         mock.patch.object(Cpu, "of", lambda *_: replace(CPU, vector_bits=bits, threads=threads)),
     ):
         return rl.profile(model, machine=machine or cpu(threads), budget=0, **options)

@@ -9,7 +9,8 @@ import tvm_roofline_widget as rl
 from tests.advice import cases
 from tests.advice.fixed import advice, cpu, profile
 from tests.models import kernels, module_of
-from tvm_roofline_widget.profiler import rules_for_advice, suggest
+from tvm_roofline_widget.optimizer.script import schedule_source
+from tvm_roofline_widget.profiler import rules_for_advice, trials
 from tvm_roofline_widget.tvm_glue.unscheduled import SEE_SCHEDULING
 
 POINTER = "The kernel's `suggest()` tries that."
@@ -42,16 +43,16 @@ def test_suggest_starts_with_the_advised_step(name, monkeypatch):
     report = profile(KERNELS[name](), 20e3)
     ((row, said),) = kernels(report).advice.items()
     assert said.endswith(POINTER)
-    propose = suggest.rule_proposals
+    propose = trials.rule_proposals
 
     def stop_at_the_first(*arguments):
         raise FirstProposalError(next(propose(*arguments)))
 
-    monkeypatch.setattr(suggest, "rule_proposals", stop_at_the_first)
+    monkeypatch.setattr(trials, "rule_proposals", stop_at_the_first)
     monkeypatch.setattr(rules_for_advice.Cpu, "of", lambda *_: cases.CPU)
     with pytest.raises(FirstProposalError) as stopped:
         report.kernel(row).suggest()
-    code, step = "\n".join(stopped.value.args[0].steps), said.partition(": ")[2]
+    code, step = "\n".join(schedule_source(stopped.value.args[0])[1]), said.partition(": ")[2]
     named = re.findall(r"`(sch\.\w+)`", step)
     assert named
     assert [primitive for primitive in named if f"{primitive}(" not in code] == []

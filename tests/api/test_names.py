@@ -1,9 +1,12 @@
-"""A name means one thing in the whole package."""
+"""A name means one thing in the whole package, and its files stand on each other in one order."""
 
 import ast
 import collections
+import graphlib
 import re
 from pathlib import Path
+
+import grimp
 
 import tvm_roofline_widget as rl
 
@@ -32,6 +35,14 @@ def test_the_architecture_page_names_real_types_and_a_short_reading_order(pytest
     package = Path(rl.__file__).parent
     glossary = re.findall(r"(?m)^\| `(\w+)` \| `(\S+\.py)` ", page)
     order = re.findall(r"(?m)^\d+\. `(\S+\.py)`", page)
-    assert glossary and order
+    assert 0 < len(glossary) <= 15 and order
     assert [name for name, file in glossary if name not in type_names(package / file)] == []
     assert sum((package / file).read_bytes().count(b"\n") for file in order) < 1500
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports inside functions and for type checking count too."""
+    graph = grimp.build_graph(rl.__name__, cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert "tvm_roofline_widget.core.rows" in imports["tvm_roofline_widget.view.text"]
+    graphlib.TopologicalSorter(imports).prepare()

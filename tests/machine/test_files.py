@@ -201,3 +201,10 @@ def test_a_badly_edited_saved_file_names_its_field(read, old, new, message):
 def test_what_is_no_machine_file_is_refused(read, content, message):
     with pytest.raises(RooflineError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("name", ["€x", "Ωmega™", "板卡", "ÀÉÎ"])
+def test_an_odd_name_is_read_as_it_was_typed(tmp_path, name, encoding):
+    (tmp_path / "m.json").write_bytes(SHORT.replace("Büro", name).encode(encoding))
+    assert roofs_of(tmp_path / "m.json").name == name

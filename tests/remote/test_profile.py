@@ -165,7 +165,7 @@ def test_inputs_that_do_not_fit_are_refused(board):
 
 
 def test_the_steps_one_by_one(board, sent, monkeypatch):
-    monkeypatch.setattr("tvm_roofline_widget.profiler.environment.measure_roofs", lambda *_: CPU)
+    monkeypatch.setattr("tvm_roofline_widget.measure.environment.measure_roofs", lambda *_: CPU)
     module, ids = lookup(10), np.array([-9, 0, 4])
     saved = rl.SaveLoweredTIR()
     with tvm.transform.PassContext(instruments=[saved]):

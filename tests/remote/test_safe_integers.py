@@ -10,12 +10,12 @@ from tests import networks
 from tests.counting.kernels import kernel
 from tests.estimate.helpers import CPU
 from tests.models import kernels, module_of
+from tvm_roofline_widget.measure.compiling import compile_workload
 from tvm_roofline_widget.measure.machine.device import Device
 from tvm_roofline_widget.measure.safe_inputs import with_safe_inputs
-from tvm_roofline_widget.models.inputs import realise, subject_and_calls
-from tvm_roofline_widget.profiler.profile import lower_and_compile
-from tvm_roofline_widget.profiler.reporting import Settings
-from tvm_roofline_widget.profiler.try_schedule import schedule_job
+from tvm_roofline_widget.models.inputs import realise
+from tvm_roofline_widget.models.loading import load_workload
+from tvm_roofline_widget.optimizer.kernels.job import BenchJob
 
 pytestmark = pytest.mark.latest_only
 QUICK = {"machine": CPU, "budget": 0}
@@ -52,7 +52,7 @@ def test_a_kernel_and_its_schedules_run_on_indices_in_range(board, sent, index, 
     assert_inside(index, rows, sent["main"][1])
 
     found = report.kernel("main")
-    plan = schedule_job(found._row, found._kept, Device.of(None, board)).plan
+    plan = BenchJob.of(found._kept, Device.of(None, board)).specs
     drawn = np.concatenate([plan.synthetic(positive=positive)[1] for positive in (False, True)])
     for numbers in drawn.reshape(2, 6):
         assert_inside(index, rows, numbers)
@@ -108,9 +108,9 @@ def test_an_index_that_an_earlier_kernel_makes(board, sent):
 
 @pytest.mark.parametrize("pipeline", [None, networks.fused_pipeline()], ids=["unfused", "fused"])
 def test_a_whole_model_gets_inputs_that_suit_all_its_tables(pipeline):
-    subject, calls = subject_and_calls(MODEL, None, (), None)
+    workload = load_workload(MODEL)
     device = Device.of(None)
-    ready = lower_and_compile(subject, device.target, Settings(pipeline=pipeline))
-    (call,), hazard = with_safe_inputs(ready.lowered, ready.library, ready.build, calls, device)
+    compiled = compile_workload(workload, device.target, pipeline)
+    (call,), hazard = with_safe_inputs(compiled, workload.calls, device)
     ids, types = (tensor.numpy() for tensor in realise(call.inputs, tvm.cpu()))
     assert hazard is None and 1000 <= ids.min() <= ids.max() < 1010 and not types.any()

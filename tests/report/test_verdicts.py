@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tvm_roofline_widget.core.findings import Finding, Findings, Reuse, Times
+from tvm_roofline_widget.core.roofline import roof_time_us
 from tvm_roofline_widget.core.roofs import ComputeRoof, MemoryRoof, Roofs
 from tvm_roofline_widget.core.work import Counted, TensorSpec, Traits, Use, Work
 from tvm_roofline_widget.report.assemble import assemble
@@ -47,7 +48,11 @@ def kernel(flops, read, written, us, *, distance=10**9, quality="exact", calls=1
 
 
 def judged(*finding, machine=MACHINE):
-    return assemble(Findings(finding), machine, None, {})
+    data = assemble(Findings(finding), machine, None, {})
+    # The optimizer ranks kernels by the same least time, with no report.
+    least_us = sorted(roof_time_us(each, machine) or 0 for each in finding)
+    assert least_us == sorted(row.roof_time_us or 0 for row in data.rows)
+    return data
 
 
 def test_compute_bound():

@@ -7,8 +7,8 @@ from tvm import te
 from tvm.script import tirx as T
 
 import tvm_roofline_widget as rl
-from tests import rpc
 from tests.advice import cases
+from tests.remote import servers
 from tests.schedules.kernels import assert_accepted, kernel_of, lookup, mapping
 
 ZEROS = np.zeros((100, 16), "float32"), np.zeros(32, "int64"), np.zeros((32, 16), "float32")
@@ -76,7 +76,7 @@ def test_made_up_integers_never_run_here():
 
 
 def test_a_remote_kernel_is_tried_remotely():
-    with rpc.session() as session:
+    with servers.session() as session:
         kernel = kernel_of(cases.matmul(64), remote=session)
         new = cases.tiled(cases.matmul(64))
         with pytest.raises(rl.RooflineError, match="Pass its RPC session again"):

@@ -1,10 +1,105 @@
-"""The roofline model: the least time of a kernel on a machine."""
+"""The roofline model: which of a machine's roofs hold a kernel, and its least time under them."""
 
-from ..report.assemble import _ran_on
-from ..report.verdicts import make_row
-from .findings import Finding
-from .roofs import Roofs
+import sys
+from collections.abc import Sequence
+
+from .findings import Finding, Reuse
+from .roofs import LEVELS, ComputeRoof, MemoryRoof, Roofs
+from .rows import LevelTraffic
+from .work import Counted, Traits, bits_of, is_float
+
+_READ_ONLY_BELOW = 0.04
+_BALANCED_FROM = 0.45
+_KEEPS_NOTHING_FROM = 4
+"""In capacities. DRAM is probed on at least so many: what a cache keeps there is in its rate."""
 
 
 def roof_time_us(finding: Finding, machine: Roofs) -> float | None:
-    return make_row("", finding, machine if _ran_on(finding, machine) else None).roof_time_us
+    """The least time of one call, as in the column of that name. None if it is not known."""
+    counted = finding.counted
+    if counted is None or not applies_to(finding, machine):
+        return None
+    work = counted.work
+    if work.useful_ops is None or work.bytes is None:
+        return None
+    times_us = [level.time_us for level in level_traffic(counted, finding.reuse, machine)]
+    if compute := compute_roof_of(counted.traits, machine):
+        times_us.append(work.useful_ops / compute.gflop_per_s / 1e3)
+    return max(times_us, default=None)
+
+
+def applies_to(finding: Finding, machine: Roofs) -> bool:
+    """Whether the roofs are those of a row's device: a run on a GPU also uses its host."""
+    same_kind = finding.on_cpu == (machine.kind == "cpu")
+    return machine.source != "measured" or (same_kind and not finding.on_other_gpu)
+
+
+def compute_roof_of(traits: Traits, machine: Roofs) -> ComputeRoof | None:
+    """The highest compute roof that a kernel could reach."""
+    if traits.dtype is None:
+        return None
+    if traits.tensor_unit:
+        roof = machine.compute_roof(traits.dtype, tensor=True, sum_dtype=traits.sum_dtype)
+        # A CPU's roof for a type covers its dot-product instructions; a GPU's does not.
+        if roof or machine.kind == "gpu":
+            return roof
+    roofs = (machine.compute_roof(traits.dtype), unused_tensor_roof(traits, machine))
+    return max(filter(None, roofs), key=lambda roof: roof.gflop_per_s, default=None)
+
+
+def unused_tensor_roof(traits: Traits, machine: Roofs) -> ComputeRoof | None:
+    """The roof of the tensor cores that could multiply a kernel's operands, without rounding them.
+
+    So float32 has none: its tensor roof is that of TF32, which drops 13 bits.
+    """
+    dtype = traits.matrix_dtype
+    if dtype is None or dtype == "float32":
+        return None
+    wider = ("float16" if is_float(dtype) else "int8",) if bits_of(dtype) <= 8 else ()
+    roofs = (machine.compute_roof(each, True, traits.sum_dtype) for each in (dtype, *wider))
+    return next(filter(None, roofs), None)
+
+
+def level_traffic(
+    counted: Counted, reuse: Sequence[Reuse], machine: Roofs
+) -> tuple[LevelTraffic, ...]:
+    """The bytes that must cross each level of memory, innermost first (see docs/roofs.md).
+
+    All its bytes cross the innermost level, and those that it misses cross the next.
+    """
+    size, stored = (
+        counted.work.bytes or 0,
+        sum(use.written_bytes or 0 for use in counted.traits.uses),
+    )
+    reuse = reuse or (Reuse(size, sys.maxsize, stored),)
+    total = sum(part.size for part in reuse)
+    found, held = [], 0
+    for level in LEVELS:
+        missed = [(part, 1 - _kept_share(held, part.distance)) for part in reuse]
+        crossing = sum(part.size * share for part, share in missed)
+        if not total or not (level_bytes := round(size * crossing / total)):
+            break
+        written = sum(part.written * share for part, share in missed)
+        if roof := _roof_for_mix(machine, level, written / crossing):
+            found.append(LevelTraffic(roof.name, level_bytes, roof.gbyte_per_s))
+            held = max(held, roof.capacity_bytes or 0)
+    return tuple(found)
+
+
+def _kept_share(capacity: int, distance: float) -> float:
+    """The share that a cache still holds. Unlike LRU, real ones keep part of what overflows."""
+    if distance <= capacity:
+        return 1.0
+    return max(0.0, (_KEEPS_NOTHING_FROM * capacity / distance - 1) / (_KEEPS_NOTHING_FROM - 1))
+
+
+def _roof_for_mix(machine: Roofs, level: str, written_share: float) -> MemoryRoof | None:
+    """Choose a level's roof. A mix of reading and copying can reach the higher of the two."""
+    read, both = machine.memory_roof(level, "read"), machine.memory_roof(level, "read+write")
+    if read is None or both is None:
+        return read or both
+    if written_share < _READ_ONLY_BELOW:
+        return read
+    if written_share >= _BALANCED_FROM:
+        return both
+    return max(read, both, key=lambda roof: roof.gbyte_per_s)

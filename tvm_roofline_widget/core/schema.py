@@ -1,15 +1,13 @@
-"""The values that our files may hold, as pydantic types, and the reading of such a file."""
+"""The values that our files may hold, as pydantic types, and the refusal of any others."""
 
 import json
 import math
 import numbers
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from types import GenericAlias
 from typing import Annotated, Any, TypeVar, get_type_hints
 
-import charset_normalizer
 from annotated_types import Ge, Gt, Le, Lt
 from pydantic import (
     AllowInfNan,
@@ -23,7 +21,6 @@ from pydantic import (
 )
 
 from .words import did_you_mean, shorten
-from .writing import StrPath
 
 REPORT_FORMAT = "tvm-roofline-report"
 MACHINE_FORMAT = "tvm-roofline-machine"
@@ -34,15 +31,6 @@ MAX_NUMBER = 1e100
 """Far above any count or time, and low enough that no sum or product of them overflows."""
 DAMAGED = "The file is damaged: restore it, or save the report again."
 
-CODE_PAGES = ["cp1252", "latin_1"]
-_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
-_OPENING_BYTES = 48
-"""The encoding is judged on these alone. In our files they hold no name, which could mislead."""
-_CONTAINERS = {
-    b"PK\x03\x04": "a workbook or a zip archive. Save the sheet as CSV, or unpack the archive.",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV.",
-    b"\x1f\x8b": "compressed. Unpack it with gunzip.",
-}
 _UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 _RULES = {
     **dict.fromkeys(("dict_type", "model_type", "dataclass_type"), "must be an object"),
@@ -114,28 +102,6 @@ def by_field(record: type) -> PlainSerializer:
 def without_nulls(saved: Any) -> Any:
     """Drop an object's nulls, so that they count as absent fields."""
     return {k: v for k, v in saved.items() if v is not None} if isinstance(saved, dict) else saved
-
-
-def read_text(file: StrPath, max_bytes: int) -> tuple[str, str]:
-    """Return a file's text, and the encoding that it was read in."""
-    path = Path(file).expanduser()
-    with path.open("rb") as stream:
-        size = path.stat().st_size  # 0 for a pipe
-        data = b"" if size > max_bytes else stream.read((size or max_bytes) + 1)
-    if max(size, len(data)) > max_bytes:
-        raise Unreadable(f"it is larger than the limit of {max_bytes / 2**20:g} MiB.")
-    for start, what in _CONTAINERS.items():
-        if data.startswith(start):
-            raise Unreadable(f"it is {what}")
-    best = charset_normalizer.from_bytes(
-        data,
-        steps=1,
-        chunk_size=_OPENING_BYTES,
-        threshold=math.inf,
-        cp_isolation=_UNICODE + CODE_PAGES,
-        preemptive_behaviour=False,
-    )[0]
-    return str(best).lstrip("\ufeff"), best.encoding
 
 
 def validated(

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ..core.findings import Finding, Findings, ScheduleRules
+from ..core.findings import Findings, ScheduleRules
+from ..core.roofline import applies_to
 from ..core.roofs import Roofs
 from ..core.rows import ReportData, Row, RunDevice, heaviest_first, share_pct
 from ..core.timeline import Timeline
@@ -47,7 +48,7 @@ def assemble(
     rules: ScheduleRules | None = None,
 ) -> ReportData:
     names = row_names([finding.function for finding in findings.rows])
-    roofs = (machine if _ran_on(finding, machine) else None for finding in findings.rows)
+    roofs = (machine if applies_to(finding, machine) else None for finding in findings.rows)
     rows = with_shares(list(map(make_row, names, findings.rows, roofs)))
     sentences, causes = advise(findings, rows, machine, rules)
     ordered = heaviest_first(
@@ -71,12 +72,6 @@ def assemble(
     warnings = (*fit_warnings(data), *disturbance_warnings(data.waiting_pct), *findings.notes)
     warnings += (*tensor_core_warnings(findings.rows, rows, machine), *roof_warnings(data), *causes)
     return replace(data, warnings=tuple(dict.fromkeys(warnings)))
-
-
-def _ran_on(finding: Finding, machine: Roofs) -> bool:
-    """Whether the roofs are those of a row's device: a run on a GPU also uses its host."""
-    same_kind = finding.on_cpu == (machine.kind == "cpu")
-    return machine.source != "measured" or (same_kind and not finding.on_other_gpu)
 
 
 def _placed(timeline: Timeline, moved: Sequence[int], rows: Sequence[Row]) -> Timeline:

@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ..core.findings import Finding
-from ..core.roofs import ComputeRoof, Roofs
+from ..core.roofline import unused_tensor_roof
+from ..core.roofs import Roofs
 from ..core.rows import Row
 from ..core.words import listed, number
-from ..core.work import TensorSpec, Traits, bits_of, is_float
+from ..core.work import TensorSpec, Traits
 
 _DTYPE = "float16"
 """dlight has no intrinsics for bfloat16, and TVM cannot compile what it makes of int8."""
@@ -18,19 +19,6 @@ _WORTH_SAYING = 1.1
 _Dimensions = tuple[int, ...]
 _ProductSizes = tuple[int, int, int]
 """The rows and columns of a matrix product, and the terms in each sum."""
-
-
-def unused_tensor_roof(traits: Traits, machine: Roofs) -> ComputeRoof | None:
-    """The roof of the tensor cores that could multiply a kernel's operands, without rounding them.
-
-    So float32 has none: its tensor roof is that of TF32, which drops 13 bits.
-    """
-    dtype = traits.matrix_dtype
-    if dtype is None or dtype == "float32":
-        return None
-    wider = ("float16" if is_float(dtype) else "int8",) if bits_of(dtype) <= 8 else ()
-    roofs = (machine.compute_roof(each, True, traits.sum_dtype) for each in (dtype, *wider))
-    return next(filter(None, roofs), None)
 
 
 def slowdown_without(finding: Finding, row: Row, machine: Roofs) -> float | None:

@@ -1,19 +1,11 @@
-"""Works out one row's columns, and the roofs that it is held to. docs/columns.md defines them."""
+"""Works out one row's columns. docs/columns.md defines them."""
 
-import sys
-from collections.abc import Sequence
 from dataclasses import replace
 
-from ..core.findings import Finding, Reuse, Times
-from ..core.roofs import LEVELS, ComputeRoof, MemoryRoof, Roofs
-from ..core.rows import COLUMNS, Detail, LevelTraffic, Row
-from ..core.work import Traits
-from .tensor_cores import unused_tensor_roof
-
-_READ_ONLY_BELOW = 0.04
-_BALANCED_FROM = 0.45
-_KEEPS_NOTHING_FROM = 4
-"""In capacities. DRAM is probed on at least so many: what a cache keeps there is in its rate."""
+from ..core.findings import Finding, Times
+from ..core.roofline import compute_roof_of, level_traffic
+from ..core.roofs import Roofs
+from ..core.rows import COLUMNS, Detail, Row
 
 
 def make_row(name: str, finding: Finding, machine: Roofs | None) -> Row:
@@ -40,14 +32,12 @@ def make_row(name: str, finding: Finding, machine: Roofs | None) -> Row:
     row = with_rates(row, row.operations, work.bytes)
     if machine is None:
         return row
-    written = sum(use.written_bytes or 0 for use in counted.traits.uses)
-    reuse = finding.reuse or (Reuse(work.bytes, sys.maxsize, written),)
-    levels = _level_traffic(work.bytes, reuse, machine)
+    levels = level_traffic(counted, finding.reuse, machine)
     row = replace(row, detail=replace(detail, crossings=levels))
     if slowest := max(reversed(levels), key=lambda level: level.time_us, default=None):
         row = replace(row, memory_roof=slowest.roof, peak_gbyte_per_s=slowest.gbyte_per_s)
         row = replace(row, roof_bytes=slowest.bytes)
-    if compute := _compute_roof(counted.traits, machine):
+    if compute := compute_roof_of(counted.traits, machine):
         row = replace(row, compute_roof=compute.name, peak_gflop_per_s=compute.gflop_per_s)
     return _with_verdict(row)
 
@@ -81,53 +71,3 @@ def with_roof_time(row: Row, roof_us: float) -> Row:
     efficiency = 100 * roof_us / row.time_us if row.time_us else None
     recoverable_us = max(0.0, row.calls * (row.time_us - roof_us))
     return replace(row, efficiency_pct=efficiency, recoverable_us=recoverable_us)
-
-
-def _compute_roof(traits: Traits, machine: Roofs) -> ComputeRoof | None:
-    if traits.dtype is None:
-        return None
-    if traits.tensor_unit:
-        roof = machine.compute_roof(traits.dtype, tensor=True, sum_dtype=traits.sum_dtype)
-        # A CPU's roof for a type covers its dot-product instructions; a GPU's does not.
-        if roof or machine.kind == "gpu":
-            return roof
-    roofs = (machine.compute_roof(traits.dtype), unused_tensor_roof(traits, machine))
-    return max(filter(None, roofs), key=lambda roof: roof.gflop_per_s, default=None)
-
-
-def _level_traffic(size: int, reuse: Sequence[Reuse], machine: Roofs) -> tuple[LevelTraffic, ...]:
-    """The bytes that must cross each level of memory, innermost first (see docs/roofs.md).
-
-    All `size` bytes cross the innermost level, and those that it misses cross the next.
-    """
-    total = sum(part.size for part in reuse)
-    found, held = [], 0
-    for level in LEVELS:
-        missed = [(part, 1 - _kept_share(held, part.distance)) for part in reuse]
-        crossing = sum(part.size * share for part, share in missed)
-        if not total or not (level_bytes := round(size * crossing / total)):
-            break
-        written = sum(part.written * share for part, share in missed)
-        if roof := _roof_for_mix(machine, level, written / crossing):
-            found.append(LevelTraffic(roof.name, level_bytes, roof.gbyte_per_s))
-            held = max(held, roof.capacity_bytes or 0)
-    return tuple(found)
-
-
-def _kept_share(capacity: int, distance: float) -> float:
-    """The share that a cache still holds. Unlike LRU, real ones keep part of what overflows."""
-    if distance <= capacity:
-        return 1.0
-    return max(0.0, (_KEEPS_NOTHING_FROM * capacity / distance - 1) / (_KEEPS_NOTHING_FROM - 1))
-
-
-def _roof_for_mix(machine: Roofs, level: str, written_share: float) -> MemoryRoof | None:
-    """Choose a level's roof. A mix of reading and copying can reach the higher of the two."""
-    read, both = machine.memory_roof(level, "read"), machine.memory_roof(level, "read+write")
-    if read is None or both is None:
-        return read or both
-    if written_share < _READ_ONLY_BELOW:
-        return read
-    if written_share >= _BALANCED_FROM:
-        return both
-    return max(read, both, key=lambda roof: roof.gbyte_per_s)

@@ -54,10 +54,3 @@ def substituted(index: Node, values: Mapping[Node, Node]) -> Node:
         return values.get(index, index)
     operands = tuple(substituted(operand, values) for operand in index.args)
     return Node(index.op, operands, index.tag, index.dtype, index.lanes)
-
-
-def spelling(index: Node) -> object:
-    """Equal for two indices that are written alike."""
-    if index.op == "const":
-        return index.tag
-    return (index.op, *map(spelling, index.args)) if index.args else index

@@ -13,8 +13,8 @@ from ...core.work import Argument, bits_of
 from ...counting.sets.algebra import simplify
 from ...counting.signature import Header
 from ...tvm_glue.block_reader import PlainBlock, fits_int32, plain_blocks
-from ...tvm_glue.tir_nodes import Node, descendants
-from .indices import mentions, period, slope, spelling
+from ...tvm_glue.tir_nodes import Node, descendants, spelling
+from .indices import mentions, period, slope
 
 _ARITHMETIC = ("add", "sub", "mul", "min", "max", "select")
 _CHOICE = "if_then_else"
