@@ -24,7 +24,7 @@ from tvm import relax
 import tvm_roofline_widget as rl
 from tvm_roofline_widget.measure.capture import build, saved_builds
 from tvm_roofline_widget.models.layers import tracing
-from tvm_roofline_widget.tvm_glue.pass_patches import PassWatch
+from tvm_roofline_widget.tvm_glue.patches import PassWatch
 
 TARGET_PCT = 5
 TARGET_GROWTH = 1.5

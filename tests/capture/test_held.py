@@ -235,7 +235,7 @@ def test_no_alarm_on_an_ordinary_block(built, engine):
 
 
 def test_where_nothing_can_be_diverted_a_global_function_is_named(built, monkeypatch):
-    monkeypatch.setattr(diversion, "_made", [None])
+    monkeypatch.setattr(diversion, "_diversion", lambda: None)
     fetch = registered(main_of(built[0]))
     with rl.record(**QUICK) as recording:
         fetch()(X, W)

@@ -29,7 +29,7 @@ from tvm_roofline_widget.measure.capture.saved_builds import SAVE_BUILDS, forget
 from tvm_roofline_widget.measure.compiling import lower_relax
 from tvm_roofline_widget.models.layers import tracing
 from tvm_roofline_widget.models.workload import as_subject
-from tvm_roofline_widget.tvm_glue import pass_patches
+from tvm_roofline_widget.tvm_glue import patches
 from tvm_roofline_widget.tvm_glue.weak import weak_reference
 
 FUSE = [transform.LegalizeOps(), transform.AnnotateTIROpPattern(), transform.FoldConstant()]
@@ -122,7 +122,7 @@ def test_products_that_are_merged_go_to_the_layer_that_holds_them_all():
 @pytest.mark.parametrize("fused", [False, True])
 def test_tracing_changes_no_module_and_no_name(fused):
     pipeline = fused_pipeline() if fused else relax.get_pipeline("default")
-    with mock.patch.object(pass_patches, "_watches", []), LLVM:
+    with mock.patch.object(patches, "_watches", []), LLVM:
         theirs = transform.DecomposeOpsForInference()(from_onnx(two_blocks()))
         unwatched = pipeline(theirs)
     ours = rl.import_model(two_blocks())

@@ -14,7 +14,7 @@ from tests.llama import SMALL, Server, decode_bytes, decode_flops, llama
 from tests.models import QUICK, kernels, rows, warned
 from tvm_roofline_widget.report.phases import phases_of
 from tvm_roofline_widget.report.table import rollup_frame
-from tvm_roofline_widget.tvm_glue import relay
+from tvm_roofline_widget.tvm_glue import kv_cache
 from tvm_roofline_widget.tvm_glue.self_check import self_check
 
 DECODE, PREFILL = "batch_decode_paged_kv_cpu", "batch_prefill_ragged_kv"
@@ -178,7 +178,7 @@ def test_the_python_hook_gives_the_same_counts(built, monkeypatch):
     native = kernels(served(built, 8)[0])[columns].sort_index()
     found = dataclasses.replace(self_check(), native=None)
     monkeypatch.setattr("tvm_roofline_widget.tvm_glue.watched_vm.self_check", lambda: found)
-    monkeypatch.setattr(relay, "HOOK", None)
+    monkeypatch.setattr(kv_cache, "self_check", lambda: found)
     pd.testing.assert_frame_equal(kernels(served(built, 8)[0])[columns].sort_index(), native)
 
 
@@ -197,7 +197,7 @@ def test_a_failed_step_leaves_no_hook_for_the_cache(built):
         with pytest.raises(ValueError, match="ndim"):
             server.vm["decode"](tvm.runtime.tensor(np.ones(3, "int32")), server.cache, built[1])
         generate(server, 1)
-    assert relay.relay_to(None) is None
+    assert kv_cache.relay_to(None) is None
     assert kernels(recording.report).calls[DECODE] == 2
     assert recording.report.wall_time_us is None
 

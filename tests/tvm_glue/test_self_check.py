@@ -1,7 +1,7 @@
 """A TVM with other insides, simulated by making one of our assumptions wrong."""
 
-import ctypes
-import gc
+import functools
+import weakref
 
 import pytest
 import tvm
@@ -9,18 +9,29 @@ import tvm
 import tvm_roofline_widget as rl
 from tests.models import MACHINE, QUICK, Dense, double, kernels, matmul, ones, vm_of
 from tvm_roofline_widget.measure.capture.recorder import PYTHON_HOOK_NOTE
-from tvm_roofline_widget.tvm_glue import abi, closures, lowering, self_check, vm_fields
-from tvm_roofline_widget.tvm_glue.hook import instruments
-from tvm_roofline_widget.tvm_glue.watched_vm import WeakHandle
+from tvm_roofline_widget.tvm_glue import abi, callees, lowering, provenance, self_check, vm_fields
+from tvm_roofline_widget.tvm_glue.hook import native
 
 MATMUL_FLOPS = 2 * 4 * 32 * 16
+sound = functools.cache(native.load_native)
 
 
 @pytest.fixture(autouse=True)
-def unchecked():
+def unchecked(monkeypatch):
+    """LLVM IR that no test has spoilt is not compiled again."""
+    source, load = native._source, native.load_native
+    monkeypatch.setattr(
+        self_check, "load_native", lambda: sound() if native._source is source else load()
+    )
     self_check.self_check.cache_clear()
     yield
     self_check.self_check.cache_clear()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _probed():
+    """The searches for fields run once in a process, and must not see a simulated fault."""
+    recorded()
 
 
 def recorded():
@@ -32,7 +43,7 @@ def recorded():
 def test_the_supported_releases_pass_and_are_checked_once():
     report, found = recorded(), self_check.self_check()
     assert found.missing_passes == ()
-    assert found.type_ids and found.header_size and found.reference_counts
+    assert found.type_ids and found.header_size and abi.counts_are_readable()
     assert None not in (found.instrument_offset, found.native)
     assert PYTHON_HOOK_NOTE not in report.warnings
     assert self_check.self_check.cache_info().misses == 1
@@ -43,14 +54,14 @@ def another_header(monkeypatch):
 
 
 def a_hook_that_takes_no_value_for_a_tensor(monkeypatch):
-    source = instruments._source()
+    source = native._source()
     changed = source.replace("i32 70, label %tensor", "i32 99, label %tensor")
     assert changed != source
-    monkeypatch.setattr(instruments, "_source", lambda: changed)
+    monkeypatch.setattr(native, "_source", lambda: changed)
 
 
 def a_hook_that_does_not_compile(monkeypatch):
-    monkeypatch.setattr(instruments, "_source", lambda: "not LLVM IR")
+    monkeypatch.setattr(native, "_source", lambda: "not LLVM IR")
 
 
 @pytest.mark.parametrize(
@@ -95,20 +106,23 @@ def test_a_renamed_pass_is_refused_by_name(monkeypatch, stage):
 @pytest.mark.parametrize("readable", [True, False])
 def test_nothing_is_freed_by_a_reference_count_that_cannot_be_read(monkeypatch, readable):
     if not readable:
-        monkeypatch.setattr(abi, "strong_count", lambda _: ctypes.c_uint32(0))
-    library = tvm.tirx.build(double, "llvm")
-    handle = WeakHandle(library)
-    assert not handle.abandoned
+        monkeypatch.setattr(abi, "int32_at", lambda _: 0)
+    library, notes, note = tvm.tirx.build(double, "llvm"), provenance.Notes(), set()
+    notes.set(abi.twin(library), note)
+    kept = weakref.ref(note)
+    del note
+    notes.forget_abandoned()
+    assert kept() is notes.get(library) is not None
     del library
-    gc.collect()
-    assert handle.abandoned is readable
+    notes.forget_abandoned()
+    assert (kept() is None) is readable
 
 
 @pytest.mark.parametrize(
     ("module", "name", "says"),
     [
         (vm_fields, "_offsets", "not laid out as we expect"),
-        (closures, "_timer_fields", "may not be seen"),
+        (callees, "_timer_fields", "may not be seen"),
     ],
 )
 def test_fields_that_are_not_found_cost_only_what_rests_on_them(monkeypatch, module, name, says):

@@ -24,12 +24,12 @@ def is_onnx(value: object) -> bool:
 
 
 def _is_torch(value: object) -> bool:
-    """Whoever has a program has imported torch."""
+    """Whether it is an ExportedProgram. Whoever has one has imported torch."""
     return isinstance(value, getattr(sys.modules.get("torch.export"), "ExportedProgram", ()))
 
 
 def import_model(source: Any, shapes: Shapes | None) -> Any:
-    """A dimension stays symbolic unless `shapes` fixes it."""
+    """Import a model with its layers. A dimension stays symbolic unless `shapes` fixes it."""
     fixed = checked_shapes(shapes)
     if isinstance(source, str | os.PathLike) or is_onnx(source):
         return import_onnx(source, fixed, symbolic=True)[0]

@@ -14,6 +14,7 @@ from ..core.errors import RooflineError, tvm_cause
 from ..core.words import did_you_mean, listed
 
 Arrays = Mapping[str, NDArray[Any]]
+_LONGEST_HEADER = 10_000
 _HOW = "Write one with `numpy.savez(file, NAME=array, …)`."
 
 
@@ -29,18 +30,21 @@ class PathWithInputs(os.PathLike[str]):
 
 
 def read_npz(file: str) -> Arrays:
-    """Nothing is unpickled, since that would run the file's code."""
+    """Read the arrays of a file. Nothing is unpickled, since that would run the file's code."""
     arrays, name = {}, None
     try:
         with Path(file).expanduser().open("rb") as stream, np.lib.npyio.NpzFile(stream) as saved:
-            for name in saved.files:
+            for name, member in zip(saved.files, saved.zip.namelist(), strict=True):
+                with saved.zip.open(member) as header:
+                    if b"'|O'" in header.readline(_LONGEST_HEADER):  # NumPy would refuse it too.
+                        raise ValueError("pickled objects are never loaded")
                 arrays[name] = saved[name]
     except OSError as error:
         raise RooflineError(f"Cannot read {file!r}: {error.strerror or error}.") from error
     except Exception as error:
         if isinstance(error, zipfile.BadZipFile) and name is None:
             raise RooflineError(f"{file!r} is not a whole .npz file. {_HOW}") from error
-        why = "pickled objects are never loaded" if "pickle" in str(error) else tvm_cause(error)
+        why = tvm_cause(error)
         raise RooflineError(f"Cannot read {name!r} in {file!r}: {why}. {_HOW}") from error
     if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
         raise RooflineError(f"{file!r} is an archive, but not one of arrays. {_HOW}")
@@ -67,7 +71,7 @@ def as_inputs(arrays: Arrays, dtypes: Mapping[str, np.dtype[Any]]) -> Arrays:
 
 
 def _converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Floats may be rounded to a narrower float. No other value may change."""
+    """Cast an array. Floats may be rounded to a narrower float; no other value may change."""
     if array.dtype == np.dtype(f"V{dtype.itemsize}") and dtype.isbuiltin != 1:
         array = array.view(dtype)  # NumPy saves bfloat16 and its like as plain bytes.
     if array.dtype == dtype or array.dtype.kind in "biuf":

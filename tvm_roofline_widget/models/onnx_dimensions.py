@@ -157,7 +157,8 @@ def _settle(name: str, tree: ast.BinOp, sizes: dict[str, int]) -> bool:
 def _with_symbols(
     shapes: Mapping[str, list[Any]], formulas: Mapping[str, ast.BinOp], sizes: Mapping[str, int]
 ) -> dict[str, list[Any]]:
-    """TVM learns a symbol only where it stands alone. A formula with another term is a symbol."""
+    """Put symbols in for open sizes. TVM learns one only where it stands alone, so a formula
+    with any other term is a symbol itself."""
     names = dict.fromkeys(dim for dims in shapes.values() for dim in dims if isinstance(dim, str))
     values = {name: tvm.tirx.Var(name, "int64") for name in names} | dict(sizes)
     for name, tree in formulas.items():

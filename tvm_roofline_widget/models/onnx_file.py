@@ -5,21 +5,37 @@ import io
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.errors import RooflineError, tvm_cause, tvm_errors
-from ..core.writing import StrPath
+from ..core.errors import RooflineError, tvm_errors
 from ..tvm_glue.placeholders import HAS_BLANKS
 from .layers.importers import from_onnx
 from .npz import Arrays, PathWithInputs, as_inputs
 from .onnx_dimensions import input_shapes, input_types
-from .onnx_weightless import blank_weights, deciding_tensors
-from .onnx_weights import external_tensors, load_weight
+from .onnx_weightless import Blanks
+from .onnx_weights import (
+    external_tensors,
+    load_all_weights,
+    load_deciding_weights,
+    load_graph,
+    numpy_dtype,
+)
 from .relax_specs import Shapes
 
 
+@dataclass(frozen=True, eq=False)
 class OnnxFile(PathWithInputs):
-    """It is read as a model, whatever its suffix."""
+    """A path that is read as a model, whatever its suffix. One parse serves names and import."""
+
+    read: dict[str, Any] = field(default_factory=dict, repr=False)
+    """Its "names", once known; and its "model", from `graph_names` until an import takes it."""
+
+
+def as_onnx_file(source: Any) -> Any:
+    """A path as an `OnnxFile`, and any other model as it is."""
+    is_bare = isinstance(source, str | os.PathLike) and not isinstance(source, OnnxFile)
+    return OnnxFile(os.fspath(source), {}) if is_bare else source
 
 
 def import_onnx(
@@ -36,79 +52,51 @@ def import_onnx(
     refused, unless it may stay `symbolic`. Without `weights`, the module has blanks for the
     external ones, and is good only for an estimate.
     """
-    file = source if isinstance(source, str | os.PathLike) else None
-    model = source if file is None else _load_graph(file)
+    file = source if isinstance(source := as_onnx_file(source), OnnxFile) else None
+    model = source if file is None else file.read.pop("model", None) or load_graph(file)
     shown = "the model" if file is None else repr(os.fspath(file))
     if not model.graph.output:
         raise RooflineError(f"{shown} is not a whole ONNX model: it has no graph with outputs.")
     if (garbled := _garbled_name(model.graph)) is not None:
         raise RooflineError(f"{shown} is damaged: the name {garbled[:60]!r} is not UTF-8 text.")
-    names = list(input_types(model.graph))
-    arrays = _checked_arrays(model.graph, source.arrays) if isinstance(source, OnnxFile) else {}
+    names, _ = both = graph_names(model)
+    if file:
+        file.read["names"] = both
+    arrays = _checked_arrays(model.graph, file.arrays) if file and file.arrays else {}
     given = [*zip(names, inputs, strict=False), *arrays.items()]
     extents = input_shapes(model.graph, _with_given(shapes, given), symbolic=symbolic)
     if not weights:
-        _load_deciding(model, file)
+        load_deciding_weights(model, file)
     elif file is not None:
-        _load_all(model, file)
+        load_all_weights(model, file)
     symbols = {str(n): n for shape in extents.values() for n in shape if not isinstance(n, int)}
     unbound = f" with {', '.join(symbols)} unbound, which shapes= can fix" if symbols else ""
     # The importer prints and warns about things that its exception also says.
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
-        blanks = contextlib.nullcontext() if weights else blank_weights()
-        with tvm_errors(f"TVM cannot import {shown}{unbound}"), blanks:
-            module = from_onnx(model, extents)
+        with tvm_errors(f"TVM cannot import {shown}{unbound}"):
+            module = from_onnx(model, extents, None if weights else Blanks())
     if not weights and any(external_tensors(model)):
         module = module.with_attr(HAS_BLANKS, True)
     return module, {names.index(n): a for n, a in arrays.items()}
 
 
 def graph_names(source: Any) -> tuple[list[str], list[str]]:
-    """Those of the inputs and of the outputs, for a path or a ModelProto."""
-    graph = (_load_graph(source) if isinstance(source, str | os.PathLike) else source).graph
-    return list(input_types(graph)), [value.name for value in graph.output]
-
-
-def _load_graph(file: StrPath) -> Any:
-    try:
-        import onnx
-    except ImportError as error:
-        raise RooflineError("Reading ONNX needs the onnx package: `pip install onnx`.") from error
-    name = os.fspath(file)
-    try:
-        return onnx.load(name, format="protobuf", load_external_data=False)
-    except OSError as error:
-        raise RooflineError(f"Cannot read {name!r}: {error.strerror or error}.") from error
-    except Exception as error:
-        raise RooflineError(f"{name!r} is not a whole ONNX model: {tvm_cause(error)}") from error
+    """The names of the inputs and of the outputs, for a path or a ModelProto."""
+    if not isinstance(source := as_onnx_file(source), OnnxFile):
+        return list(input_types(source.graph)), [value.name for value in source.graph.output]
+    if "names" not in source.read:
+        model = load_graph(source)
+        source.read.update(names=graph_names(model), model=model)
+    return source.read["names"]  # type: ignore[no-any-return]
 
 
 def _garbled_name(graph: Any) -> bytes | None:
-    """Protobuf gives bytes for a string that it cannot decode."""
+    """The first name that is no UTF-8, for which protobuf gives bytes."""
     names = [value.name for value in (*graph.input, *graph.output, *graph.initializer)]
     for node in graph.node:
         names += (node.op_type, *node.input, *node.output)
     return next((name for name in names if isinstance(name, bytes)), None)
-
-
-def _load_all(model: Any, file: StrPath) -> None:
-    try:
-        for _, tensor in external_tensors(model):
-            load_weight(file, tensor)
-    except RooflineError as error:
-        raise RooflineError(f"{error} An estimate needs no weights.") from error.__cause__
-
-
-def _load_deciding(model: Any, file: StrPath | None) -> None:
-    for name, tensor in deciding_tensors(model):
-        why = f"Even an estimate needs the values of {name!r}, which decide a shape or a kernel."
-        if file is None:
-            raise RooflineError(f"{why} Give the model's path, or load its external data.")
-        try:
-            load_weight(file, tensor)
-        except RooflineError as error:
-            raise RooflineError(f"{why} {error}") from error.__cause__
 
 
 def _with_given(shapes: Shapes, given: Sequence[tuple[str, Any]]) -> Shapes:
@@ -120,11 +108,9 @@ def _with_given(shapes: Shapes, given: Sequence[tuple[str, Any]]) -> Shapes:
 
 
 def _checked_arrays(graph: Any, arrays: Arrays) -> Arrays:
-    """TVM checks no index, so token ids that a table lacks would crash the process."""
-    from onnx.helper import tensor_dtype_to_np_dtype
-
-    dtypes = {n: tensor_dtype_to_np_dtype(ty.elem_type) for n, ty in input_types(graph).items()}
-    arrays = as_inputs(arrays, dtypes) if arrays else {}
+    """The arrays as inputs. TVM checks no index, so ids that a table lacks are refused here."""
+    dtypes = {name: numpy_dtype(ty.elem_type) for name, ty in input_types(graph).items()}
+    arrays = as_inputs(arrays, dtypes)
     tables = {tensor.name: tensor.dims for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type == "Gather" and node.input[0] in tables and node.input[1] in arrays:

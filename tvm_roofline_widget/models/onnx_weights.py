@@ -1,5 +1,6 @@
-"""The files in which an ONNX model keeps weights outside itself."""
+"""Reads an ONNX file, and the files in which it keeps weights outside itself."""
 
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,19 +9,49 @@ from typing import Any
 from ..core.errors import RooflineError, tvm_cause
 from ..core.writing import StrPath
 
+_ALL_SET_A_SHAPE = {"ConstantOfShape", "If", "Range"}
+_LATER_ONES_SET_A_SHAPE = {
+    *("AffineGrid", "CumSum", "Expand", "NonMaxSuppression", "OneHot", "Pad", "Reshape", "Resize"),
+    *("Slice", "Split", "SplitToSequence", "Squeeze", "Tile", "TopK", "Trilu", "Unsqueeze"),
+    "Upsample",
+}
+"""Operators whose inputs after the first give sizes, axes or positions. So do `Reduce…`."""
+_READ_NO_VALUES = ("Shape", "Size")
 
-def graphs_in(graph: Any) -> Iterator[Any]:
-    """Each graph comes before those inside its nodes."""
+
+def load_graph(file: StrPath) -> Any:
+    """The ModelProto in a file, without its external weights."""
+    try:
+        import onnx
+    except ImportError as error:
+        raise RooflineError("Reading ONNX needs the onnx package: `pip install onnx`.") from error
+    name = os.fspath(file)
+    try:
+        return onnx.load(name, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise RooflineError(f"Cannot read {name!r}: {error.strerror or error}.") from error
+    except Exception as error:
+        raise RooflineError(f"{name!r} is not a whole ONNX model: {tvm_cause(error)}") from error
+
+
+def numpy_dtype(element_type: int) -> Any:
+    from onnx.helper import tensor_dtype_to_np_dtype
+
+    return tensor_dtype_to_np_dtype(element_type)
+
+
+def _graphs_in(graph: Any) -> Iterator[Any]:
+    """A graph, and then those inside its nodes."""
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from graphs_in(attribute.g)
+                yield from _graphs_in(attribute.g)
 
 
 def external_tensors(model: Any) -> Iterator[tuple[str, Any]]:
     """Each tensor whose data is still in a file, with the name by which nodes take it."""
-    for graph in graphs_in(model.graph):
+    for graph in _graphs_in(model.graph):
         named = [(tensor.name, tensor) for tensor in graph.initializer]
         named += [(n.output[0], a.t) for n in graph.node if n.output for a in n.attribute]
         yield from ((name, tensor) for name, tensor in named if is_external(tensor))
@@ -31,19 +62,54 @@ def is_external(tensor: Any) -> bool:
 
 
 def weight_files(model: str) -> list[str]:
-    """No files for a model that cannot be read: importing it will say why."""
+    """A model's files of weights; none if it cannot be read, and importing it will say why."""
     try:
-        import onnx
-
-        loaded = onnx.load(model, format="protobuf", load_external_data=False)
-    except Exception:
+        names = {_location(tensor) for _, tensor in external_tensors(load_graph(model))}
+    except RooflineError:
         return []
-    names = {_location(tensor) for _, tensor in external_tensors(loaded)}
     return [str(_named_file(model, name)) for name in sorted(names)]
 
 
-def load_weight(model: StrPath, tensor: Any) -> None:
-    """Read an external tensor's data into it."""
+def load_all_weights(model: Any, file: StrPath) -> None:
+    for _, tensor in external_tensors(model):
+        _load_weight(file, tensor, after=" An estimate needs no weights.")
+
+
+def load_deciding_weights(model: Any, file: StrPath | None) -> None:
+    """Load the external tensors whose values decide the kernels: scalars, and those of shapes.
+
+    TVM writes a scalar into the kernel, and simplifies with it.
+    """
+    deciding = _shape_setters(model.graph)
+    for name, tensor in external_tensors(model):
+        if name not in deciding and math.prod(tensor.dims) != 1:
+            continue
+        why = f"Even an estimate needs the values of {name!r}, which decide a shape or a kernel."
+        if file is None:
+            raise RooflineError(f"{why} Give the model's path, or load its external data.")
+        _load_weight(file, tensor, before=f"{why} ")
+
+
+def _shape_setters(graph: Any) -> set[str]:
+    """The values that no input changes, and from which a shape is computed."""
+    nodes = [node for inner in _graphs_in(graph) for node in inner.node]
+    nodes = [node for node in nodes if node.op_type not in _READ_NO_VALUES]
+    varying = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
+    for node in nodes:
+        if not varying.isdisjoint(node.input):
+            varying.update(node.output)
+    deciding: set[str] = set()
+    for node in reversed(nodes):
+        if node.op_type in _ALL_SET_A_SHAPE or not deciding.isdisjoint(node.output):
+            deciding.update(set(node.input) - varying)
+        elif node.op_type in _LATER_ONES_SET_A_SHAPE or node.op_type.startswith("Reduce"):
+            deciding.update(set(node.input[1:]) - varying)
+        deciding.discard("")  # an input that is left out
+    return deciding
+
+
+def _load_weight(model: StrPath, tensor: Any, before: str = "", after: str = "") -> None:
+    """Read an external tensor's data into it. An error stands between `before` and `after`."""
     from onnx.external_data_helper import load_external_data_for_tensor
 
     location = _location(tensor)
@@ -55,8 +121,8 @@ def load_weight(model: StrPath, tensor: Any) -> None:
         load_external_data_for_tensor(tensor, str(file.parent))
     except Exception as error:
         raise RooflineError(
-            f"Cannot read the weights of {os.fspath(model)!r} from {location!r}: "
-            f"{tvm_cause(error)}. Copy the whole file into the model's folder."
+            f"{before}Cannot read the weights of {os.fspath(model)!r} from {location!r}: "
+            f"{tvm_cause(error)}. Copy the whole file into the model's folder.{after}"
         ) from error
     tensor.data_location = tensor.DEFAULT
 
@@ -66,16 +132,16 @@ def _location(tensor: Any) -> str:
 
 
 def _named_file(model: StrPath, location: str) -> Path:
-    """Beside the model's path; or, if that is a link with nothing beside it, beside the model."""
+    """Where weights lie: beside the model's path or, if that is a lone link, beside the model."""
     named = Path(model).parent / location
     beside_real = Path(os.path.realpath(model)).parent / location
     return beside_real if not os.path.lexists(named) and os.path.lexists(beside_real) else named
 
 
 def _real_file(model: StrPath, location: str) -> Path:
-    """A model must not make us read just any file, so a link must end where the model lies.
+    """The file of weights, past any link. It must lie where the model does, lest any file be read.
 
-    That is how a model hub's cache keeps them: both files are links into one folder of blobs.
+    A model hub's cache keeps both files as links into one folder of blobs.
     """
     if Path(location).is_absolute() or ".." in Path(location).parts:
         raise ValueError("the path leaves the model's folder")

@@ -5,13 +5,13 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pydantic import StrictBool, StrictStr, TypeAdapter
 from typing_extensions import TypedDict
 
 from ..core.errors import RooflineError
-from ..core.layers import CallSite, CallSites, Value
+from ..core.layers import CallSite
 from ..core.schema import (
     MAX_BYTES,
     VERSION_KEY,
@@ -28,34 +28,25 @@ TIR_FORMAT, TIR_VERSION = "tvm-roofline-tir", 1
 LIBRARY_SUFFIXES = (".so", ".dylib")
 _AGAIN = "Restore it, or export the library again."
 
-_SavedValue = tuple[StrictStr | None, StrictBool, StrictBool, StrictBool]
-_SavedSite = tuple[StrictStr, StrictStr | None, StrictStr | None, list[_SavedValue]]
 
+class ExportedTir(TypedDict):
+    """A Build as text. Only the TVM release that wrote its IR reads it."""
 
-class _TirDocument(TypedDict):
-    format_version: Literal[1]
-    digest: StrictStr
-    library: Text
     tvm: StrictStr
     target: StrictStr
     kernels: dict[str, StrictStr]
     signatures: dict[str, StrictStr]
-    sites: dict[str, list[_SavedSite]]
+    sites: dict[str, tuple[CallSite, ...]]
     wants_import: StrictBool
 
 
+class _TirDocument(ExportedTir):
+    format_version: Literal[1]
+    digest: StrictStr
+    library: Text
+
+
 _DOCUMENT = TypeAdapter(_TirDocument)
-
-
-class ExportedTir(NamedTuple):
-    """A Build as text. Only the TVM release that wrote its IR reads it."""
-
-    tvm: str
-    target: str
-    kernels: Mapping[str, str]
-    signatures: Mapping[str, str]
-    sites: CallSites
-    wants_import: bool
 
 
 def is_library_path(value: object) -> bool:
@@ -66,7 +57,7 @@ def is_library_path(value: object) -> bool:
 
 
 def tir_path(library: StrPath) -> Path:
-    """Beside the name that is given, or else beside the file that this is a link to."""
+    """Where a library's TIR lies: beside the given name, or else beside what that links to."""
     given = Path(os.path.expanduser(library))  # noqa: PTH111 (that of Path raises for an unknown user)
     beside, real = (Path(f"{path}.tir.json") for path in (given, os.path.realpath(given)))
     return beside if beside.exists() else real
@@ -74,10 +65,9 @@ def tir_path(library: StrPath) -> Path:
 
 def tir_text(tir: ExportedTir, library: str) -> tuple[str, str]:
     """The file's text, and the digest that its library must hold."""
-    content = {"format": TIR_FORMAT, VERSION_KEY: TIR_VERSION, **tir._asdict()}
-    digest = _digest(content)
-    head = {"format": TIR_FORMAT, VERSION_KEY: TIR_VERSION, "digest": digest}
-    lines = (_line(*item) for item in (head | {"library": library} | content).items())
+    head = {"format": TIR_FORMAT, VERSION_KEY: TIR_VERSION}
+    digest = _digest({**head, **tir})
+    lines = (_line(*item) for item in {**head, "digest": digest, "library": library, **tir}.items())
     text = "{\n" + ",\n".join(lines) + "\n}\n"
     if len(text) > MAX_BYTES:
         raise RooflineError(
@@ -88,14 +78,14 @@ def tir_text(tir: ExportedTir, library: str) -> tuple[str, str]:
 
 
 def _line(key: str, value: Any) -> str:
-    """A line for each function."""
+    """A key and its value as JSON, with a line for each function."""
     if not (isinstance(value, Mapping) and value):
         return f"{json.dumps(key)}: {json.dumps(value, separators=(',', ':'))}"
     return f"{json.dumps(key)}: {{\n" + ",\n".join(_line(*item) for item in value.items()) + "\n}"
 
 
 def _digest(document: Mapping[str, Any]) -> str:
-    """Of the values, so that a change of encoding or layout does not matter."""
+    """A hash of the values, so that a change of encoding or layout does not matter."""
     content = {key: value for key, value in document.items() if key not in ("digest", "library")}
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
@@ -104,22 +94,14 @@ def read_tir(library: StrPath, digest: str | None) -> ExportedTir:
     """The file of a library, if it is the very one that the library's digest was taken of."""
     file = tir_path(library)
     try:
-        saved = _checked(_parsed(file), digest)
+        return _checked(file, digest)
     except Unreadable as error:
         raise RooflineError(
             f"{str(file)!r} is refused as the TIR of {str(library)!r}: {error}"
         ) from None
-    sites = {
-        function: tuple(CallSite(*site[:3], tuple(Value(*v) for v in site[3])) for site in calls)
-        for function, calls in saved["sites"].items()
-    }
-    kernels, signatures = saved["kernels"], saved["signatures"]
-    return ExportedTir(
-        saved["tvm"], saved["target"], kernels, signatures, sites, saved["wants_import"]
-    )
 
 
-def _parsed(file: Path) -> dict[str, Any]:
+def _checked(file: Path, digest: str | None) -> ExportedTir:
     try:
         text, _ = read_text(file, MAX_BYTES)
     except OSError as error:
@@ -128,10 +110,6 @@ def _parsed(file: Path) -> dict[str, Any]:
     if not isinstance(document, dict) or document.get("format") != TIR_FORMAT:
         raise Unreadable(f"its `format` is not {TIR_FORMAT!r}. {_AGAIN}")
     check_version(document.get(VERSION_KEY), TIR_VERSION)
-    return document
-
-
-def _checked(document: dict[str, Any], digest: str | None) -> _TirDocument:
     saved = validated(_DOCUMENT, document, _AGAIN)
     other = f"it belongs to another library, which was exported as {saved['library'][:200]!r}"
     if digest is None:

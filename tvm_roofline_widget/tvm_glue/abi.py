@@ -23,7 +23,7 @@ PYTHON_DATA_OFFSET = object.__basicsize__
 
 
 class OwnFunction(tvm_ffi.Function):  # type: ignore[misc]
-    """A handle of ours. A recording that starts on any thread takes a plain one for the user's."""
+    """A handle of ours, which a recording leaves alone. It takes a plain one for the user's."""
 
 
 class AnyValue(ctypes.Structure):
@@ -34,6 +34,8 @@ class AnyValue(ctypes.Structure):
 
 _VALUES = ctypes.POINTER(AnyValue)
 _SAFE_CALL = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, _VALUES, ctypes.c_int32, _VALUES)
+_COUNT = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+inc_ref, dec_ref = (_COUNT((f"TVMFFIObject{way}Ref", tvm_ffi.LIB)) for way in ("Inc", "Dec"))
 
 
 def handle(obj: Any) -> int:
@@ -41,17 +43,33 @@ def handle(obj: Any) -> int:
     return int(obj.__chandle__())
 
 
-def type_index(obj: Any) -> int:
-    return ctypes.c_int32.from_address(handle(obj) + 8).value
+def twin(obj: Any) -> Any:
+    """Another Python wrapper of the same object, with a reference of its own."""
+    return tvm_ffi.Array([obj])[0]
+
+
+def int32_at(address: int) -> int:
+    return ctypes.c_int32.from_address(address).value
+
+
+def type_index(address: int) -> int:
+    return int32_at(address + 8)
 
 
 def word_at(address: int) -> ctypes.c_size_t:
     return ctypes.c_size_t.from_address(address)
 
 
-def strong_count(obj: Any) -> ctypes.c_uint32:
-    """A live view of the object's reference count."""
-    return ctypes.c_uint32.from_address(handle(obj))
+def is_last_reference(obj: Any) -> bool:
+    """Whether only this wrapper holds its object."""
+    return ctypes.c_uint32.from_address(handle(obj)).value <= 1
+
+
+def counts_are_readable() -> bool:
+    """Whether an object starts with its reference count."""
+    box = tvm_ffi.Array([0])
+    alone, _holder = int32_at(handle(box)), tvm_ffi.Array([box, box])
+    return (alone, int32_at(handle(box))) == (1, 3)
 
 
 def c_function(body: Callable[[int, Any, int, Any], object]) -> tuple[Any, Any]:
@@ -70,7 +88,7 @@ def c_function(body: Callable[[int, Any, int, Any], object]) -> tuple[Any, Any]:
 def _copy_value(_self: int, arguments: Any, _count: int, result: Any) -> None:
     value = result[0] = AnyValue.from_address(arguments[0].value)
     if value.type >= FIRST_OBJECT:
-        tvm_ffi.LIB.TVMFFIObjectIncRef(ctypes.c_void_p(value.value))
+        inc_ref(value.value)
 
 
 _value_at = c_function(_copy_value)[0]
@@ -81,17 +99,18 @@ def python_value(value: AnyValue) -> Any:
     return _value_at(ctypes.addressof(value))
 
 
-def replace_object(value: AnyValue, new: Any) -> None:
-    """Make a value that holds an object hold another of the same type."""
-    old = value.value
-    tvm_ffi.LIB.TVMFFIObjectIncRef(ctypes.c_void_p(handle(new)))
+def exchange(value: AnyValue, new: Any) -> Any:
+    """Make a value that holds an object hold another of the same type, and return the old one."""
+    old = python_value(value)
+    inc_ref(handle(new))
     value.value = handle(new)
-    tvm_ffi.LIB.TVMFFIObjectDecRef(ctypes.c_void_p(old))
+    dec_ref(handle(old))
+    return old
 
 
 def object_at(address: int) -> Any:
     """Wrap a live object."""
-    return python_value(AnyValue(ctypes.c_int32.from_address(address + 8).value, 0, address))
+    return python_value(AnyValue(type_index(address), 0, address))
 
 
 def own_function(fetch: Any, *arguments: Any) -> OwnFunction:
@@ -110,8 +129,7 @@ def function_at(address: int) -> OwnFunction:
     return own_function(_value_at, ctypes.addressof(value))
 
 
-def offset_of(word: int, obj: Any, size: int) -> int | None:
-    """Where an object holds a known word, within its first `size` bytes."""
-    return next(
-        (at for at in range(0, size, WORD) if word_at(handle(obj) + at).value == word), None
-    )
+def offset_of(wanted: int, obj: Any, size: int, field: Any = ctypes.c_size_t) -> int:
+    """Where an object holds a known value within its first `size` bytes; 0 if nowhere."""
+    offsets = range(HEADER_BYTES, size, ctypes.sizeof(field))
+    return next((at for at in offsets if field.from_address(handle(obj) + at).value == wanted), 0)

@@ -35,7 +35,7 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True)
 class Bytecode:
-    """It holds nothing of the VM, and is quick to make: its text is only read on demand."""
+    """A VM's instructions. It holds nothing of the VM, and its text is only read on demand."""
 
     text: str
     starts: tuple[int, ...]
@@ -45,7 +45,7 @@ class Bytecode:
 
     @classmethod
     def of(cls, vm_module: Any) -> "Bytecode | None":
-        """None if this TVM's VM is not laid out as we expect."""
+        """Read that of a VM; None if this TVM's VM is not laid out as we expect."""
         try:
             executable, setup = origin_of(vm_module)
         except RooflineError:
@@ -66,11 +66,9 @@ class Bytecode:
                     callee, arguments = call[1], tuple(_ARGUMENT.findall(call[2]))
                     pooled = (int(a[2:-1]) for a in arguments if a.startswith("c["))
                     dtype = next(filter(None, map(self.dtypes.get, pooled)), None)
-                    rest = call[3], _returned(lines, at + 1), dtype
-                    yield (
-                        start + at,
-                        Instruction(head[1:-1], callee, seen[callee], arguments, *rest),
-                    )
+                    place = head[1:-1], callee, seen[callee]
+                    returned = _returned(lines, at + 1)
+                    yield start + at, Instruction(*place, arguments, call[3], returned, dtype)
                     seen[callee] += 1
 
 

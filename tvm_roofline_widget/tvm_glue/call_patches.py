@@ -2,21 +2,21 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import tvm
 import tvm_ffi
 
 from . import abi
-from .callees import Callee, Timer, runnable_of
-from .closures import KernelNames, callee_of, knows_every_sort, runs_compiled_code
+from .callees import Callee, KernelNames, Timer, callee_of, knows_every_sort, runnable_of
 from .diversion import Unseen, divert, listening, past, unseen
-from .earlier_handles import redirected
+from .earlier_handles import handles_restored, redirect_handles, undivert_handles
+from .hook.native import OWN_WORK
 from .logged_call import CallListener, left_out, logged_call
-from .patches import Patches, SharedContext, all_of, interruptible
+from .patches import Patches, SharedContext, interruptible
+from .provenance import AT_UNLOAD
 from .runtime_modules import import_tree, raw_function
-from .thread_slots import OWN_WORK
 
 REMOTE_NOTE = (
     "Calls on a remote device cannot be watched from here. "
@@ -45,11 +45,15 @@ class _ThisThread(threading.local):
 
 _this_thread = _ThisThread()
 _recorders: list[Listener] = []
+_kernel_names: KernelNames
+_diverted: dict[int, tuple[abi.OwnFunction, Callee | None]] = {}
+"""What each function that C++ has called in this recording runs, by its address."""
 _call = tvm_ffi.Function.__call__
+_FETCHES = Patches()
 
 
 def _listeners() -> list[Listener]:
-    """Every recording that is on hears of a call, so one inside another hides nothing."""
+    """The recordings that hear of a call: all that are on, so an inner one hides nothing."""
     return [] if _this_thread.unwatched else _recorders.copy()
 
 
@@ -60,76 +64,26 @@ def _note(text: str) -> None:
 
 @contextlib.contextmanager
 def unwatched() -> Iterator[None]:
-    """For our own work: its runs stay out of any recording, and Ctrl-C comes out as itself."""
+    """Keep the block's runs out of any recording, and let Ctrl-C come out of TVM as itself."""
     before = _this_thread.unwatched
     try:
-        _set_unwatched(True)
+        _this_thread.unwatched = True
+        OWN_WORK.set(True)
         with interruptible():
             yield
     finally:
-        _set_unwatched(before)
-
-
-def _set_unwatched(value: bool) -> None:
-    _this_thread.unwatched = value
-    if OWN_WORK:
-        OWN_WORK.set(value)
-
-
-class _HeldCalls:
-    """Makes the calls of diverted handles that do not come through a `WatchedFunction`."""
-
-    def __init__(self) -> None:
-        self.names: KernelNames = lambda _: ()
-        self._known: dict[int, tuple[abi.OwnFunction, Callee | None]] = {}
-
-    def __call__(self, address: int, *arguments: Any) -> Any:
-        if not (listeners := _listeners()):
-            return past(address)(*arguments)
-        if (callee := self._callee(address)) is None:
-            _note(UNNAMED_NOTE)
-            return past(address)(*arguments)
-        return logged_call(listeners, callee, _unheard(address, callee), arguments)
-
-    def _callee(self, address: int) -> Callee | None:
-        if (known := self._known.get(address)) is None:
-            with left_out():
-                for other, (function, _) in self._known.copy().items():
-                    if abi.strong_count(function).value <= 1:  # The user has let go of it.
-                        self._known.pop(other, None)
-                function = abi.function_at(address)
-                callee = callee_of(function, self.names) if runs_compiled_code(function) else None
-                known = self._known[address] = function, callee
-        return known[1]
-
-    @contextlib.contextmanager
-    def forgetting(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            self._known.clear()
-
-
-_held_calls = _HeldCalls()
-_HELD_CALLS = all_of(SharedContext(_held_calls.forgetting), listening(_held_calls))
+        _this_thread.unwatched = before
+        OWN_WORK.set(before)
 
 
 @contextlib.contextmanager
 def intercepted(recorder: Listener, names: KernelNames) -> Iterator[None]:
     """Send every run inside the block to `recorder`."""
-
-    def watch_earlier(function: Any) -> Callable[..., Any]:
-        callee = callee_of(function, names)
-
-        def unnamed(*arguments: Any) -> Any:
-            _note(UNNAMED_NOTE)
-            return past(abi.handle(function))(*arguments)
-
-        divert(function)
-        return unnamed if callee is None else _watched(function, callee)
-
-    _held_calls.names = names
-    with interruptible(), _CALLS.held(), _HELD_CALLS.held(), redirected(watch_earlier):
+    global _kernel_names
+    _kernel_names = names
+    AT_UNLOAD.add(_undivert_all)
+    with interruptible(), _INTERCEPT.held():
+        redirect_handles(lambda handle: _watched(handle, callee_of(handle, names)), WatchedFunction)
         if not knows_every_sort():
             recorder.note(UNKNOWN_HANDLES_NOTE)
         _recorders.append(recorder)
@@ -141,24 +95,21 @@ def intercepted(recorder: Listener, names: KernelNames) -> Iterator[None]:
             _recorders.remove(recorder)
 
 
+def _undivert_all() -> None:
+    if not _INTERCEPT.on:
+        undivert_handles(WatchedFunction)
+
+
 class WatchedFunction(tvm_ffi.Function):  # type: ignore[misc]
     """A real ffi function whose calls are recorded while a recording is on."""
 
     def __call__(self, *arguments: Any) -> Any:
         if not _recorders:
             return _call(self, *arguments)
-        callee = self._callee
-        return logged_call(_listeners(), callee, _unheard(abi.handle(self), callee), arguments)
+        return _recorded_call(abi.handle(self), self._callee, arguments)
 
 
-def _unheard(address: int, callee: Callee) -> Callable[..., Any]:
-    """What makes a call that is being logged. A kernel's is timed from outside, so it is direct."""
-    if callee.runnable.is_vm or callee.timer:
-        return past(address)
-    return callee.runnable.private_kernel(callee.name)  # type: ignore[no-any-return]
-
-
-def _watched(function: Any, callee: Callee) -> WatchedFunction:
+def _watched(function: Any, callee: Callee | None) -> WatchedFunction:
     watched = WatchedFunction.__new__(WatchedFunction)
     watched.__move_handle_from__(function)
     watched._callee = callee
@@ -167,31 +118,63 @@ def _watched(function: Any, callee: Callee) -> WatchedFunction:
     return watched
 
 
-def _wrap_get_function(original: Callable[..., Any]) -> Callable[..., Any]:
-    def get_function(module: Any, name: str, query_imports: bool = False) -> Any:
-        if not _recorders or _this_thread.unwatched:
-            return original(module, name, query_imports)
-        runnable = runnable_of(module)
-        if (kernel := runnable.kernel(name)) is not None:
-            return _watched(kernel, Callee(runnable, name))
-        function = original(module, name, query_imports)
-        if query_imports:
-            holders = (part for part in import_tree(module) if raw_function(part, name) is not None)
-            module = next(holders)
-        return _watched_if_compiled(function, module, name)
-
-    return get_function
+def _recorded_call(address: int, callee: Callee | None, arguments: Sequence[Any]) -> Any:
+    if callee is None:
+        _note(UNNAMED_NOTE)
+        return past(address)(*arguments)
+    if callee.runnable.is_vm or callee.timer:
+        function = past(address)
+    else:  # A kernel is timed from outside, so nothing may stand in front of it.
+        function = callee.runnable.private_kernel(callee.name)
+    return logged_call(_listeners(), callee, function, arguments)
 
 
-def _wrap_timer(original: Callable[..., Any]) -> Callable[..., Any]:
-    def make_timer(*arguments: Any) -> Any:
-        function = original(*arguments)
-        module, name, _, _, number, _, min_repeat_ms, *_ = arguments
-        if module is None or not _listeners():
-            return function
-        return _watched_if_compiled(function, module, name, Timer(number, min_repeat_ms))
+def _diverted_call(address: int, *arguments: Any) -> Any:
+    """Make a call that did not come through a `WatchedFunction`."""
+    if not _listeners():
+        return past(address)(*arguments)
+    if (known := _diverted.get(address)) is None:
+        with left_out():
+            for other, (function, _) in _diverted.copy().items():
+                if abi.is_last_reference(function):
+                    _diverted.pop(other, None)
+            function = abi.function_at(address)
+            known = _diverted[address] = function, callee_of(function, _kernel_names)
+    return _recorded_call(address, known[1], arguments)
 
-    return make_timer
+
+_DIVERTED_CALL = tvm_ffi.convert(_diverted_call)
+
+
+@contextlib.contextmanager
+def _hearing_diverted_calls() -> Iterator[None]:
+    try:
+        with listening(_DIVERTED_CALL):
+            yield
+    finally:
+        _diverted.clear()
+
+
+@_FETCHES.around(tvm.runtime.Module, "get_function")
+def _get_function(original: Any, module: Any, name: str, query_imports: bool = False) -> Any:
+    if not _recorders or _this_thread.unwatched:
+        return original(module, name, query_imports)
+    runnable = runnable_of(module)
+    if (kernel := runnable.kernel(name)) is not None:
+        return _watched(kernel, Callee(runnable, name))
+    function = original(module, name, query_imports)
+    if query_imports:
+        module = next(part for part in import_tree(module) if raw_function(part, name) is not None)
+    return _watched_if_compiled(function, module, name)
+
+
+@_FETCHES.around(tvm.runtime._ffi_api, "RPCTimeEvaluator")
+def _make_timer(original: Any, *arguments: Any) -> Any:
+    function = original(*arguments)
+    module, name, _, _, number, _, min_repeat_ms, *_ = arguments
+    if module is None or not _listeners():
+        return function
+    return _watched_if_compiled(function, module, name, Timer(number, min_repeat_ms))
 
 
 def _watched_if_compiled(function: Any, module: Any, name: str, timer: Timer | None = None) -> Any:
@@ -201,7 +184,4 @@ def _watched_if_compiled(function: Any, module: Any, name: str, timer: Timer | N
     return _watched(function, Callee(runnable, name, timer)) if runnable.runs(name) else function
 
 
-_CALLS = Patches(
-    (tvm.runtime.Module, "get_function", _wrap_get_function),
-    (tvm.runtime._ffi_api, "RPCTimeEvaluator", _wrap_timer),
-)
+_INTERCEPT = SharedContext(_FETCHES.held, _hearing_diverted_calls, handles_restored)

@@ -16,6 +16,7 @@ from pathlib import Path
 import tvm
 
 from ..core.errors import tvm_cause
+from .provenance import AT_UNLOAD
 
 _EXTRA = 'Run `pip install "tvm-roofline-widget[cuda]"`'
 _RESTART = f"{_EXTRA}, then restart Python."
@@ -39,14 +40,24 @@ def use_cuda_wheels() -> None:
             tvm.base._LOADED_LIBS["tvm_runtime_cuda"] = ctypes.CDLL(str(_tvm_runtime()))
     chosen = "CUDA_PATH" in os.environ or _has_headers(_toolkit())
     if not chosen and (header := _in_wheel(_HEADER)):
-        os.environ["CUDA_PATH"] = str(header.parents[1])
+        _set_until_unload("CUDA_PATH", str(header.parents[1]))
         # TVM looks for libcu++ only under a toolkit's targets/.
         option = shlex.quote(f"-I{header.parent / 'cccl'}")
-        os.environ[_NVRTC_OPTIONS] = f"{os.environ.get(_NVRTC_OPTIONS, '')} {option}".strip()
+        _set_until_unload(_NVRTC_OPTIONS, f"{os.environ.get(_NVRTC_OPTIONS, '')} {option}".strip())
+
+
+def _set_until_unload(variable: str, value: str) -> None:
+    before, os.environ[variable] = os.environ.get(variable), value
+
+    def restore() -> None:
+        if os.environ.get(variable) == value:  # Else the user has set it since.
+            os.environ.pop(variable) if before is None else os.environ.update({variable: before})
+
+    AT_UNLOAD.add(restore)
 
 
 def has_cuda_runtime() -> bool:
-    """With it, TVM compiles CUDA source as it builds. Without, it leaves that to the device."""
+    """Whether TVM has its CUDA runtime, and so compiles CUDA source as it builds."""
     return tvm.get_global_func("device_api.cuda", allow_missing=True) is not None
 
 

@@ -10,18 +10,15 @@ import ctypes
 import functools
 import operator
 import re
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import tvm_ffi
 
 from . import abi
-from .hook.instruments import CONTEXT_BYTES, CONTEXTS, ENTRY_POINTS, NOTICING_ENTRY_POINTS
-from .patches import SharedContext
-from .runtime_modules import raw_function
-from .self_check import attempt, self_check
-from .thread_slots import GET_ADDRESS, HOOK, OWN_WORK
+from .hook import native
+from .runtime_modules import private_function
+from .self_check import probe, self_check
 
 _CPP_ENTRY = abi.HEADER_BYTES + abi.WORD
 # Any model checks a tensor that it is given, or allocates one. All VMs share these functions.
@@ -29,13 +26,15 @@ _SENTINELS = ("vm.builtin.check_tensor_info", "vm.builtin.alloc_storage")
 _PARAMETER = re.compile(
     rb"ErrorContext\(fn=([^,]+), loc=(param[^,]*)(, param=[^,]*, annotation=R\.Tensor)?"
 )
+_originals: dict[int, int] = {}
+"""TVM's entry points, by the one of ours that stands for each."""
 
 
 class _Context(ctypes.Structure):
     _fields_ = (
         ("hash", ctypes.c_int64),
         ("calls", ctypes.c_int64),
-        ("text", ctypes.c_char * CONTEXT_BYTES),
+        ("text", ctypes.c_char * native.CONTEXT_BYTES),
     )
 
 
@@ -45,8 +44,8 @@ class _NativeState(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("python", "thrower", "thread_state", "get")),
         *((name, ctypes.c_int64) for name in ("hook_key", "own_work_key", "foreign", "unhooked")),
-        ("originals", ctypes.c_int64 * ENTRY_POINTS),
-        ("contexts", _Context * CONTEXTS),
+        ("originals", ctypes.c_int64 * native.ENTRY_POINTS),
+        ("contexts", _Context * native.CONTEXTS),
     )
 
 
@@ -65,7 +64,7 @@ class Unseen(NamedTuple):
 
     @property
     def runs(self) -> dict[str, int | None]:
-        """By the name of the Relax function; None where the checks do not tell how many.
+        """How many runs each Relax function had; None where the checks do not tell.
 
         A run checks each parameter that is a tensor once, and a tuple once for each of its tensors.
         """
@@ -79,75 +78,56 @@ class Unseen(NamedTuple):
 
 
 class _Diversion:
-    def __init__(self, native: Any) -> None:
-        assert HOOK is not None and OWN_WORK is not None
-        addresses = map(raw_function(native, "diversion_address"), range(2 + ENTRY_POINTS))
-        place, direct, *self.entry_points = addresses
+    """The state and the entry points of hook/divert.ll."""
+
+    def __init__(self, module: Any) -> None:
+        addresses = map(
+            private_function(module, "diversion_address"), range(2 + native.ENTRY_POINTS)
+        )
+        place, direct, *entry_points = addresses
         self.state = state = _NativeState.from_address(place)
-        self.thrower, self.direct = raw_function(native, "fail"), raw_function(native, "fail")
+        self.thrower, self.direct = (private_function(module, "fail") for _ in range(2))
         state.thrower, _entry(self.direct).value = abi.handle(self.thrower), direct
         ask = ctypes.pythonapi.PyGILState_GetThisThreadState
         state.thread_state = ctypes.cast(ask, ctypes.c_void_p).value
-        state.get, state.hook_key, state.own_work_key = GET_ADDRESS, HOOK.key, OWN_WORK.key
-        self.listener: Callable[..., Any] = lambda address, *given: past(address)(*given)
-        # It stays, since another thread may be inside it when the last recording ends.
-        self.python = tvm_ffi.convert(lambda *given: self.listener(*given))
-        self.originals: dict[int, int] = {}
-        """By the entry point of ours that stands for each."""
-        self._ours: dict[tuple[int, bool], int] = {}
-        self._lock = threading.Lock()
-
-    def entry_for(self, original: int, *, noticing: bool) -> int | None:
-        """None if all of ours are taken."""
-        if (original, noticing) not in self._ours:
-            first, end = (0, NOTICING_ENTRY_POINTS) if noticing else (NOTICING_ENTRY_POINTS, None)
-            with self._lock:
-                free = (n for n in range(ENTRY_POINTS)[first:end] if not self.state.originals[n])
-                if (number := next(free, None)) is None:
-                    return None
-                self.state.originals[number] = original
-                self.originals[self.entry_points[number]] = original
-                self._ours[original, noticing] = self.entry_points[number]
-        return self._ours[original, noticing]
+        state.get = native.c_address("pthread_getspecific")
+        state.hook_key, state.own_work_key = native.HOOK.key, native.OWN_WORK.key
+        numbered, first = list(enumerate(entry_points)), native.NOTICING_ENTRY_POINTS
+        self._free = {True: iter(numbered[:first]), False: iter(numbered[first:])}
+        self._taken: dict[tuple[int, bool], int] = {}
 
     def divert(self, function: Any, *, noticing: bool = False) -> None:
+        """Give it an entry point of ours, unless all are taken."""
         entry = _entry(function)
-        original = entry.value
-        if original and original not in self.originals:
-            entry.value = self.entry_for(original, noticing=noticing) or original
+        if not (original := entry.value) or original in _originals:
+            return
+        if (original, noticing) not in self._taken and (free := next(self._free[noticing], None)):
+            number, ours = free
+            self.state.originals[number] = _originals[ours] = original
+            self._taken[original, noticing] = ours
+        entry.value = self._taken.get((original, noticing), original)
 
 
 def _entry(function: Any) -> ctypes.c_size_t:
     return abi.word_at(abi.handle(function) + _CPP_ENTRY)
 
 
-_made: list[_Diversion | None] = []
-_making = threading.Lock()
-
-
+@probe
 def _diversion() -> _Diversion | None:
-    if not _made:
-        native = self_check().native
-        with _making:
-            if not _made:
-                _made.append(None if native is None else attempt(lambda: _checked(native), None))
-    return _made[0]
-
-
-def _checked(native: Any) -> _Diversion | None:
-    """If the C entry point of a function is seen to go through the word that we replace."""
-    bare = tvm_ffi.Function.__from_extern_c__(raw_function(native, "hook_address")())
-    probe = raw_function(native, "hook_address")
-    if _entry(bare).value or not _entry(probe).value:
+    """Set one up, if a function's C entry point is seen to go through the word that we replace."""
+    if (module := self_check().native) is None:
         return None
-    diversion = _Diversion(native)
-    diversion.divert(probe)
-    listener, diversion.listener = diversion.listener, lambda *_: -1
-    diversion.state.python = abi.handle(diversion.python)
+    example, listener = private_function(module, "hook_address"), tvm_ffi.convert(lambda *_: -1)
+    bare = tvm_ffi.Function.__from_extern_c__(example())
+    if _entry(bare).value or not _entry(example).value:
+        return None
+    diversion = _Diversion(module)
+    diversion.divert(example)
+    diversion.state.python = abi.handle(listener)
     try:
-        return diversion if probe() == -1 else None
+        return diversion if example() == -1 else None
     finally:
-        diversion.state.python, diversion.listener = 0, listener
+        diversion.state.python = 0
 
 
 def can_divert() -> bool:
@@ -155,14 +135,20 @@ def can_divert() -> bool:
 
 
 def divert(function: Any) -> None:
-    """From now on, its calls go to whoever is `listening`. It has no effect unless `can_divert`."""
+    """Send its calls to whoever is `listening`, from now on. It needs `can_divert`."""
     if diversion := _diversion():
         diversion.divert(function)
 
 
-def original_entry(entry: int) -> int:
-    """The entry point that one of ours stands for. Any other stands for itself."""
-    return _made[0].originals.get(entry, entry) if _made and _made[0] else entry
+def undivert(function: Any) -> None:
+    if (entry := _entry(function)).value in _originals:
+        entry.value = _originals[entry.value]
+
+
+def entry_points(function: int) -> tuple[int, int]:
+    """The C and the C++ entry point of the function at that address, as TVM made them."""
+    of_c, of_cpp = (ctypes.c_size_t * 2).from_address(function + abi.HEADER_BYTES)
+    return of_c, _originals.get(of_cpp, of_cpp)
 
 
 def past(address: int) -> Callable[..., Any]:
@@ -170,47 +156,42 @@ def past(address: int) -> Callable[..., Any]:
 
     It goes by address, since another thread may change what a handle in Python stands for.
     """
-    diversion = _diversion()
-    original = diversion and diversion.originals.get(abi.word_at(address + _CPP_ENTRY).value)
-    if diversion is None or not original:
-        return abi.function_at(address)
-    return functools.partial(diversion.direct, original, address)
+    original = _originals.get(abi.word_at(address + _CPP_ENTRY).value)
+    if original and (diversion := _diversion()):
+        return functools.partial(diversion.direct, original, address)
+    return abi.function_at(address)
 
 
-def listening(listener: Callable[..., Any]) -> SharedContext:
-    """While it is held, `listener(address, *arguments)` makes the calls of diverted functions,
-    and VMs that run with no hook are counted."""
+@contextlib.contextmanager
+def listening(listener: Any) -> Iterator[None]:
+    """Have `listener(address, *arguments)` make diverted calls, and count VMs with no hook.
 
-    @contextlib.contextmanager
-    def applied() -> Iterator[None]:
-        if (diversion := _diversion()) is None:
-            yield
-            return
-        state, idle = diversion.state, diversion.listener
-        found = (tvm_ffi.get_global_func(name, allow_missing=True) for name in _SENTINELS)
-        sentinels = [function for function in found if function is not None]
-        if state.unhooked:
-            ctypes.memset(state.contexts, 0, ctypes.sizeof(state.contexts))
-            state.unhooked = 0
-        try:
-            diversion.listener, state.python = listener, abi.handle(diversion.python)
-            for function in sentinels:
-                diversion.divert(function, noticing=True)
-            yield
-        finally:
-            state.python, diversion.listener = 0, idle
-            for entry in map(_entry, sentinels):
-                entry.value = original_entry(entry.value)
-
-    return SharedContext(applied)
+    It is a packed function, which must outlive the block: another thread may still be inside it.
+    """
+    if (diversion := _diversion()) is None:
+        yield
+        return
+    found = (tvm_ffi.get_global_func(name, allow_missing=True) for name in _SENTINELS)
+    sentinels, state = [function for function in found if function is not None], diversion.state
+    if state.unhooked:
+        ctypes.memset(state.contexts, 0, ctypes.sizeof(state.contexts))
+        state.unhooked = 0
+    try:
+        state.python = abi.handle(listener)
+        for function in sentinels:
+            diversion.divert(function, noticing=True)
+        yield
+    finally:
+        state.python = 0
+        for function in sentinels:
+            undivert(function)
 
 
 def unseen() -> Unseen:
     """The counts so far, while somebody is `listening`."""
-    contexts: collections.Counter[bytes] = collections.Counter()
     if (diversion := _diversion()) is None:
-        return Unseen(0, 0, contexts)
+        return Unseen(0, 0, collections.Counter())
     state = diversion.state
-    if state.unhooked:
-        contexts.update({slot.text: slot.calls for slot in state.contexts if slot.calls})
+    slots = state.contexts if state.unhooked else ()
+    contexts = collections.Counter({slot.text: slot.calls for slot in slots if slot.calls})
     return Unseen(state.foreign, state.unhooked, contexts)

@@ -1,8 +1,8 @@
-"""Redirects the handles that were fetched before a recording, wherever the user keeps them.
+"""Finds the handles that were fetched before a recording, wherever the user or TVM keeps them.
 
-Such a handle is a Python object of a closed class around a C++ function. For the time of the
+The user's is a Python object of a closed class around a C++ function. For the time of the
 recording it is given another C++ function, which calls Python code of ours. A handle that only TVM
-holds has no such object, and is diverted.
+holds, as a global function or inside a container, has no such object, and is diverted.
 """
 
 import collections
@@ -13,30 +13,55 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import tvm
 import tvm_ffi
+from tvm_ffi.registry import list_global_func_names
 
-from .closures import runs_compiled_code
-from .diversion import can_divert, divert
-from .held_handles import CONTAINERS, contained_handles, registered_handles
-from .patches import SharedContext
+from . import abi
+from .callees import runs_compiled_code
+from .diversion import can_divert, divert, undivert
 
+_MAPS = (tvm_ffi.Map, tvm_ffi.Dict)
+_CONTAINERS = (tvm_ffi.Array, tvm_ffi.List, *_MAPS)
+_MAY_HOLD_CODE = (tvm_ffi.Function, *_CONTAINERS)
 _ORIGINAL, _STAND_IN = "_original", "_stand_in"
 _lock = threading.Lock()
 _redirected = threading.Event()
 
 
-@contextlib.contextmanager
-def redirected(watch: Callable[[Any], Callable[..., Any]]) -> Iterator[None]:
-    """Inside the block, a call of such a handle is one of `watch(a twin of the handle)`."""
-    with _RESTORED.held():
-        with _lock:
-            _redirect_all(watch)
-        yield
+def redirect_handles(watch: Callable[[Any], Callable[..., Any]], watched: type) -> None:
+    """Make a call of each handle one of `watch(a twin of it)`, until `handles_restored` ends.
+
+    Those of the class `watched` are only diverted.
+    """
+    with _lock:
+        functions, holders = [], []
+        for obj in _instances(tvm_ffi.Function, tvm.runtime.Module, watched, *_CONTAINERS):
+            if type(obj) is tvm_ffi.Function:
+                functions.append(obj)
+            elif type(obj) is not tvm.runtime.Module:
+                holders.append(obj)
+            else:  # `lib.main` is cached on first use. Fetched again, it comes with its name.
+                for name, value in list(vars(obj).items()):
+                    if type(value) is tvm_ffi.Function and obj.implements_function(name):
+                        vars(obj).pop(name, None)
+        for function in _handles_in(holders) if can_divert() else ():
+            divert(function)
+        for function in filter(runs_compiled_code, functions):
+            _redirected.set()
+            kept = vars(function)
+            if _STAND_IN not in kept:  # It stays, since another thread may be inside it at the end.
+                callback = watch(abi.twin(function))
+                kept[_STAND_IN] = tvm_ffi.Array([lambda *arguments, f=callback: f(*arguments)])
+            kept[_ORIGINAL] = tvm_ffi.Array([function])
+            divert(kept[_ORIGINAL][0])
+            _exchange(function, kept[_STAND_IN][0])
 
 
 @contextlib.contextmanager
-def _restored() -> Iterator[None]:
+def handles_restored() -> Iterator[None]:
+    """At the end of the block, give each redirected handle its own function back."""
     yield
     if _redirected.is_set():
         _redirected.clear()
@@ -46,41 +71,47 @@ def _restored() -> Iterator[None]:
                 _exchange(function, original[0])
 
 
-_RESTORED = SharedContext(_restored)
+def undivert_handles(watched: type) -> None:
+    """Give TVM's entry point back to every handle that can be found. No recording may be on."""
+    for function in _handles_in(_instances(tvm_ffi.Function, watched, *_CONTAINERS)):
+        undivert(function)
 
 
-def _redirect_all(watch: Callable[[Any], Callable[..., Any]]) -> None:
-    functions, containers = [], []
-    for obj in _instances(tvm_ffi.Function, tvm.runtime.Module, *CONTAINERS):
-        if type(obj) is tvm_ffi.Function:
-            functions.append(obj)
-        elif type(obj) in CONTAINERS:
-            containers.append(obj)
-        else:  # `lib.main` is cached on first use. Fetched again, it comes with its name.
-            for name, value in list(vars(obj).items()):
-                if type(value) is tvm_ffi.Function and obj.implements_function(name):
-                    vars(obj).pop(name, None)
-    if can_divert():
-        for function in (*registered_handles().values(), *contained_handles(containers)):
-            divert(function)
-    for function in functions:
-        if runs_compiled_code(function):
-            _redirected.set()
-            kept = vars(function)
-            if _STAND_IN not in kept:  # It stays, since another thread may be inside it at the end.
-                callback = watch(_twin(function))
-                kept[_STAND_IN] = tvm_ffi.Array([lambda *arguments, f=callback: f(*arguments)])
-            kept[_ORIGINAL] = tvm_ffi.Array([function])
-            _exchange(function, kept[_STAND_IN][0])
+def registered_handles() -> dict[str, Any]:
+    """The global functions that run compiled code."""
+    found = ((name, tvm_ffi.get_global_func(name, True)) for name in list_global_func_names())
+    return {str(name): f for name, f in found if f is not None and runs_compiled_code(f)}
 
 
-def _twin(function: Any) -> Any:
-    """Another Python object for the same C++ function."""
-    return tvm_ffi.Array([function])[0]
+def _handles_in(holders: list[Any]) -> Iterator[Any]:
+    """The functions that run compiled code: among these, inside them at any depth, and global."""
+    waiting, seen = [*holders, *registered_handles().values()], {}
+    while waiting:
+        value = waiting.pop()
+        if not abi.handle(value) or abi.handle(value) in seen:
+            continue
+        seen[abi.handle(value)] = value  # Kept, so that no other object gets its address.
+        if isinstance(value, _CONTAINERS):
+            with contextlib.suppress(Exception):  # Another thread may be changing it.
+                waiting += (v for v in _items(value) if isinstance(v, _MAY_HOLD_CODE))
+        elif runs_compiled_code(value):
+            yield value
+
+
+def _items(container: Any) -> list[Any]:
+    """The items that may be functions or containers. An Array of numbers or of IR can be long."""
+    if isinstance(container, _MAPS):
+        return list(container.values())
+    if type(container) is not tvm_ffi.Array or not len(container):
+        return list(container)
+    first = abi.word_at(abi.handle(container) + abi.HEADER_BYTES).value
+    types = np.ctypeslib.as_array((abi.AnyValue * len(container)).from_address(first))["type"]
+    wanted = (types == abi.FUNCTION) | ((types >= abi.ARRAY) & (types < abi.FIRST_DYNAMIC))
+    return [container[at] for at in np.flatnonzero(wanted).tolist()]
 
 
 def _exchange(function: Any, replacement: Any) -> None:
-    """In one step, so that no other thread finds the handle empty."""
+    """Swap a handle's function in one step, so that no other thread finds the handle empty."""
     old = tvm_ffi.Function.__new__(tvm_ffi.Function)
     _in_one_step(
         map(tvm_ffi.Function.__move_handle_from__, (old, function), (function, replacement))
@@ -88,9 +119,10 @@ def _exchange(function: Any, replacement: Any) -> None:
 
 
 def _instances(*classes: type) -> list[Any]:
-    """In one step too: a thread that is building a tuple fails if a list of ours refers to it.
+    """All live objects of exactly these classes.
 
-    So no Python code runs, and nothing wakes the collector, until that list is empty again.
+    A thread that is building a tuple fails if a list of ours refers to it. So no Python code runs,
+    and nothing wakes the collector, until that list is empty again.
     """
     everything: list[Any] = []
     found: list[Any] = []

@@ -15,7 +15,7 @@ from .type_hash import mend_type_hash
 
 
 def to_text(ir: Any) -> str:
-    """A PrimFunc, an IRModule or any other IR, on one line."""
+    """Serialise a PrimFunc, an IRModule or any other IR, on one line."""
     mend_type_hash()
     with tvm_errors("TVM cannot serialise this IR"):
         saved = on_deep_stack(lambda: tvm.ir.save_json(ir))

@@ -8,15 +8,16 @@ before each call, by the thread that makes it, and is taken off just after.
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol
 
 from ..core.rows import Tokens
 from . import abi
-from .callees import Callee
+from .callees import Callee, Runnable
 from .hook.log import Log
-from .kv_cache import tokens_of
-from .relay import relay_to
+from .kv_cache import relay_to, tokens_of
+from .watched_vm import without_graph
 
 
 class CallEnd(NamedTuple):
@@ -40,20 +41,18 @@ class OpenCall(Protocol):
 
 class CallListener(Protocol):
     def begin(self, callee: Callee, arguments: Sequence[Any]) -> OpenCall | None:
-        """None if it does not record the call. It raises no error."""
+        """Start to record a call, or return None. It raises no error."""
 
 
+@dataclass(slots=True)
 class _RunningCall:
-    """A call that is running."""
-
-    __slots__ = ("calls", "nested_s", "outer", "runnable", "users")
-
-    def __init__(self, callee: Callee, calls: list[OpenCall], outer: "_RunningCall | None") -> None:
-        self.runnable, self.calls, self.outer = callee.runnable, calls, outer
-        self.users: Any = None
-        """The user's own instrument."""
-        self.nested_s = 0.0
-        """The time of the calls inside it, which have rows of their own."""
+    runnable: Runnable
+    calls: list[OpenCall]
+    outer: "_RunningCall | None"
+    users: Any = None
+    """The user's own instrument."""
+    nested_s: float = 0.0
+    """The time of the calls inside it, which have rows of their own."""
 
 
 class _Running(threading.local):
@@ -69,40 +68,41 @@ def logged_call(
     function: Callable[..., Any],
     arguments: Sequence[Any],
 ) -> Any:
-    """`function(*arguments)`, which runs `callee`."""
+    """Call `function(*arguments)`, which runs `callee`, and log that for each listener."""
     outer = _running.frame
     entered = 0.0 if outer is None else perf_counter()
     calls = [call for listener in listeners if (call := listener.begin(callee, arguments))]
     if not calls:
         return function(*arguments)
-    runnable, frame = callee.runnable, _RunningCall(callee, calls, outer)
+    frame = _RunningCall(callee.runnable, calls, outer)
+    vm = callee.runnable.vm if callee.runnable.is_vm else None
     before = result = seconds = hook = outer_hook = tokens = graphs = None
     try:
         _running.frame = frame
-        if runnable.is_vm:
-            address = runnable.instrument.value
+        if vm:
+            address = vm.instrument_slot.value
             before = abi.object_at(address) if address else None
             hook = _chain(frame, before)
-            runnable.set_instrument(hook)
+            vm.set_instrument(hook)
             outer_hook = relay_to(hook)
-            if graph_slot := runnable.graph_slot:
-                graphs = graph_slot.bypass()
+            if vm.graph_slot is not None:
+                graphs = abi.exchange(vm.graph_slot, without_graph())
         start = perf_counter()
         result = function(*arguments)
         seconds = perf_counter() - start
         if calls[0].log.state.relayed:
             tokens = tokens_of(arguments)
     finally:
-        if graphs is not None and graph_slot:
-            graph_slot.restore(graphs)
-        if hook is not None:
+        if vm and hook is not None:
+            if vm.graph_slot is not None and graphs is not None:
+                abi.exchange(vm.graph_slot, graphs)
             relay_to(outer_hook)
-            if runnable.instrument.value == hook.__chandle__():
-                runnable.set_instrument(before)
+            if vm.instrument_slot.value == abi.handle(hook):
+                vm.set_instrument(before)
         _running.frame = outer
         for call in calls:
             log = call.log
-            if runnable.is_vm:
+            if vm:
                 log.chain_to(None)
             elif seconds is not None:
                 log.add(callee.name, arguments, seconds - frame.nested_s)
@@ -121,14 +121,14 @@ def _chain(frame: _RunningCall, current: Any) -> Any:
     hook = frame.users = current if outer is None else outer.users
     for call in frame.calls:
         call.log.chain_to(hook, ours=call is not frame.calls[0])
-        call.log.follow(frame.runnable.pc_address)
+        call.log.follow(frame.runnable.vm.pc_address)
         hook = call.log.hook
     return hook
 
 
 @contextlib.contextmanager
 def left_out() -> Iterator[None]:
-    """Work of our own inside one of the user's calls, whose time is not theirs."""
+    """Take the time of the block, which is our own work, off the user's call around it."""
     start = perf_counter()
     yield
     if frame := _running.frame:

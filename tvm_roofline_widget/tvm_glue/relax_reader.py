@@ -5,7 +5,7 @@ from itertools import repeat
 from typing import Any
 
 from tvm import relax
-from tvm.ir import Call, GlobalVar, Op, Var
+from tvm.ir import Call, GlobalVar, Op, Var, make_node
 from tvm_ffi._ffi_api import ArrayGetItem, ArraySize
 
 CONSTANT = type(relax.const(0))
@@ -16,7 +16,7 @@ _CALLS_ITS_ARGUMENT = {
 
 
 def items(array: Any) -> list[Any]:
-    """Four times as quick as iterating."""
+    """The items of an Array, four times as quickly as iterating gives them."""
     return list(map(ArrayGetItem, repeat(array), range(ArraySize(array))))
 
 
@@ -25,7 +25,7 @@ def relax_functions(module: Any) -> dict[str, Any]:
 
 
 def is_group(function: Any) -> bool:
-    """FuseOps or FuseOpsByPattern made it of some bindings, and equal groups share it."""
+    """Whether FuseOps or FuseOpsByPattern made it of some bindings. Equal groups share one."""
     attrs = function.attrs
     return "Primitive" in attrs or "Composite" in attrs or "Codegen" in attrs
 
@@ -103,3 +103,10 @@ def rank(expr: Any) -> int:
     """The dimensions of a tensor; -1 if they are unknown, or it is something else."""
     ty = expr.ty
     return int(ty.ndim) if isinstance(ty, relax.TensorType) else -1
+
+
+def changed_attributes(call: Any, **changes: Any) -> Any:
+    """A copy of a call's attributes, with other values for some."""
+    kind = type(call.attrs).__tvm_ffi_type_info__
+    fields = {field.name: getattr(call.attrs, field.name) for field in kind.fields}
+    return make_node(kind.type_key, **fields | changes)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import tvm_ffi
 from tvm import relax
 
 from ..core.writing import require_room
+from .abi import own_function
 
 VM_KIND = "relax.VirtualMachine"
 EXECUTABLE_KIND = "relax.VMExecutable"
@@ -37,23 +38,39 @@ def raw_function(module: Any, name: str) -> Any:
     return tvm_ffi._ffi_api.ModuleGetFunction(module, name, False)
 
 
+def private_function(module: Any, name: str) -> Any:
+    """A function of a runtime module in a handle of our own, which no recording redirects."""
+    return own_function(tvm_ffi._ffi_api.ModuleGetFunction, module, name, False)
+
+
 def set_instrument(vm_module: Any, instrument: Any) -> None:
     raw_function(vm_module, "set_instrument")(instrument)
 
 
+def scratch_executable(functions: Mapping[str, int], arguments: Sequence[Any] = ()) -> Any:
+    """An executable whose functions each make so many calls, of an empty builtin.
+
+    With `arguments`, a call makes a tuple of those. None stands for the input at its position.
+    """
+    builder = relax.ExecBuilder()
+    callee = "vm.builtin.make_tuple" if arguments else "vm.builtin.null_value"
+    passed = [builder.r(at) if value is None else value for at, value in enumerate(arguments)]
+    for name, calls in functions.items():
+        with builder.function(name, num_inputs=max(len(arguments), 1)):
+            for _ in range(calls):
+                builder.emit_call(callee, args=passed)
+            builder.emit_ret(builder.r(0))
+    return builder.get()
+
+
 def scratch_vm(calls: int = 0, passed: int = 0) -> Any:
     """The module of a VM whose `main` calls an empty builtin, or makes tuples of its inputs."""
-    builder = relax.ExecBuilder()
-    name = "vm.builtin.make_tuple" if passed else "vm.builtin.null_value"
-    with builder.function("main", num_inputs=max(passed, 1)):
-        for _ in range(calls):
-            builder.emit_call(name, args=list(map(builder.r, range(passed))))
-        builder.emit_ret(builder.r(0))
-    return relax.VirtualMachine(builder.get(), tvm.cpu()).module
+    executable = scratch_executable({"main": calls}, [None] * passed)
+    return relax.VirtualMachine(executable, tvm.cpu()).module
 
 
 def write_library(compiled: Any, folder: Path) -> None:
-    """As LLVM IR and bytecode if that is all it holds, and else as a shared library."""
+    """Write a module as LLVM IR and bytecode if that is all it holds, else as a library."""
     parts = list(import_tree(compiled))
     require_room_for(compiled, folder)
     if [part.kind for part in parts] in (["llvm"], [EXECUTABLE_KIND], [EXECUTABLE_KIND, "llvm"]):
@@ -80,12 +97,12 @@ def _without_log() -> Iterator[None]:
 
 
 def link_library(file: Path, folder: Path) -> None:
-    """The same for a module that was loaded from that file."""
+    """Stand in for `write_library`, for a module that was loaded from that file."""
     (folder / _LIBRARY).symlink_to(file)
 
 
 def require_room_for(compiled: Any, folder: Path) -> None:
-    """Before a module is written or exported: LLVM ends the process if it cannot write a file."""
+    """Refuse a full disk before a module is written, since LLVM would end the process."""
     code = (part.inspect_source() for part in import_tree(compiled) if part.kind != EXECUTABLE_KIND)
     require_room(folder, _SPARE_BYTES + 2 * sum(map(len, code)))
 

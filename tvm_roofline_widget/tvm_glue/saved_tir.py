@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import tvm
-from tvm.ir import _ffi_instrument_api
 
+from ..core.layers import CallSites
 from .lowering import COUNTED_BEFORE, SAVED_BEFORE
-from .pass_patches import with_instrument
-from .patches import Patches, interruptible
+from .patches import CallbackInstrument, Patches, interruptible, with_instrument
+from .tir_pipelines import kernels_in
 
 # Every route to a library ends in this module's `build`, even one imported before we loaded.
 _BUILD_MODULE = importlib.import_module("tvm.tirx.build")
@@ -26,6 +26,8 @@ class SavedFunctions(dict[str, Any]):
     def __init__(self) -> None:
         super().__init__()
         self._lowered: dict[str, tuple[Any, Any]] = {}
+        self.sites: tuple[CallSites, bool] = {}, False
+        """What `call_sites` gave for the last Relax module that was lowered, if that was seen."""
 
     def before_pass(self, module: Any, info: Any) -> None:
         # Keeping each function, and not the module, is what makes later passes copy it, and
@@ -36,17 +38,15 @@ class SavedFunctions(dict[str, Any]):
             for name, func in prim_funcs(module).items():
                 self._lowered[name] = (self.get(name), func)
 
-
-def counted_forms(functions: Mapping[str, Any]) -> dict[str, Any]:
-    """The forms for counting that were saved with `functions`, unless those were replaced since."""
-    saved = functions._lowered if isinstance(functions, SavedFunctions) else {}
-    return {name: func for name, (source, func) in saved.items() if source is functions.get(name)}
+    def counted_form(self, name: str) -> Any:
+        """A function's form for counting; None if that was not seen, or it was replaced since."""
+        source, lowered = self._lowered.get(name, (None, None))
+        return lowered if source is self.get(name) else None
 
 
 def kernels_of(module: Any) -> Any:
     """The module's PrimFuncs alone."""
-    functions = {v: f for v, f in module.functions_items() if isinstance(f, tvm.tirx.PrimFunc)}
-    return tvm.IRModule(functions, module.attrs)
+    return tvm.IRModule(kernels_in(module), module.attrs)
 
 
 def without_targets(module: Any) -> dict[str, Any]:
@@ -56,8 +56,7 @@ def without_targets(module: Any) -> dict[str, Any]:
 
 def prim_funcs(module: Any) -> dict[str, Any]:
     """The PrimFuncs of an IRModule, under the names that they are called by at run time."""
-    items = module.functions_items()
-    return {symbol(v.name_hint, f): f for v, f in items if isinstance(f, tvm.tirx.PrimFunc)}
+    return {symbol(var.name_hint, func): func for var, func in kernels_in(module).items()}
 
 
 def symbol(name: str, function: Any) -> str:
@@ -73,72 +72,59 @@ def build_patches(
     """Patches that call `on_library(library, functions, target)` after each build,
     `on_executable(executable, lowered)` after each build of a Relax module, and
     `on_reload(module, runnable)` when a library of C source is compiled and loaded again."""
+    patches = Patches()
 
-    def wrap_pipeline_getter(original: Callable[..., Any]) -> Callable[..., Any]:
-        def get_pipeline(*args: Any, **kwargs: Any) -> Any:
-            found = original(*args, **kwargs)
-            if not patches.on or sys._getframe(1).f_globals is not vars(_BUILD_MODULE):
-                return found
-            pipeline, *finalizers = found
-            return (lambda module: _lower_and_save(pipeline, module), *finalizers)
+    @patches.around(tvm.tirx, "get_tir_pipeline")
+    @patches.around(tvm.tirx, "get_default_tir_pipeline")
+    def get_pipeline(original: Any, *args: Any, **kwargs: Any) -> Any:
+        found = original(*args, **kwargs)
+        if not patches.on or not _is_called_from(_BUILD_MODULE):
+            return found
+        pipeline, *finalizers = found
+        return (lambda module: _lower_and_save(pipeline, module), *finalizers)
 
-        return get_pipeline
+    @patches.around(_BUILD_MODULE, "tir_to_runtime")
+    def generate_kernels(original: Any, *args: Any, **kwargs: Any) -> Any:
+        saved = vars(_lowering).pop("saved", None)
+        library = original(*args, **kwargs)
+        if saved is not None:
+            on_library(library, *saved)
+        return library
 
-    def wrap_codegen(original: Callable[..., Any]) -> Callable[..., Any]:
-        def tir_to_runtime(*args: Any, **kwargs: Any) -> Any:
-            saved = vars(_lowering).pop("saved", None)
-            library = original(*args, **kwargs)
-            if saved is not None:
-                on_library(library, *saved)
-            return library
+    @patches.around(_VM_BUILD_MODULE, "_vmcodegen")
+    def generate_bytecode(original: Any, builder: Any, mod: Any, *args: Any, **kwargs: Any) -> Any:
+        kernels = original(builder, mod, *args, **kwargs)
+        if _is_called_from(_VM_BUILD_MODULE):  # It links them next.
+            _lowering.relax = mod
+        return kernels
 
-        return tir_to_runtime
+    @patches.around(_VM_BUILD_MODULE, "_vmlink")
+    def link(original: Any, *args: Any, **kwargs: Any) -> Any:
+        lowered = vars(_lowering).pop("relax", None)
+        executable = original(*args, **kwargs)
+        if lowered is not None:
+            on_executable(executable.mod, lowered)
+        return executable
 
-    def wrap_vm_codegen(original: Callable[..., Any]) -> Callable[..., Any]:
-        def generate(builder: Any, mod: Any, *args: Any, **kwargs: Any) -> Any:
-            kernels = original(builder, mod, *args, **kwargs)
-            if sys._getframe(1).f_globals is vars(_VM_BUILD_MODULE):  # It links them next.
-                _lowering.relax = mod
-            return kernels
+    @patches.around(tvm.runtime.Executable, "jit")
+    def jit(original: Any, executable: Any, *args: Any, **kwargs: Any) -> Any:
+        runnable = original(executable, *args, **kwargs)
+        if patches.on and not runnable.same_as(executable.mod):
+            on_reload(executable.mod, runnable)
+        return runnable
 
-        return generate
-
-    def wrap_link(original: Callable[..., Any]) -> Callable[..., Any]:
-        def link(*args: Any, **kwargs: Any) -> Any:
-            lowered = vars(_lowering).pop("relax", None)
-            executable = original(*args, **kwargs)
-            if lowered is not None:
-                on_executable(executable.mod, lowered)
-            return executable
-
-        return link
-
-    def wrap_jit(original: Callable[..., Any]) -> Callable[..., Any]:
-        def jit(executable: Any, *args: Any, **kwargs: Any) -> Any:
-            runnable = original(executable, *args, **kwargs)
-            if patches.on and not runnable.same_as(executable.mod):
-                on_reload(executable.mod, runnable)
-            return runnable
-
-        return jit
-
-    patches = Patches(
-        (tvm.tirx, "get_tir_pipeline", wrap_pipeline_getter),
-        (tvm.tirx, "get_default_tir_pipeline", wrap_pipeline_getter),
-        (_BUILD_MODULE, "tir_to_runtime", wrap_codegen),
-        (_VM_BUILD_MODULE, "_vmcodegen", wrap_vm_codegen),
-        (_VM_BUILD_MODULE, "_vmlink", wrap_link),
-        (tvm.runtime.Executable, "jit", wrap_jit),
-    )
     return patches
+
+
+def _is_called_from(module: Any) -> bool:
+    """Whether that module called the running wrapper, which is behind a frame of `around`."""
+    return sys._getframe(3).f_globals is vars(module)
 
 
 def _lower_and_save(pipeline: Any, module: Any) -> Any:
     saved = SavedFunctions()
     saved.update(without_targets(module))
-    instrument = _ffi_instrument_api.PassInstrument(
-        "SaveLoweredTIR", None, None, None, saved.before_pass, None
-    )
+    instrument = CallbackInstrument("SaveLoweredTIR", saved.before_pass)
     targets = [f.attrs["target"] for f in prim_funcs(module).values() if "target" in f.attrs]
     _lowering.saved = None
     with interruptible(), with_instrument(instrument):

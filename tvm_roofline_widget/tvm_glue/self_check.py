@@ -15,10 +15,11 @@ import tvm_ffi
 from ..core.errors import RooflineError
 from ..core.work import TensorSpec
 from . import abi, lowering
-from .hook import instruments, records
+from .hook import records
 from .hook.log import Log
-from .hook.records import Segment
-from .runtime_modules import raw_function, scratch_vm, set_instrument
+from .hook.native import load_native
+from .runtime_modules import private_function, raw_function, scratch_vm, set_instrument
+from .versions import require_tvm
 
 _T = TypeVar("_T")
 LARGEST_VM_BYTES = 1024
@@ -39,36 +40,39 @@ class SelfCheck:
     """If not, the native hook is not loaded."""
     native: Any
     """The module of our LLVM IR. Without it, Python does its work, and nothing is held weakly."""
-    reference_counts: bool
-    """If not, saved TIR is never freed."""
     pc_offset: int | None
     """Of the VM's program counter. Without it, a run's calls have no layers, and no memory."""
 
 
 @functools.cache
 def self_check() -> SelfCheck:
-    type_ids = attempt(_type_ids_hold, False)
-    header_size = type_ids and attempt(_header_size_holds, False)
+    type_ids = _attempt(_type_ids_hold, False)
+    header_size = type_ids and _attempt(_header_size_holds, False)
     return SelfCheck(
-        attempt(lowering.missing_passes, (lowering.SAVED_BEFORE, lowering.COUNTED_BEFORE)),
+        _attempt(lowering.missing_passes, (lowering.SAVED_BEFORE, lowering.COUNTED_BEFORE)),
         type_ids,
-        attempt(_instrument_offset, None),
+        _attempt(_instrument_offset, None),
         header_size,
-        attempt(_checked_native, None) if header_size else None,
-        attempt(_reference_counts_hold, False),
-        attempt(_pc_offset, None) if type_ids else None,
+        _attempt(_checked_native, None) if header_size else None,
+        _attempt(_pc_offset, None) if type_ids else None,
     )
 
 
-def attempt(test: Callable[[], _T], failed: _T) -> _T:
+def _attempt(test: Callable[[], _T], failed: _T) -> _T:
     try:
         return test()
     except Exception:  # Another TVM may lack any of the functions that a test calls.
         return failed
 
 
+def probe(find: Callable[[], _T]) -> Callable[[], _T | None]:
+    """A decorator for a search of TVM's memory, which runs once, and gives None if it fails."""
+    return functools.cache(lambda: _attempt(find, None) if self_check().header_size else None)
+
+
 def require_counting() -> None:
     """Refuse a TVM whose TIR we would count at the wrong stage of a build."""
+    require_tvm()  # `%unload_ext` may have undone that since this function was imported.
     if missing := self_check().missing_passes:
         raise RooflineError(
             f"This TVM has no pass named {' or '.join(missing)} where we expect it, so its "
@@ -130,9 +134,9 @@ def _checked_native() -> Any:
     """Our LLVM IR, if sequences can be read, and the hook logs a known call as it should."""
     if not _sequences_hold():
         return None
-    native = instruments.load_native()
-    segments: list[Segment] = []
-    log = Log(segments.append, raw_function(native, "hook_address")())
+    native = load_native()
+    segments: list[records.Segment] = []
+    log = Log(segments.append, private_function(native, "hook_address")())
     _module, tensor = _run_known_call(log.hook)
     log.drain()
     (segment,) = segments
@@ -166,7 +170,7 @@ def _instrument_offset() -> int | None:
     set_instrument(module, marker)
     offset = abi.offset_of(abi.handle(marker), module, LARGEST_VM_BYTES)
     set_instrument(module, None)
-    return None if offset is None or abi.word_at(abi.handle(module) + offset).value else offset
+    return None if not offset or abi.word_at(abi.handle(module) + offset).value else offset
 
 
 def _pc_offset() -> int | None:
@@ -177,11 +181,3 @@ def _pc_offset() -> int | None:
     set_instrument(module, abi.c_function(lambda *_: seen.append(list(words)))[0])
     raw_function(module, "main")(0)
     return 8 * list(zip(*seen[1::2], strict=True)).index((0, 1, 2, 3, 4))
-
-
-def _reference_counts_hold() -> bool:
-    box = tvm_ffi.Array([0])
-    count = abi.strong_count(box)
-    alone = count.value
-    _holder = tvm_ffi.Array([box, box])
-    return (alone, count.value) == (1, 3)

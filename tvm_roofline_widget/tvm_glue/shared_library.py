@@ -12,7 +12,7 @@ import tvm_ffi
 
 from ..core.writing import scratch_folder
 from . import abi
-from .closures import code_address
+from .callees import code_address
 from .runtime_modules import import_tree, raw_function, require_room_for
 
 _ELF_64_LITTLE, _ELF_HEADER = b"\x7fELF\x02\x01", struct.Struct("<40xQ10xHH")
@@ -39,7 +39,7 @@ class _SymbolInfo(ctypes.Structure):
 
 
 def write_stamped(module: Any, file: Path, stamp: str, options: Mapping[str, Any]) -> None:
-    """`export_library` with those options. The stamp has only letters and digits."""
+    """Call `export_library` with those options, and link in a stamp of letters and digits."""
     with scratch_folder() as folder:
         require_room_for(module, folder)
         source = folder / "stamp.c"
@@ -81,7 +81,7 @@ def load_copy(file: Path) -> Any:
 
 
 def _is_cut_short(file: Path) -> bool:
-    """Loading half a library ends the process. An ELF file ends in its table of sections."""
+    """Whether an ELF file ends before its table of sections. Loading it would end the process."""
     with file.open("rb") as stream:
         head = stream.read(_ELF_HEADER.size)
     if len(head) < _ELF_HEADER.size or not head.startswith(_ELF_64_LITTLE):

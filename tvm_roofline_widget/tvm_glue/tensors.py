@@ -60,7 +60,7 @@ def memory_at(address: int, spec: TensorSpec) -> memoryview:
 
 
 def contents_of(tensor: Any) -> bytes | None:
-    """Those of a small, compact tensor of integers on this CPU; None for any other."""
+    """The bytes of a small, compact tensor of integers on this CPU; None for any other."""
     spec = spec_of(tensor)
     readable = spec.is_table and on_cpu(tensor) and tensor.is_contiguous()
     return bytes(memory_at(address_of(tensor), spec)) if readable else None
@@ -112,11 +112,9 @@ def leaves(value: Any) -> Iterator[Any]:
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     """The value with `function` applied to its `leaves`, in order. Sequences become tuples."""
-    return (
-        tuple(map_leaves(function, item) for item in value)
-        if _is_sequence(value)
-        else function(value)
-    )
+    if _is_sequence(value):
+        return tuple(map_leaves(function, item) for item in value)
+    return function(value)
 
 
 def tensors_in(value: Any) -> Iterator[Any]:

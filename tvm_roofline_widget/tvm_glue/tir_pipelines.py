@@ -11,21 +11,32 @@ import tvm
 import tvm_ffi
 
 from ..core.errors import RooflineError
+from .provenance import AT_UNLOAD
 
 _BY_KIND = "tvm_roofline_widget.by_kind"
 _DEVICE_ENTRY = "tirx.device_entry"
 _TIRX_NODES = ("ScopeIdDefStmt", "TilePrimitiveCall")
 
 
+def kernels_in(module: Any) -> dict[Any, Any]:
+    """The PrimFuncs of a module, by their global variables."""
+    return {var: f for var, f in module.functions_items() if isinstance(f, tvm.tirx.PrimFunc)}
+
+
 def tir_pipeline_for(module: Any) -> str:
     """The name of the pipeline that lowers every PrimFunc of the module."""
-    functions = [f for f in module.functions.values() if isinstance(f, tvm.tirx.PrimFunc)]
+    functions = kernels_in(module).values()
     if not any(map(_needs_tirx, functions)):
         return "default"
     if all(map(_may_be_tirx, functions)):
         return "tirx"
     tvm.tirx.compilation_pipeline.register_tir_pipeline(_BY_KIND, _by_kind)
+    AT_UNLOAD.add(_unregister)
     return _BY_KIND
+
+
+def _unregister() -> None:
+    tvm.tirx.compilation_pipeline.PIPELINE_MAP.pop(_BY_KIND, None)
 
 
 def lower_by_kind(module: Any, apply: Callable[[Any, Any], Any]) -> Any:
@@ -46,8 +57,8 @@ def require_device_target(module: Any, target: Any) -> None:
     """Refuse a TIRx kernel for a device where the target is a CPU, or there is none."""
     if target is not None and "cpu" not in target.keys:
         return
-    for var, func in module.functions_items():
-        unbound = isinstance(func, tvm.tirx.PrimFunc) and "target" not in func.attrs
+    for var, func in kernels_in(module).items():
+        unbound = "target" not in func.attrs
         if unbound and any(getattr(n, "attr_key", None) == _DEVICE_ENTRY for n in _nodes(func)):
             raise RooflineError(
                 f"{str(func.attrs.get('global_symbol') or var.name_hint)!r} is a TIRx kernel for "
@@ -58,20 +69,15 @@ def require_device_target(module: Any, target: Any) -> None:
 
 def with_tirx_left_alone(module: Any) -> Any:
     """Marks TIRx kernels as scheduled. dlight, in a GPU's Relax pipeline, fails on them."""
-    marked = {
-        var: func.with_attr("tirx.is_scheduled", True)
-        for var, func in module.functions_items()
-        if isinstance(func, tvm.tirx.PrimFunc) and _needs_tirx(func)
-    }
-    if marked:
+    if marked := {var: func for var, func in kernels_in(module).items() if _needs_tirx(func)}:
         module = module.clone()
         for var, func in marked.items():
-            module.update_func(var, func)
+            module.update_func(var, func.with_attr("tirx.is_scheduled", True))
     return module
 
 
 def _by_kind() -> tuple[Any, ...]:
-    """For a model with kernels of both kinds, which none of TVM's own pipelines can lower."""
+    """The pipeline for a model with kernels of both kinds, which none of TVM's own can lower."""
 
     def lower(module: Any) -> Any:
         return lower_by_kind(module, lambda pipeline, part: pipeline(part))
@@ -80,7 +86,7 @@ def _by_kind() -> tuple[Any, ...]:
 
 
 def _may_be_tirx(func: Any) -> bool:
-    """A function that a pass has made may hold blocks, and not say that it is S-TIR."""
+    """Whether it is no S-TIR. A function that a pass has made may hold blocks, and not say so."""
     return not func.attrs.get("s_tir") and "SBlock" not in (type(n).__name__ for n in _nodes(func))
 
 

@@ -40,7 +40,7 @@ class _ByteArray(ctypes.Structure):
 
 
 def mend_type_hash() -> None:
-    """For the rest of the process. It does nothing with an earlier ffi, or a second time."""
+    """Replace both pointers for good. It does nothing with an earlier ffi, or a second time."""
     if tvm_ffi.__version_tuple__[:3] >= _MENDED_FROM:
         _replace_pointer(b"__any_hash__", lambda one: tvm_ffi.structural_hash(one) >> 1)
         _replace_pointer(b"__any_equal__", lambda one, other: tvm_ffi.structural_equal(one, other))

@@ -36,10 +36,12 @@ def require_tvm() -> None:
         for part in ("tirx", "s_tir", "relax"):
             importlib.import_module(f"tvm.{part}")
         from .cuda_libraries import use_cuda_wheels
+        from .provenance import AT_UNLOAD
         from .type_hash import mend_type_hash
 
         mend_type_hash()
         use_cuda_wheels()
+        AT_UNLOAD.add(require_tvm.cache_clear)
     if note := untested_note():
         warnings.warn(note, stacklevel=1)
 
@@ -65,7 +67,7 @@ def untested_note() -> str | None:
 
 @contextlib.contextmanager
 def lacks_named() -> Iterator[None]:
-    """For importing what rests on TVM: an untested one may lack any name."""
+    """Name what an untested TVM lacks, if importing our code in the block fails."""
     try:
         yield
     except (ImportError, AttributeError) as error:
@@ -85,7 +87,7 @@ def installed_version(distribution: str) -> str | None:
 
 
 def _wheel_version(distribution: str, package: str) -> str | None:
-    """None unless the package that Python would import is a release from a package index."""
+    """The version of the package that Python would import; None unless it is from an index."""
     spec, found = importlib.util.find_spec(package), metadata.distributions(name=distribution)
     wheel = next(iter(found), None)
     if wheel is None or spec is None or spec.origin is None or wheel.read_text("direct_url.json"):

@@ -22,11 +22,10 @@ from ...models.layers.sites import call_sites
 from ...models.layers.tracing import best_effort
 from ...models.signatures import signatures_of
 from ...models.workload import CANNOT_COMPILE
-from ...tvm_glue import saved_tir
 from ...tvm_glue.lowering import lower, lower_module, on_deep_stack
+from ...tvm_glue.saved_tir import SavedFunctions, kernels_of, prim_funcs, without_targets
 from ...tvm_glue.unscheduled import earlier_forms
 from ..machine.targets import cuda_arch, vector_bits
-from .instrument import TracedFunctions
 
 
 @dataclass(eq=False, repr=False)
@@ -39,7 +38,7 @@ class Build:
     earlier: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     """The forms that each function had before it was scheduled, as far as we saw them."""
     sites: CallSites = field(default_factory=dict)
-    """Those of the Relax functions that were compiled with it."""
+    """The call sites of the Relax functions that were compiled with it."""
     wants_import: bool = False
     """Some have no layer because one of TVM's importers dropped their names."""
     signatures: Mapping[str, Any] = field(default_factory=dict)
@@ -54,16 +53,13 @@ class Build:
 
     @classmethod
     def of(cls, functions: Mapping[str, Any], target: Any) -> Build:
-        """From saved functions. Those whose counted form was not seen are lowered again."""
-        seen = saved_tir.counted_forms(functions)
+        """Make one of saved functions. Those whose counted form was not seen are lowered again."""
+        saved = functions if isinstance(functions, SavedFunctions) else SavedFunctions()
         lowered = {
-            name: seen[name] if name in seen else _lowered(func, target)
+            name: _lowered(func, target) if (seen := saved.counted_form(name)) is None else seen
             for name, func in functions.items()
         }
-        build = cls(dict(functions), lowered, target, _earlier(functions))
-        if isinstance(functions, TracedFunctions):
-            build.sites, build.wants_import = functions.sites
-        return build
+        return cls(dict(functions), lowered, target, _earlier(functions), *saved.sites)
 
     @classmethod
     def without_code(cls, module: Any, target: Any) -> Build:
@@ -72,9 +68,9 @@ class Build:
         target = target.with_host(host)
         with tvm_errors(CANNOT_COMPILE):
             bind = tvm.tirx.transform.BindTarget(target)
-            bound = on_deep_stack(lambda: bind(saved_tir.kernels_of(module)))
-            lowered = saved_tir.prim_funcs(lower_module(bound, tvm.transform.PassContext.current()))
-        functions = saved_tir.without_targets(bound)
+            bound = on_deep_stack(lambda: bind(kernels_of(module)))
+            lowered = prim_funcs(lower_module(bound, tvm.transform.PassContext.current()))
+        functions = without_targets(bound)
         return cls(functions, functions | lowered, target, _earlier(functions)).called_by(module)
 
     def called_by(self, lowered: Any) -> Build:
@@ -86,7 +82,7 @@ class Build:
         return self
 
     def real_name(self, name: str) -> str:
-        """A library answers to "main" with its entry function, whatever that is called."""
+        """The name that a kernel is saved under. A library calls its entry function "main" too."""
         if name != "main" or name in self.functions:
             return name
         for mark in ("tirx.is_entry_func", "global_symbol"):
@@ -124,7 +120,7 @@ class Build:
         return replace(self._facts[name], operators=operator_signatures(func, arguments))
 
     def _shared_buffers(self, name: str) -> tuple[tuple[str, tuple[str, ...]], ...]:
-        """FuseTIR names a kernel's parameters after the arguments of its first call."""
+        """The parameters that FuseTIR named after the first call's argument, with all names."""
         calls = [s.arguments for sites in self.sites.values() for s in sites if s.callee == name]
         shared = []
         for param, *values in zip(self.functions[name].params, *calls, strict=False):
@@ -135,7 +131,7 @@ class Build:
 
     @functools.cached_property
     def _fusion_ran(self) -> bool:
-        """FuseTIR names what it merges; the rest keep the pattern that FuseOps read."""
+        """Whether FuseTIR has named what it merged, or a kernel has the pattern for FuseOps."""
         return any(
             name.startswith("fused_") or "op_pattern" in func.attrs
             for name, func in self.functions.items()

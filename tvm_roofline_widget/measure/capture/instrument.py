@@ -2,26 +2,15 @@
 
 from typing import Any
 
-from tvm.ir import _ffi_instrument_api
-from tvm.ir.instrument import PassInstrument
-
-from ...core.layers import CallSites
 from ...models.layers.sites import call_sites
 from ...models.layers.tracing import Follower, best_effort
+from ...tvm_glue.patches import CallbackInstrument
 from ...tvm_glue.saved_tir import SavedFunctions
 
 _LAST_RELAX_PASS = "AttachGlobalSymbol"
 
 
-class TracedFunctions(SavedFunctions):
-    """Saved PrimFuncs, with the call sites of the last Relax module that was lowered."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.sites: tuple[CallSites, bool] = {}, False
-
-
-class SaveLoweredTIR(PassInstrument):  # type: ignore[misc]
+class SaveLoweredTIR(CallbackInstrument):
     """A pass instrument that saves each PrimFunc of a build, for `roofline_from_existing`.
 
     It keeps no Relax function, and so no weights. A later build replaces functions of the
@@ -31,7 +20,7 @@ class SaveLoweredTIR(PassInstrument):  # type: ignore[misc]
     __slots__ = ("__dict__",)
 
     def __init__(self) -> None:
-        self._functions = functions = TracedFunctions()
+        self._functions = functions = SavedFunctions()
         follower = Follower()
 
         def before(module: Any, info: Any) -> None:
@@ -44,11 +33,7 @@ class SaveLoweredTIR(PassInstrument):  # type: ignore[misc]
                 with best_effort:
                     functions.sites = call_sites(module)
 
-        # The base class would hand TVM a method of ours, a cycle that is never collected.
-        self.__init_handle_by_constructor__(
-            _ffi_instrument_api.PassInstrument,
-            *("SaveLoweredTIR", None, follower.reset, None, before, after),
-        )
+        super().__init__("SaveLoweredTIR", before, after, follower.reset)
 
     @property
     def functions(self) -> dict[str, Any]:

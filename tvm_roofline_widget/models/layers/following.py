@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from ...core.layers import enclosing_layers
 from ...tvm_glue.abi import handle
 from ...tvm_glue.relax_reader import CONSTANT, bindings, called, is_group, items, name_of, operands
-from .names import chosen
-from .operators import callee_operator, operator_of
+from .names import callee_operator, operator_of, users_name
 from .origins import Origin, origin_of, origins_of, set_origin
 
 _Bound = tuple[Any, Any]
@@ -20,7 +19,7 @@ _DEEPEST = 4
 
 
 def follow(before: Any, after: Any, functions: Mapping[str, Any]) -> None:
-    """`functions` are those of the module that `after` is in."""
+    """Carry origins from a function to what a pass made of it, in a module of `functions`."""
     new, parameters = bindings(after.body), after.params
     if not parameters.same_as(before.params):
         unknown = [param for param in items(parameters) if not origin_of(param)]
@@ -33,11 +32,8 @@ def follow(before: Any, after: Any, functions: Mapping[str, Any]) -> None:
     if same_size and not renewed:
         return
     old = bindings(before.body)
-    if (
-        same_size
-        and len(old) == len(new)
-        and all(old[n][0].name == new[n][0].name for n in renewed)
-    ):
+    in_step = same_size and len(old) == len(new)
+    if in_step and all(old[n][0].name == new[n][0].name for n in renewed):
         for position in renewed:
             set_origin(new[position][0], origin_of(old[position][0]))
     else:
@@ -45,12 +41,12 @@ def follow(before: Any, after: Any, functions: Mapping[str, Any]) -> None:
 
 
 def _size(function: Any) -> tuple[int, int]:
-    """It shrinks where constants are folded or bound."""
+    """Its numbers of parameters and bindings, which shrink where constants are folded or bound."""
     return len(function.params), sum(len(block.bindings) for block in function.body.blocks)
 
 
 class _NewBinding(NamedTuple):
-    """Read once, since a group's bindings serve each of its calls."""
+    """A binding after the pass. It is read once, since a group's serve each of its calls."""
 
     var: Any
     value: Any
@@ -169,7 +165,7 @@ class _Matching:
                 if len(alike) > 1:
                     alike = [pair for pair in alike if pair[0].name == step.var.name]
                 return self._gone.pop(handle(alike[0][0])) if len(alike) == 1 else None
-            if named := [p for p in gone if p[0].name == step.var.name and chosen(p[0].name)]:
+            if named := [p for p in gone if p[0].name == step.var.name and users_name(p[0].name)]:
                 return self._gone.pop(handle(named[0][0]))
             keys = {handle(source) for _, old in gone for source in operands(old)}
         return None

@@ -25,9 +25,8 @@ from ...tvm_glue.relax_reader import (
 )
 from ...tvm_glue.saved_tir import symbol
 from ...tvm_glue.tensors import on_cpu
-from .operators import CONTRACTS, callee_operator, heaviness, kernel_operator
-from .origins import Origin, origin_of, origins_of, set_origin
-from .reading import read
+from .names import CONTRACTS, callee_operator, heaviness, kernel_operator
+from .origins import Origin, origin_of, origins_of, read, set_origin
 
 _UNKNOWN = Origin()
 
@@ -42,12 +41,8 @@ def site_bindings(function: Any) -> dict[str, deque[Any]]:
 
 
 def _kernel_names(module: Any) -> dict[str, str]:
-    items = module.functions_items()
-    return {
-        var.name_hint: symbol(var.name_hint, function)
-        for var, function in items
-        if not isinstance(function, relax.Function)
-    }
+    functions = ((var.name_hint, function) for var, function in module.functions_items())
+    return {name: symbol(name, f) for name, f in functions if not isinstance(f, relax.Function)}
 
 
 def _callee(value: Any, kernels: Mapping[str, str]) -> str | None:
@@ -86,7 +81,7 @@ def mark_sites(before: Any, after: Any, module: Any) -> bool:
 
 
 def keep_sites(before: Any, after: Any) -> None:
-    """Across a pass that renews variables, and keeps the order of calls."""
+    """Carry sites across a pass that renews variables, and keeps the order of calls."""
     earlier = site_bindings(before)
     for callee, variables in site_bindings(after).items():
         if len(variables) == len(earlier[callee]):
@@ -96,7 +91,7 @@ def keep_sites(before: Any, after: Any) -> None:
 
 @gc_paused()
 def call_sites(module: Any) -> tuple[CallSites, bool]:
-    """Those of a lowered module, and whether `import_model` would have named more of them."""
+    """The sites of a lowered module, and whether `import_model` would have named more of them."""
     kernels, sites, wants_import = _kernel_names(module), {}, False
     for name, function in relax_functions(module).items():
         calls = [(origin_of(var) or _UNKNOWN, to) for var, _, to in _calls(function, kernels)]
@@ -106,11 +101,8 @@ def call_sites(module: Any) -> tuple[CallSites, bool]:
             read(function)
             found = list(_describe(function, kernels))
         traced = {site.callee for _, site in found if site.layer}
-        sites[symbol(name, function)] = tuple(
-            site
-            for _, site in found
-            if site.callee in traced or not site.callee.startswith("vm.builtin.")
-        )
+        kept = (s for _, s in found if s.callee in traced or not s.callee.startswith("vm.builtin."))
+        sites[symbol(name, function)] = tuple(kept)
         wants_import |= any(origin.wants_import and not site.layer for origin, site in found)
     return sites, wants_import
 

@@ -12,7 +12,8 @@ import numpy.typing as npt
 import tvm_ffi
 
 from ..abi import handle
-from .instruments import c_string, native_hook, python_hook
+from .native import c_string, native_hook
+from .python_hook import python_hook
 from .records import MAX_RECORD_WORDS, MAX_VALUES, NO_PC, SLOTS, TABLE_WORDS, Segment, State
 
 _WORD_LIMIT = 1 << 19
@@ -39,25 +40,20 @@ class Log:
     def __init__(self, consume: Callable[[Segment], object], native_address: int | None) -> None:
         self.consume = consume
         self.on_tick: Callable[[], object] = lambda: None
-        self._words = _buffer(np.int64, _WORD_LIMIT + MAX_RECORD_WORDS)
-        self._addresses = _buffer(np.int64, _WORD_LIMIT + MAX_VALUES)
-        self._times, self._ids = _buffer(np.int64, _CALL_LIMIT), _buffer(np.int32, _CALL_LIMIT)
-        self._slots, self._pcs = _buffer(np.int32, SLOTS), _buffer(np.int32, _CALL_LIMIT)
+        self._buffers = buffers = {
+            "words": _buffer(np.int64, _WORD_LIMIT + MAX_RECORD_WORDS),
+            "addresses": _buffer(np.int64, _WORD_LIMIT + MAX_VALUES),
+            "times": _buffer(np.int64, _CALL_LIMIT),
+            "ids": _buffer(np.int32, _CALL_LIMIT),
+            "pcs": _buffer(np.int32, _CALL_LIMIT),
+            "slots": _buffer(np.int32, SLOTS),
+        }
         self._words_read = self._words_drained = 0
         self.lock = threading.Lock()
         """With it, another thread may take a `segment`."""
-        self.state = state = State(
-            words=self._words.ctypes.data,
-            word_limit=_WORD_LIMIT,
-            times=self._times.ctypes.data,
-            addresses=self._addresses.ctypes.data,
-            ids=self._ids.ctypes.data,
-            call_limit=_CALL_LIMIT,
-            slots=self._slots.ctypes.data,
-            pc=_NOWHERE,
-            pcs=self._pcs.ctypes.data,
-            table_words=TABLE_WORDS,
-        )
+        self.state = state = State(**{name: array.ctypes.data for name, array in buffers.items()})
+        state.word_limit, state.call_limit = _WORD_LIMIT, _CALL_LIMIT
+        state.pc, state.table_words = _NOWHERE, TABLE_WORDS
         # TVM holds the hook where Python's collector cannot see it, so nothing that the hook
         # keeps alive may lead back to it.
         this, place = weakref.ref(self), ctypes.addressof(state)
@@ -68,15 +64,7 @@ class Log:
             else:  # Ctrl-C came while the hook was being taken off, and it is still on a VM.
                 _forget_calls(State.from_address(place), records_too=True)
 
-        state.keep_alive = (
-            self._words,
-            self._times,
-            self._addresses,
-            self._ids,
-            self._slots,
-            self._pcs,
-        )
-        state.tick_function = tvm_ffi.convert(tick)
+        state.keep_alive, state.tick_function = buffers, tvm_ffi.convert(tick)
         state.tick = handle(state.tick_function)
         self.native = native_address is not None
         if native_address is not None:
@@ -112,7 +100,7 @@ class Log:
         self.state.last += int(1e9 * seconds)
 
     def end_run(self) -> bool:
-        """After a run, even a failed one. Returns whether a call was skipped."""
+        """End a run, even a failed one, and return whether a call was skipped."""
         state = self.state
         skipped = bool(state.skipped)
         state.open = state.lead_in = state.skipped = state.relayed = 0
@@ -127,11 +115,11 @@ class Log:
     def segment(self, end: Position) -> Segment:
         """What has not been drained, up to `end`. The hook may be writing past that."""
         return Segment(
-            self._words[self._words_read : end.words].tobytes(),
-            self._ids[: end.calls].copy(),
-            self._times[: end.calls].copy(),
-            self._addresses[: end.addresses].copy(),
-            self._pcs[: end.calls].copy(),
+            self._buffers["words"][self._words_read : end.words].tobytes(),
+            self._buffers["ids"][: end.calls].copy(),
+            self._buffers["times"][: end.calls].copy(),
+            self._buffers["addresses"][: end.addresses].copy(),
+            self._buffers["pcs"][: end.calls].copy(),
         )
 
     def drain(self) -> None:

@@ -1,5 +1,5 @@
 ; Stands in for a kernel that C++ calls behind the VM's back, and tells this thread's hook of each
-; call as the VM would. With no hook, it only passes the call on. relay.py fills in the fields.
+; call as the VM would. With no hook, it only passes the call on. kv_cache.py fills in the fields.
 
 ; kernel, name, library, pthread_getspecific, its key, and null or a function that does the telling
 %Relay = type { ptr, i64, i64, ptr, i64, ptr }

@@ -1,85 +1,17 @@
-"""The two instruments that write a log: hook.ll, and a Python one for where that cannot load."""
-
-from __future__ import annotations
+"""An instrument in Python that writes the same log as hook.ll, for where that cannot load."""
 
 import ctypes
 import math
 import struct
-import sys
-import time
-from collections.abc import Callable
-from importlib import resources
-from string import Template
+from collections.abc import Callable, Sequence
 from time import perf_counter_ns
 from typing import Any
 
-import tvm
 import tvm_ffi
 
-from ...core.work import TABLE_DTYPES, TABLE_ELEMENTS
-from ...core.writing import scratch_folder
-from ..abi import FLOAT, FUNCTION, INT, PYTHON_DATA_OFFSET, SHAPE, TENSOR
+from ..abi import FLOAT, FUNCTION, INT, SHAPE, TENSOR
 from ..tensors import address_of, contents_of, dtype_code
-from .records import HAS_CALLS, MAX_NAME, MAX_RANK, MAX_VALUES, SLOTS, TABLE, TICK_NS, State
-
-_FILES = ("hook", "tables", "relay", "fingerprint", "atomic", "divert")
-ENTRY_POINTS, NOTICING_ENTRY_POINTS = 14, 2
-"""How many divert.ll has. The first ones only count calls, and the others pass them to Python."""
-CONTEXTS, CONTEXT_BYTES = 4093, 176
-_names: dict[str, ctypes.Array[ctypes.c_char]] = {}
-
-
-def native_hook(address: int, state: State) -> Any:
-    """An instrument that writes to `state` and keeps it alive."""
-    state.clock = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value
-    # On macOS, CLOCK_MONOTONIC counts whole microseconds.
-    state.clock_id = getattr(time, "CLOCK_UPTIME_RAW", time.CLOCK_MONOTONIC)
-    return tvm_ffi.Function.__from_extern_c__(address, keep_alive_object=state)
-
-
-def load_native() -> Any:
-    """Compile our LLVM IR; None on a platform that it is not written for."""
-    if not hasattr(time, "CLOCK_MONOTONIC") or sys.byteorder != "little" or sys.maxsize < 1 << 32:
-        return None
-    with scratch_folder() as folder:
-        (folder / "hook.ll").write_text(_source(), encoding="utf-8")
-        return tvm.runtime.load_module(str(folder / "hook.ll"))  # which TVM keeps loaded for good
-
-
-def _source() -> str:
-    # The JIT refuses a module whose triple and data layout are not those of its own builds.
-    with tvm.transform.PassContext():
-        empty = tvm.get_global_func("target.build.llvm")(tvm.IRModule(), tvm.target.Target("llvm"))
-    header = [
-        line for line in empty.inspect_source("ll").splitlines() if line.startswith("target ")
-    ]
-    body, entry_point = Template("\n".join(map(_text, _FILES))), Template(_text("entry_point"))
-    entry_points = [
-        entry_point.substitute(
-            number=n, listener="route" if n >= NOTICING_ENTRY_POINTS else "notice"
-        )
-        for n in range(ENTRY_POINTS)
-    ]
-    limits = {"max_rank": MAX_RANK, "max_values": MAX_VALUES, "max_name": MAX_NAME}
-    constants = {"slot_mask": SLOTS - 1, "tick_ns": TICK_NS, "data_offset": PYTHON_DATA_OFFSET}
-    limits |= {"table_elements": TABLE_ELEMENTS, "table": TABLE, "has_calls": HAS_CALLS}
-    constants |= {name: dtype_code(tvm_ffi.dtype(name)) for name in TABLE_DTYPES}
-    limits |= {"entries": ENTRY_POINTS, "addresses": 2 + ENTRY_POINTS}
-    limits |= {"contexts": CONTEXTS, "context_bytes": CONTEXT_BYTES}
-    listed = ", ".join(f"ptr @entry.{n}" for n in range(ENTRY_POINTS))
-    main = body.substitute(limits | constants, entry_points=listed)
-    return "\n".join([*header, main, *entry_points])
-
-
-def _text(name: str) -> str:
-    return (resources.files(__package__) / f"{name}.ll").read_text(encoding="utf-8")
-
-
-def c_string(name: str) -> int:
-    """The address of a name, which stays valid."""
-    if name not in _names:
-        _names.setdefault(name, ctypes.create_string_buffer(name.encode()))
-    return ctypes.addressof(_names[name])
+from .records import HAS_CALLS, MAX_NAME, MAX_RANK, MAX_VALUES, TABLE, TICK_NS, State
 
 
 def python_hook(state: State, tick: Callable[[], None]) -> Any:
@@ -115,12 +47,7 @@ def python_hook(state: State, tick: Callable[[], None]) -> Any:
 
 
 def _write(
-    state: State,
-    ids: dict[bytes, int],
-    callee: Any,
-    name: str,
-    values: tuple[Any, ...],
-    time_ns: int,
+    state: State, ids: dict[bytes, int], callee: Any, name: str, values: Sequence[Any], time_ns: int
 ) -> None:
     kind = FUNCTION if isinstance(callee, tvm_ffi.Function) else 0
     kind = INT | callee << 32 if isinstance(callee, int) else kind | HAS_CALLS * (not state.open)

@@ -1,0 +1,132 @@
+"""Runs TVM's importers and nn's exporter, and tells us of each step, whose names they drop."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from tvm.relax.frontend import nn
+from tvm.relax.frontend.nn.exporter import Exporter
+
+from .patches import Patches, Wrapper
+
+_one_import_at_a_time = threading.RLock()
+_exporting = threading.local()
+
+
+def from_onnx(
+    model: Any,
+    shapes: dict[str, list[Any]],
+    convert: Callable[[str, Sequence[Any], Any, Callable[[], Any]], Any],
+    read: Callable[[Any], Any],
+) -> Any:
+    """Import an ONNX model.
+
+    A node becomes `convert(operator, inputs, attributes, TVM's own conversion)`. A weight is
+    `read(its TensorProto)`, unless that is None.
+    """
+    from tvm.relax.frontend.onnx import onnx_frontend
+
+    def node(original: Any, importer: Any, op: str, inputs: Any, attrs: Any, *rest: Any) -> Any:
+        return convert(op, inputs, attrs, lambda: original(importer, op, inputs, attrs, *rest))
+
+    def weight(original: Any, importer: Any, tensor: Any) -> Any:
+        return original(importer, tensor) if (own := read(tensor)) is None else own
+
+    importer = onnx_frontend.ONNXGraphImporter
+    with _on_this_thread(importer, _convert_operator=node, _parse_array=weight):
+        return onnx_frontend.from_onnx(model, shape_dict=shapes)
+
+
+def from_torch(
+    program: Any, on_weight: Callable[[Any, str], None], on_node: Callable[[Any, Any], None]
+) -> Any:
+    """Import an ExportedProgram, with `on_weight(variable, path)` and `on_node(value, fx node)`."""
+    from tvm.relax.frontend.torch import exported_program_translator as translator
+
+    def inputs(original: Any, importer: Any, decomposed: Any) -> Any:
+        created = original(importer, decomposed)
+        with contextlib.suppress(Exception):  # The import goes on without the names.
+            for spec in decomposed.graph_signature.input_specs:
+                on_weight(created[0].get(spec.arg.name), spec.target)
+        return created
+
+    def graph(original: Any, importer: Any, *args: Any, **kwargs: Any) -> Any:
+        outputs = original(importer, *args, **kwargs)
+        with contextlib.suppress(Exception):
+            for node, value in importer.env.items():
+                on_node(value, node)
+        return outputs
+
+    importer = translator.ExportedProgramImporter
+    with _on_this_thread(importer, create_input_vars=inputs, _translate_fx_graph=graph):
+        return translator.from_exported_program(program)
+
+
+@contextlib.contextmanager
+def _on_this_thread(owner: type, **wrappers: Wrapper) -> Iterator[None]:
+    thread, patches = threading.get_ident(), Patches()
+
+    def call(wrapper: Wrapper, original: Any, *args: Any, **kwargs: Any) -> Any:
+        is_ours = threading.get_ident() == thread
+        return wrapper(original, *args, **kwargs) if is_ours else original(*args, **kwargs)
+
+    for name, wrapper in wrappers.items():
+        patches.around(owner, name)(functools.partial(call, wrapper))
+    with _one_import_at_a_time, patches.held():
+        yield
+
+
+def export_patches(on_export: Callable[[Any, Any, list[tuple[Any, str]]], None]) -> Patches:
+    """Patches that call `on_export(module, named weights, paths)` after each export of nn.
+
+    `paths` has each submodule's inputs with its caller's path, and then its results with its own.
+    """
+    patches = Patches()
+
+    @patches.around(Exporter, "build")
+    def build(original: Any, exporter: Any, spec: Any) -> Any:
+        paths: list[tuple[Any, str]] = []
+        _exporting.modules, _exporting.path, _exporting.paths = {}, "", paths
+        with contextlib.suppress(Exception):  # The export goes on without the paths.
+            _exporting.modules = {id(m): path for path, m in reversed([*_submodules(spec.module)])}
+        try:
+            built = original(exporter, spec)
+        finally:
+            vars(_exporting).clear()
+        on_export(built[0], built[1], paths)
+        return built
+
+    @patches.around(nn.Module, "__call__")
+    def call(original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (path := getattr(_exporting, "modules", {}).get(id(module))) is None:
+            return original(module, *args, **kwargs)
+        paths, outer, _exporting.path = _exporting.paths, _exporting.path, path
+        paths.append((_expressions((*args, *kwargs.values())), outer))
+        try:
+            result = original(module, *args, **kwargs)
+        finally:
+            _exporting.path = outer
+        paths.append((_expressions(result), path))
+        return result
+
+    return patches
+
+
+def _submodules(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each module inside one, under the path that nn gives its parameters."""
+    if isinstance(module, nn.ModuleList):
+        children = enumerate(module)
+    else:
+        children = (module if isinstance(module, nn.ModuleDict) else vars(module)).items()
+    for name, child in children:
+        if isinstance(child, nn.Module):
+            yield f"{prefix}{name}", child
+            yield from _submodules(child, f"{prefix}{name}.")
+
+
+def _expressions(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_expressions(item) for item in value]
+    return value._expr if isinstance(value, nn.Tensor) else None
