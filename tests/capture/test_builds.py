@@ -15,6 +15,7 @@ from tvm.tirx import build as build_imported_early
 import tvm_roofline_widget as rl
 from tests.models import QUICK, Dense, double, kernels, matmul, module_of, ones, rows, vm_of
 from tvm_roofline_widget.measure.capture import saved_builds
+from tvm_roofline_widget.tvm_glue import provenance
 
 RELAX_ROUTES = {
     "compile": lambda: tvm.compile(Dense, "llvm"),
@@ -158,7 +159,7 @@ def test_tir_lives_as_long_as_its_library():
     assert rows(recording.report).flops["double"] == 64
     del executable
     gc.collect()
-    saved_builds.forget_abandoned()
+    provenance.forget_abandoned()
     assert saved() is None
 
 

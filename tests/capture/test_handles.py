@@ -102,6 +102,7 @@ def test_an_earlier_handle_of_a_loaded_library(tmp_path):
         assert warned(recording.report, "fetched earlier") == used
 
 
+@pytest.mark.latest_only
 def test_a_recording_inside_another_hides_nothing():
     with rl.record(**QUICK) as outer:
         vm, library = vm_of(Dense), tvm.compile(double, "llvm")

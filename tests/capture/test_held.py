@@ -12,7 +12,19 @@ from tvm import relax
 from tvm_ffi import libinfo
 
 import tvm_roofline_widget as rl
-from tests.models import QUICK, Dense, calling_out, double, kernels, module_of, ones, rows, warned
+from tests.models import (
+    MACHINE,
+    QUICK,
+    Dense,
+    calling_out,
+    double,
+    kernels,
+    module_of,
+    ones,
+    rows,
+    warned,
+)
+from tvm_roofline_widget.profiler import environment
 from tvm_roofline_widget.tvm_glue import diversion
 from tvm_roofline_widget.tvm_glue.weak import weak_reference
 
@@ -108,6 +120,7 @@ def test_a_handle_that_only_tvm_holds(built, hold, when):
 
 
 @pytest.mark.parametrize("when", ["before", "inside"])
+@pytest.mark.latest_only
 def test_each_call_counts_once_whoever_makes_it(built, engine, when):
     main = main_of(built[0]) if when == "before" else None
     for _ in range(2):
@@ -122,6 +135,7 @@ def test_each_call_counts_once_whoever_makes_it(built, engine, when):
 
 
 @pytest.mark.parametrize("when", ["before", "inside"])
+@pytest.mark.latest_only
 def test_a_model_that_is_the_callback_of_another(when):
     with rl.record(**QUICK):
         inner = tvm.compile(module_of(relax.op.exp, x=(64,)), "llvm")
@@ -214,7 +228,8 @@ def test_a_thread_that_python_does_not_know(built, engine):
     assert "3 calls that C++ made on a thread of its own" in warning
 
 
-def test_no_alarm_on_an_ordinary_block(built, engine):
+def test_no_alarm_on_an_ordinary_block(built, engine, monkeypatch):
+    monkeypatch.setattr(environment, "measure_roofs", lambda *_, **__: MACHINE)
     idle = engine.load(built[0].mod), registered(main_of(built[0]))
     with rl.record(**QUICK) as recording:
         vm = relax.VirtualMachine(built[0], tvm.cpu())

@@ -5,6 +5,8 @@ from tvm import relax
 
 from tests.advice.fixed import advice, profile
 
+pytestmark = pytest.mark.latest_only
+
 
 def dense_layers(names):
     builder = relax.BlockBuilder()

@@ -63,6 +63,7 @@ def test_a_cell_that_ends_in_a_model():
     assert {layer for row in profile.data.rows for layer in row.layers} > {*WEIGHTS_OF_TWO_BLOCKS}
 
 
+@pytest.mark.latest_only
 def test_layers_come_back_from_a_child_process():
     nodes = [helper.make_node("Gather", ["table", "ids"], ["y"], "/embed")]
     model = onnx_model(nodes, {"ids": (4,)}, {"table": (16, 8)})
@@ -109,6 +110,7 @@ def test_the_users_model_is_left_as_it_was():
     assert model == two_blocks("batch")
 
 
+@pytest.mark.latest_only
 def test_telling_a_model_from_other_values_imports_no_framework():
     code = (
         "import sys, tvm\nbefore = set(sys.modules)\n"

@@ -15,6 +15,7 @@ from tests.models import MACHINE, ones, rows, vm_of
 from tests.networks import encoder
 from tvm_roofline_widget.measure.capture.saved_builds import SAVE_BUILDS, builds_of
 from tvm_roofline_widget.models.layers.names import kernel_operator
+from tvm_roofline_widget.profiler import environment
 
 SQUARE = R.Tensor((8, 8), "float32")
 
@@ -182,7 +183,8 @@ def test_an_nn_subroutine_is_not_put_in_the_layer_of_its_first_caller(monkeypatc
     assert not any("blocks" in layer for layer in layers(found) if layer)
 
 
-def test_the_steps_one_by_one_have_layers():
+def test_the_steps_one_by_one_have_layers(monkeypatch):
+    monkeypatch.setattr(environment, "measure_roofs", lambda *_, **__: MACHINE)
     saved = rl.SaveLoweredTIR()
     with tvm.transform.PassContext(instruments=[saved]):
         vm = relax.VirtualMachine(tvm.compile(written(), "llvm"), tvm.cpu())

@@ -28,6 +28,14 @@ def network(name):
     return model
 
 
+@pytest.fixture(scope="module")
+def imported():
+    """Each network's module, which is imported once."""
+    modules = functools.cache(lambda name: rl.import_model(network(name)))
+    yield modules
+    modules.cache_clear()
+
+
 def minilm_products(graph):
     """ONNX cannot infer its shapes, so they come from its weights and its architecture."""
     weights = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
@@ -57,14 +65,14 @@ def convolutional_products(model):
     [
         ("squeezenet", 26),
         pytest.param("resnet50", 54, marks=pytest.mark.latest_only),
-        ("minilm", 48),
+        pytest.param("minilm", 48, marks=pytest.mark.latest_only),
     ],
 )
-def test_every_product_is_in_its_own_layer(name, count, fused):
+def test_every_product_is_in_its_own_layer(imported, name, count, fused):
     model = network(name)
     expected = minilm_products(model.graph) if name == "minilm" else convolutional_products(model)
     assert len(expected) == count
-    report = estimate(model, fused_pipeline() if fused else None)
+    report = estimate(imported(name), fused_pipeline() if fused else None)
     found = product_flops(report)
     assert found.keys() == expected.keys()
     if fused:  # A kernel's bias, normalisation and activation are in its count.
@@ -76,7 +84,8 @@ def test_every_product_is_in_its_own_layer(name, count, fused):
 
 
 @pytest.mark.parametrize("name", ["squeezenet", "minilm"])
-def test_all_of_a_runs_kernel_time_has_a_layer(name):
-    report = rl.profile(network(name), machine=machine_of(CPU), budget=0)
+@pytest.mark.latest_only
+def test_all_of_a_runs_kernel_time_has_a_layer(imported, name):
+    report = rl.profile(imported(name), machine=machine_of(CPU), budget=0)
     assert share_with_a_layer(report, "total_time_us") >= 0.95
     assert_roll_ups_sum(report)

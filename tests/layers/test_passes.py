@@ -25,11 +25,12 @@ from tests.layers.helpers import (
     two_blocks,
 )
 from tests.networks import fused_pipeline
-from tvm_roofline_widget.measure.capture.saved_builds import SAVE_BUILDS, forget_abandoned
+from tvm_roofline_widget.measure.capture.saved_builds import SAVE_BUILDS
 from tvm_roofline_widget.measure.compiling import lower_relax
 from tvm_roofline_widget.models.layers import tracing
 from tvm_roofline_widget.models.workload import as_subject
 from tvm_roofline_widget.tvm_glue import patches
+from tvm_roofline_widget.tvm_glue.provenance import forget_abandoned
 from tvm_roofline_widget.tvm_glue.weak import weak_reference
 
 FUSE = [transform.LegalizeOps(), transform.AnnotateTIROpPattern(), transform.FoldConstant()]
@@ -162,6 +163,7 @@ def test_a_failed_pass_keeps_nothing_and_spoils_nothing():
 
 
 @pytest.mark.parametrize("step", ["read", "follow", "mark_sites", "keep_sites"])
+@pytest.mark.latest_only
 def test_a_fault_of_ours_does_not_fail_the_build(step, monkeypatch):
     monkeypatch.setattr(tracing, step, lambda *_: 1 / 0)
     module = from_onnx(two_blocks())
@@ -171,6 +173,7 @@ def test_a_fault_of_ours_does_not_fail_the_build(step, monkeypatch):
     assert relax.VirtualMachine(executable, tvm.cpu())["main"](x).shape == (1, 10)
 
 
+@pytest.mark.latest_only
 def test_threads_lower_one_module_in_different_ways_at_once():
     module = tvm.transform.Sequential(FUSE[:3])(rl.import_model(two_blocks()))
     barrier = threading.Barrier(2, timeout=60)

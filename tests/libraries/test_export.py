@@ -38,6 +38,7 @@ from tvm_roofline_widget.measure.machine.targets import (
     host_target,
     triple,
 )
+from tvm_roofline_widget.profiler import environment
 
 COUNTED = [
     *("function", "shapes", "calls", "flops", "int_ops", "useful_ops", "bytes", "scratch_bytes"),
@@ -55,6 +56,7 @@ def two_kernels():
 
 
 @pytest.mark.slow
+@pytest.mark.latest_only
 def test_a_new_process_gets_counts_and_layers(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     rl.export(compiled(two_kernels()), "kernels.so")
@@ -91,6 +93,7 @@ def test_the_report_is_that_of_the_executable():
         )
 
 
+@pytest.mark.latest_only
 def test_the_library_holds_the_weights_and_the_file_does_not():
     vm = relax.VirtualMachine(tvm.runtime.load_module("model.so"), tvm.cpu())
     assert vm["forward"](ones(1, 8)).numpy() == pytest.approx(8 * 16 * WEIGHT**2)
@@ -101,7 +104,7 @@ def test_the_library_holds_the_weights_and_the_file_does_not():
     assert base64.b64encode(np.full(3, WEIGHT, "float32").tobytes()).decode() not in text
 
 
-def test_inputs_are_made_up_from_the_saved_signature():
+def test_inputs_are_synthesized_from_the_saved_signature():
     assert layer_flops(rl.profile("model.so", shapes={"n": 3}, **QUICK)) == expected(3)
     with pytest.raises(rl.RooflineError, match="'x' has the unbound dimension n"):
         rl.profile("model.so", **QUICK)
@@ -109,14 +112,15 @@ def test_inputs_are_made_up_from_the_saved_signature():
         rl.profile("model.so", ones(5, 8), ones(5, 8), **QUICK)
 
 
-def test_made_up_integers_run_in_a_child_process():
+@pytest.mark.latest_only
+def test_synthetic_integers_run_in_a_child_process():
     rl.export(Lookup, "lookup.so")
     report = rl.profile("lookup.so", **QUICK)
     # Two indices, the one row that both name, and two rows out.
     assert kernels(report).bytes["take"] == 2 * 8 + (1 + 2) * 4 * 4
 
 
-def test_it_warns_of_a_made_up_input_that_sets_a_shape():
+def test_it_warns_of_a_synthetic_input_that_sets_a_shape():
     def build(x, at):
         return relax.op.unique(relax.op.add(at, at))
 
@@ -126,6 +130,7 @@ def test_it_warns_of_a_made_up_input_that_sets_a_shape():
     assert not warned(report, "'x'")
 
 
+@pytest.mark.latest_only
 def test_an_entry_is_chosen_among_several():
     rl.export(InPlace, "two.so")
     assert set(kernels(rl.profile("two.so", entry="on_a_temporary", **QUICK)).index) == {
@@ -135,6 +140,7 @@ def test_an_entry_is_chosen_among_several():
         rl.profile("two.so", entry="other")
 
 
+@pytest.mark.latest_only
 def test_a_library_of_kernels_runs_them_all_or_one_on_given_tensors():
     rl.export(compiled(two_kernels()), "kernels.so")
     assert kernels(rl.profile("kernels.so", **QUICK)).flops.to_dict() == {
@@ -157,6 +163,7 @@ def test_what_a_schedule_wastes_is_still_known():
     assert (row.flops, row.useful_ops) == (2 * 32 * 16 * 8, 2 * 30 * 16 * 8)
 
 
+@pytest.mark.latest_only
 def test_a_module_is_compiled_with_the_pipeline_and_the_linker_gets_the_options():
     Path("extra.c").write_text("int extra_symbol;")
     addons = ["extra.c"]
@@ -172,6 +179,7 @@ def test_a_model_with_no_kernel_is_exported():
     assert not warned(rl.profile("view.so", ones(4), **QUICK), "TIR")
 
 
+@pytest.mark.latest_only
 def test_the_pair_can_be_moved_renamed_and_linked_to():
     Path("far é").mkdir()
     for suffix in ("", ".tir.json"):
@@ -182,12 +190,14 @@ def test_the_pair_can_be_moved_renamed_and_linked_to():
         assert layer_flops(recorded(tvm.runtime.load_module(name))) == expected(5)
 
 
+@pytest.mark.latest_only
 def test_a_stripped_library_keeps_its_tir():
     subprocess.run(["strip", "model.so"], check=True)
     assert layer_flops(rl.profile("model.so", ones(5, 8), **QUICK)) == expected(5)
     assert layer_flops(recorded(tvm.runtime.load_module("model.so"))) == expected(5)
 
 
+@pytest.mark.latest_only
 def test_profile_runs_what_the_file_holds_now_and_old_code_gets_no_new_counts():
     tvm.runtime.load_module("model.so")
     rl.profile("model.so", ones(5, 8), **QUICK)
@@ -198,7 +208,9 @@ def test_profile_runs_what_the_file_holds_now_and_old_code_gets_no_new_counts():
     assert warned(stale, "gave it the old code")
 
 
-def test_libraries_are_swept_and_compared():
+@pytest.mark.latest_only
+def test_libraries_are_swept_and_compared(monkeypatch):
+    monkeypatch.setattr(environment, "measure_roofs", lambda *_, **__: MACHINE)
     table = rl.sweep("model.so", {"n": [1, 3]}, machine=MACHINE, budget=0).to_dataframe()
     assert table.total_flops.tolist() == [sum(expected(n).values()) + 16 * n for n in (1, 3)]
     comparison = rl.compare("model.so", "wide.so", ones(5, 8), budget=0.1)
@@ -206,6 +218,7 @@ def test_libraries_are_swept_and_compared():
     assert comparison.output_difference == pytest.approx(16 * 8 * WEIGHT**2)
 
 
+@pytest.mark.latest_only
 def test_code_that_this_cpu_cannot_run_is_refused():
     host = host_target()
     assert architecture(triple(host)) in ("x86_64", "aarch64")
@@ -240,6 +253,7 @@ def test_an_executable_that_was_not_watched_is_refused_with_both_ways_out():
         (lambda: rl.load("model.so.tir.json"), "the TIR of a library"),
     ],
 )
+@pytest.mark.latest_only
 def test_a_refusal_leaves_the_files_as_they_were(call, message):
     before = {file: file.read_bytes() for file in Path().iterdir()}
     with pytest.raises(rl.RooflineError, match=message):

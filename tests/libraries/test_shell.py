@@ -16,6 +16,8 @@ from tests.models import double, kernels, rows
 from tests.workloads.onnx_models import FAST, F, node, write
 from tvm_roofline_widget.cli import main
 
+pytestmark = pytest.mark.latest_only
+
 
 @pytest.mark.usefixtures("shell")
 def test_a_new_process_prints_the_layers():

@@ -35,7 +35,8 @@ def test_a_bare_library_gives_times_and_says_how_to_get_counts():
         assert warned(report, "tvm_roofline_widget.export(")
 
 
-def test_a_bare_models_inputs_are_made_up_from_its_own_checks():
+@pytest.mark.latest_only
+def test_a_bare_models_inputs_are_synthesized_from_its_own_checks():
     with pytest.raises(rl.RooflineError, match="'x' has the unbound dimension"):
         rl.profile("bare.so", **QUICK)
     report = rl.profile("bare.so", shapes={"x": (3, 8)}, **QUICK)
@@ -60,6 +61,7 @@ def test_those_checks_tell_tuples_shapes_scalars_and_shared_symbols():
     assert rows(report).shapes["add"].replace(" ", "").count("int8[7,2]") == 3
 
 
+@pytest.mark.latest_only
 def test_a_bare_kernel_needs_its_arguments():
     tvm.compile(double.with_attr("global_symbol", "double"), "llvm").export_library("k.so")
     report = rl.profile("k.so", ones(64), ones(64), entry="double", **QUICK)
@@ -71,6 +73,7 @@ def test_a_bare_kernel_needs_its_arguments():
         rl.profile("k.so", ones(64), entry="triple")
 
 
+@pytest.mark.latest_only
 def test_a_library_that_lost_its_file_names_the_place():
     Path("model.so").rename("alone.so")
     for report in both_ways("alone.so"):
@@ -98,6 +101,7 @@ def edit(**changes):
         (edit(format_version=2), "format_version 2.*Upgrade"),
     ],
 )
+@pytest.mark.latest_only
 def test_a_file_that_is_not_the_librarys_is_refused_by_name_unread(spoil, why, monkeypatch):
     spoil()
     monkeypatch.setattr(tvm.ir, "load_json", lambda _: pytest.fail("TVM was given the IR"))
@@ -109,6 +113,7 @@ def test_a_file_that_is_not_the_librarys_is_refused_by_name_unread(spoil, why, m
     assert any(re.search(message, warning) for warning in report.warnings)
 
 
+@pytest.mark.latest_only
 def test_its_layout_and_encoding_may_change():
     text = json.dumps(json.loads(FILE.read_bytes()), indent=4, sort_keys=True)
     FILE.write_text(text, encoding="utf-16", newline="\r\n")

@@ -12,6 +12,7 @@ import tvm_roofline_widget as rl
 from tests.models import MACHINE, QUICK, kernels, matmul
 from tvm_roofline_widget.tvm_glue import versions
 
+pytestmark = pytest.mark.latest_only
 DISTRIBUTIONS = {tvm: "apache_tvm", tvm_ffi: "apache_tvm_ffi"}
 
 

@@ -10,11 +10,11 @@ import tvm
 from tvm import relax
 
 import tvm_roofline_widget as rl
-from tests.llama import SMALL, Server, decode_bytes, decode_flops, llama
+from tests.llama import SMALL, Server, decode_bytes, decode_flops
 from tests.models import QUICK, kernels, rows, warned
 from tvm_roofline_widget.report.phases import phases_of
 from tvm_roofline_widget.report.table import rollup_frame
-from tvm_roofline_widget.tvm_glue import kv_cache
+from tvm_roofline_widget.tvm_glue import kv_cache, provenance
 from tvm_roofline_widget.tvm_glue.self_check import self_check
 
 DECODE, PREFILL = "batch_decode_paged_kv_cpu", "batch_prefill_ragged_kv"
@@ -129,9 +129,9 @@ def test_a_cache_that_was_made_unseen_says_what_to_do(built):
     assert recording.report.to_dataframe(by="entry").total_roof_time_us.isna().all()
 
 
-def test_a_cache_without_saved_tir_gives_times():
-    module, weights = llama(dataclasses.replace(SMALL, layers=1))
-    report, _ = served((tvm.compile(module, "llvm"), weights), steps=2)
+def test_a_cache_without_saved_tir_gives_times(built, monkeypatch):
+    monkeypatch.setattr(provenance.BUILDS, "_entries", {})
+    report, _ = served(built, steps=1)
     row = rows(report).loc["kv_cache_decode"]
     assert (row.kind, row.calls) == ("extern", 2)
     assert row.time_us > 0
@@ -151,6 +151,7 @@ def test_the_users_instrument_hears_only_of_the_vms_calls(built):
     assert kernels(recording.report).calls[DECODE] == 2
 
 
+@pytest.mark.latest_only
 def test_nested_recordings_both_see_the_kernels(built):
     with rl.record(**QUICK) as outer:
         server = Server(*built)
@@ -160,6 +161,7 @@ def test_nested_recordings_both_see_the_kernels(built):
     assert [kernels(r.report).calls[DECODE] for r in (outer, inner)] == [4, 2]
 
 
+@pytest.mark.latest_only
 def test_each_thread_logs_its_own_cache(built):
     with rl.record(**QUICK) as recording:
         servers = [Server(*built) for _ in range(3)]
@@ -182,6 +184,7 @@ def test_the_python_hook_gives_the_same_counts(built, monkeypatch):
     pd.testing.assert_frame_equal(kernels(served(built, 8)[0])[columns].sort_index(), native)
 
 
+@pytest.mark.latest_only
 def test_too_many_distinct_calls_are_unknown_and_say_so(built, monkeypatch):
     monkeypatch.setattr("tvm_roofline_widget.measure.capture.variants.MOST_VARIANTS", 5)
     report, _ = served(built, 8)
@@ -202,6 +205,7 @@ def test_a_failed_step_leaves_no_hook_for_the_cache(built):
     assert recording.report.wall_time_us is None
 
 
+@pytest.mark.latest_only
 def test_a_saved_report_keeps_its_phases_and_true_totals(report, tmp_path):
     report.save(tmp_path / "served.json")
     loaded = rl.load(tmp_path / "served.json")
@@ -217,6 +221,7 @@ def test_the_pages_are_in_the_peak_memory(report):
     assert pages.bytes.tolist() == [(256 + 16) * 2 * SMALL.kv_heads * SMALL.head_size * 4] * 2
 
 
+@pytest.mark.latest_only
 def test_an_attention_kernel_is_tried_on_a_real_page_table(report):
     kernel = report.kernel(DECODE)
     trial = kernel.profile(kernel.prim_func, budget=0.05)

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import pytest
+from tvm import relax
 
 import tvm_roofline_widget as rl
 from tests.llama import Config, Server, decode_bytes, decode_flops, llama
@@ -44,6 +45,7 @@ def test_prefill_is_what_a_run_gives(model, built, earlier):
     pd.testing.assert_frame_equal(counts(estimate), counts(recording.report))
 
 
+@pytest.mark.latest_only
 def test_a_cache_far_larger_than_this_machines_memory():
     config = Config(layers=1, heads=32, kv_heads=8, head_size=128)
     report = estimated(llama(config)[0], batch=128, context=32768)
@@ -76,6 +78,10 @@ def test_a_module_that_makes_no_cache_is_refused(model):
         estimated(module, batch=1, context=8)
 
 
-def test_a_profile_says_how_to_measure_such_a_model(model):
+def test_a_profile_says_how_to_measure_such_a_model():
+    x, cache = relax.Var("x", relax.TensorType((1, 1), "int32")), relax.Var("kv", relax.AnyType())
+    builder = relax.BlockBuilder()
+    with builder.function("decode", [x, cache]):
+        builder.emit_func_output((x + x, cache))
     with pytest.raises(rl.RooflineError, match=r"run it inside `record\(\)` or `%%roofline`\.$"):
-        rl.profile(model[0], entry="decode", shapes={"batch": 1, "context": 8}, **QUICK)
+        rl.profile(builder.get(), entry="decode", shapes={"batch": 1, "context": 8}, **QUICK)

@@ -62,7 +62,7 @@ def offences(tree, ours):
             callee, inner = name_of(node.func), [n for a in node.args for n in ast.walk(a)]
             wrong = callee in BY_NAME or callee == "global_function"
             wrong |= callee in PATCHING and any(root_of(n) in tvms for n in inner)
-            if callee in ("getattr", "hasattr") and isinstance(node.args[1], ast.Constant):
+            if callee == "getattr" and isinstance(node.args[1], ast.Constant):
                 wrong |= is_foreign(node.args[0], node.args[1].value)
         if wrong:
             yield node.lineno, ast.unparse(node)

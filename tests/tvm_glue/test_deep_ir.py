@@ -15,6 +15,7 @@ print(rl.count(func).flops, rl.estimate(func, "t4", "llvm").to_dataframe().flops
 
 
 @pytest.mark.slow
+@pytest.mark.latest_only
 def test_count_and_estimate_both_survive_a_sum_of_5000_terms(pytestconfig):
     command = [sys.executable, "-c", SCRIPT]
     output = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True)

@@ -7,6 +7,8 @@ import pytest
 from tvm_roofline_widget import RooflineError
 from tvm_roofline_widget.tvm_glue.patches import Patches
 
+pytestmark = pytest.mark.latest_only
+
 
 def doubled(original):
     return lambda: 2 * original()

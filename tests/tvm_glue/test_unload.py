@@ -22,13 +22,13 @@ from tvm_roofline_widget.tvm_glue import abi, cuda_libraries, provenance, tir_pi
 FEATURES = """%%roofline --quiet --machine machine.json --budget 0
 import tvm, tvm_roofline_widget as rl
 from tests.layers.helpers import two_blocks
+from tests.llama import Config, Server, llama
 from tests.models import MACHINE, matmul
-from tests.serving.helpers import Server, one_layer
 
 model = rl.import_model(two_blocks())
 rl.estimate(model, MACHINE, target="llvm", pipeline="zero")
 schedule = tvm.s_tir.Schedule(matmul(4, 4, 4))
-module, weights = one_layer()
+module, weights = llama(Config(layers=1))
 server = Server(tvm.compile(module, "llvm"), weights)
 server.prefill([1, 2])
 fetched = server.vm["decode"]
@@ -112,13 +112,13 @@ def test_tvm_is_as_it_was_and_what_the_user_holds_still_works(shell, monkeypatch
 
 
 def test_the_path_of_cudas_headers_is_taken_back_and_set_again_on_use(shell, monkeypatch, tmp_path):
-    header = tmp_path / "cuda/include/cuda_runtime.h"
+    count, header = rl.count, tmp_path / "cuda/include/cuda_runtime.h"
     monkeypatch.setattr(cuda_libraries, "_load_error", lambda _: None)
     monkeypatch.setattr(cuda_libraries, "_toolkit", lambda: None)
     monkeypatch.setattr(cuda_libraries, "_in_wheel", {header.name: header}.get)
     monkeypatch.delenv("CUDA_PATH", raising=False)
     monkeypatch.setenv("TVM_CUDA_NVRTC_EXTRA_OPTS", "-DMINE")
-    count, before = rl.count, dict(os.environ)
+    before = dict(os.environ)
     versions.require_tvm.cache_clear()
     shell.run_cell("%load_ext tvm_roofline_widget").raise_error()
     assert os.environ["CUDA_PATH"] == str(tmp_path / "cuda")

@@ -1,4 +1,4 @@
-"""`--inputs FILE.npz`, and made-up integers that set a shape."""
+"""`--inputs FILE.npz`, and synthetic integers that set a shape."""
 
 import zipfile
 from pathlib import Path
@@ -9,6 +9,7 @@ import pytest
 
 import tvm_roofline_widget as rl
 from tests.workloads.onnx_models import I64, F, flops, node, write
+from tvm_roofline_widget.models import onnx_file
 from tvm_roofline_widget.models.npz import as_inputs, read_npz
 
 SIZE = np.array([5, 16])
@@ -39,6 +40,7 @@ def test_real_inputs_set_the_shapes(shell):
         assert flops(report) == 5 * 16 and not about_shapes(report.warnings)
 
 
+@pytest.mark.latest_only
 def test_two_models_get_the_same_real_inputs(shell):
     write([node("Relu", "x")], {"x": (F, ["n"])})
     write([node("Abs", "x")], {"x": (F, ["n"])}, file="abs.onnx")
@@ -47,6 +49,7 @@ def test_two_models_get_the_same_real_inputs(shell):
     assert "The outputs differ" in printed and "2.5" in printed
 
 
+@pytest.mark.latest_only
 def test_optimize_takes_them(shell):
     expand()
     np.savez("in.npz", **{"out.size": SIZE, "x": np.ones((1, 16))})
@@ -54,7 +57,8 @@ def test_optimize_takes_them(shell):
     assert "relu" in printed and "made" not in printed
 
 
-def test_a_made_up_integer_that_sets_a_shape_is_named(shell):
+@pytest.mark.latest_only
+def test_a_synthetic_integer_that_sets_a_shape_is_named(shell):
     expand()
     (warning,) = about_shapes(shell.report("m.onnx --shape n=1").warnings)
     assert "'out.size' were made up" in warning and "--inputs FILE.npz" in warning
@@ -93,6 +97,7 @@ def test_only_an_inputs_values_set_a_shape(shell, nodes, named):
         ({}, "", "not one of arrays"),
     ],
 )
+@pytest.mark.latest_only
 def test_inputs_that_do_not_fit_are_refused(shell, arrays, flags, message):
     lookup()
     np.savez("in.npz", **arrays)
@@ -104,6 +109,7 @@ class Creates:
         return Path.touch, (Path("unpickled"),)
 
 
+@pytest.mark.latest_only
 def test_files_that_are_no_arrays_are_refused_and_never_unpickled(shell):
     lookup()
     np.savez("objects.npz", ids=np.array([Creates()]))
@@ -136,3 +142,15 @@ def test_values_survive_the_file_and_the_cast(tmp_path):
     for dtype, value in (("float16", 1e6), ("int8", 200), ("bool", 2), ("uint8", -1)):
         with pytest.raises(rl.RooflineError, match="cannot hold"):
             as_inputs({"x": np.array([value])}, {"x": np.dtype(dtype)})
+
+
+@pytest.mark.parametrize("names_first", [True, False])
+def test_a_file_is_parsed_once_for_its_names_and_its_module(shell, monkeypatch, names_first):
+    parsed, load = [], onnx_file.load_graph
+    monkeypatch.setattr(onnx_file, "load_graph", lambda file: parsed.append(file) or load(file))
+    file = onnx_file.as_onnx_file(lookup())
+    if names_first:
+        onnx_file.graph_names(file)
+    onnx_file.import_onnx(file, {"n": (2,)})
+    assert onnx_file.graph_names(file) == (["ids"], ["y"])
+    assert len(parsed) == 1 and "model" not in file.read

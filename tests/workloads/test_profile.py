@@ -95,7 +95,7 @@ def test_numpy_inputs_are_left_alone():
     assert (x == 1).all()
 
 
-def test_tuples_shapes_and_shared_symbols_are_made_up():
+def test_tuples_shapes_and_shared_symbols_are_synthesized():
     @I.ir_module
     class Module:
         @R.function
@@ -116,7 +116,7 @@ def test_tuples_shapes_and_shared_symbols_are_made_up():
     "dtype", ["float16", "bfloat16", "float64", "float32x4", "int4", "uint8", "int64", "bool"]
 )
 @pytest.mark.parametrize("shape", [(), (0, 2), (3, 6)])
-def test_seeded_tensors(dtype, shape):
+def test_synthetic_tensors(dtype, shape):
     first, again = (
         realise(SyntheticInput(TensorSpec(dtype, shape), 3), tvm.cpu()) for _ in range(2)
     )
