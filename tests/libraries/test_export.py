@@ -60,7 +60,7 @@ def two_kernels():
 def test_a_new_process_gets_counts_and_layers(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     rl.export(compiled(two_kernels()), "kernels.so")
-    with rl.record():
+    with rl.record(**QUICK):
         module, weights = llama()
         executable = tvm.compile(module, "llvm")
         server = Server(executable, weights)
