@@ -32,6 +32,7 @@ class PathWithInputs(os.PathLike[str]):
 def read_npz(file: str) -> Arrays:
     """Read the arrays of a file. Nothing is unpickled, since that would run the file's code."""
     arrays, name = {}, None
+    saved: Any
     try:
         with Path(file).expanduser().open("rb") as stream, np.lib.npyio.NpzFile(stream) as saved:
             for name, member in zip(saved.files, saved.zip.namelist(), strict=True):

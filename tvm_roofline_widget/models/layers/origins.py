@@ -210,5 +210,5 @@ def _may_be_from(frontend: str, function: Any) -> bool:
     return is_main and f"tvm.relax.frontend.{frontend}" in sys.modules
 
 
-def forget_unused() -> None:  # MOVED: only tests/conftest.py calls it.
+def forget_unused() -> None:
     ORIGINS.forget_abandoned()
