@@ -42,10 +42,16 @@ def _calm_machine(monkeypatch):
 def _forget_imported_models():
     """Passes are followed until those are forgotten, and other tests look at what is patched."""
     yield
-    tracing = sys.modules.get("tvm_roofline_widget.models.layers.tracing")
-    if tracing and tracing._FOLLOW_PASSES.on:
+    provenance = sys.modules.get("tvm_roofline_widget.tvm_glue.provenance")
+    if provenance and hasattr(sys.modules["tvm"].transform.Pass.__call__, "__wrapped__"):
         gc.collect()
-        sys.modules["tvm_roofline_widget.models.layers.origins"].forget_unused()
+        provenance.forget_abandoned()
+
+
+def pytest_collection_finish():
+    """Each recording looks through all of Python's objects. Those of the imports need no look."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_addoption(parser):

@@ -24,7 +24,7 @@ from tests.models import (
     rows,
     warned,
 )
-from tvm_roofline_widget.profiler import environment
+from tvm_roofline_widget.measure import environment
 from tvm_roofline_widget.tvm_glue import diversion
 from tvm_roofline_widget.tvm_glue.weak import weak_reference
 

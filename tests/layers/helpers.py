@@ -11,7 +11,7 @@ from tests.estimate.helpers import CPU
 from tvm_roofline_widget.measure.capture.saved_builds import SAVE_BUILDS, builds_of
 from tvm_roofline_widget.measure.compiling import lower_relax
 from tvm_roofline_widget.models.layers.sites import call_sites
-from tvm_roofline_widget.models.workload import as_subject
+from tvm_roofline_widget.models.loading import as_workload
 
 LLVM = tvm.target.Target("llvm")
 PRODUCTS = ("conv2d", "matmul")
@@ -19,7 +19,9 @@ PRODUCTS = ("conv2d", "matmul")
 
 def sites(module, pipeline=None, function="main"):
     """As `profile` and `estimate` find them."""
-    return call_sites(lower_relax(as_subject(module, function), LLVM, pipeline))[0][function]
+    return call_sites(lower_relax(as_workload(module).with_entry(function), LLVM, pipeline))[0][
+        function
+    ]
 
 
 def compiled_sites(module, function="main", **options):

@@ -114,7 +114,7 @@ def test_the_users_model_is_left_as_it_was():
 def test_telling_a_model_from_other_values_imports_no_framework():
     code = (
         "import sys, tvm\nbefore = set(sys.modules)\n"
-        "from tvm_roofline_widget.models.workload import is_subject\n"
-        "assert not is_subject(3) and not {'torch', 'onnx'} & (set(sys.modules) - before)"
+        "from tvm_roofline_widget.models.loading import is_workload_source as is_source\n"
+        "assert not is_source(3) and not {'torch', 'onnx'} & (set(sys.modules) - before)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -13,9 +13,9 @@ import tvm_roofline_widget as rl
 from tests.layers.helpers import compiled_sites, estimate, layers, sites, two_blocks
 from tests.models import MACHINE, ones, rows, vm_of
 from tests.networks import encoder
+from tvm_roofline_widget.measure import environment
 from tvm_roofline_widget.measure.capture.saved_builds import SAVE_BUILDS, builds_of
 from tvm_roofline_widget.models.layers.names import kernel_operator
-from tvm_roofline_widget.profiler import environment
 
 SQUARE = R.Tensor((8, 8), "float32")
 

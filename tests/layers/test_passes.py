@@ -28,7 +28,7 @@ from tests.networks import fused_pipeline
 from tvm_roofline_widget.measure.capture.saved_builds import SAVE_BUILDS
 from tvm_roofline_widget.measure.compiling import lower_relax
 from tvm_roofline_widget.models.layers import tracing
-from tvm_roofline_widget.models.workload import as_subject
+from tvm_roofline_widget.models.loading import as_workload
 from tvm_roofline_widget.tvm_glue import patches
 from tvm_roofline_widget.tvm_glue.provenance import forget_abandoned
 from tvm_roofline_widget.tvm_glue.weak import weak_reference
@@ -127,7 +127,7 @@ def test_tracing_changes_no_module_and_no_name(fused):
         theirs = transform.DecomposeOpsForInference()(from_onnx(two_blocks()))
         unwatched = pipeline(theirs)
     ours = rl.import_model(two_blocks())
-    watched = lower_relax(as_subject(ours), LLVM, pipeline)
+    watched = lower_relax(as_workload(ours).with_entry(None), LLVM, pipeline)
     for a, b in (ours, theirs), (watched, unwatched):
         tvm.ir.assert_structural_equal(a, b)
         assert a.script() == b.script()

@@ -32,13 +32,13 @@ from tests.models import (
     ones,
     warned,
 )
+from tvm_roofline_widget.measure import environment
 from tvm_roofline_widget.measure.machine.targets import (
     architecture,
     features_of,
     host_target,
     triple,
 )
-from tvm_roofline_widget.profiler import environment
 
 COUNTED = [
     *("function", "shapes", "calls", "flops", "int_ops", "useful_ops", "bytes", "scratch_bytes"),

@@ -75,10 +75,11 @@ def test_a_synthetic_integer_that_sets_a_shape_is_named(shell):
     ],
 )
 def test_only_an_inputs_values_set_a_shape(shell, nodes, named):
-    from tvm_roofline_widget.models.inputs import subject_and_calls, synthetic_shape_notes
+    from tvm_roofline_widget.models.inputs import synthetic_shape_notes
+    from tvm_roofline_widget.models.loading import load_workload
 
     write(nodes, {"x": (F, [2]), "n": (I64, [1])}, {"zero": np.array([0])})
-    _, calls = subject_and_calls("m.onnx", None, (), None)
+    calls = load_workload("m.onnx").calls
     assert ["'n'" in note for note in synthetic_shape_notes(calls)] == [True] * named
 
 

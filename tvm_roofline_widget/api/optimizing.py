@@ -6,7 +6,6 @@ import functools
 import numbers
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +16,7 @@ from ..core.words import printable
 from ..measure.machine.device import Device
 from ..models.layers.tracing import keep_tracing
 from ..models.loading import load_workload
-from ..models.model_import import is_onnx
-from ..models.onnx_file import graph_names
 from ..models.relax_specs import Shapes
-from ..models.workload import Workload
 from ..optimizer.rewrites.registry import checked_skip
 from ..optimizer.search import Optimized, OptimizeRequest
 from ..profiler.optimize import optimize_workload
@@ -135,13 +131,7 @@ def optimize_with(
     skipped, more = checked_skip(skip), _checked_samples(samples)
     if more and not inputs and not shapes:
         inputs = more[0]
-
-    def load() -> Workload:
-        workload = load_workload(subject, entry, inputs, shapes)
-        return replace(
-            workload, output_names=tuple(graph_names(subject)[1] if is_onnx(subject) else ())
-        )
-
+    load = functools.partial(load_workload, subject, entry, inputs, shapes)
     request = OptimizeRequest(load, deadline, DEFAULT_TIMING_S, int(trials), more, skipped, machine)
     optimized, data = optimize_workload(request, Device.for_inputs(target, inputs))
     keep_tracing(optimized.module)

@@ -24,6 +24,7 @@ import tvm
 
 from ..core.errors import RooflineError
 from ..core.writing import require_room, scratch_folder
+from ..tvm_glue.builtins import builtin
 from ..tvm_glue.cuda_libraries import use_cuda_wheels
 from ..tvm_glue.type_hash import mend_type_hash
 from .pickling import receive, send
@@ -243,7 +244,7 @@ def _answer(
     for key in residents.keys() - {slot.key for slot in slots}:
         del residents[key]
     # The VM's pool would keep the storage of every earlier model and size.
-    tvm.get_global_func("vm.builtin.memory_manager.clear")()
+    builtin("memory_manager.clear")()
     residents |= {slot.key: slot.build() for slot in slots if slot.build}
     given = [residents[each.key] if isinstance(each, _ResidentSlot) else each for each in arguments]
     try:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..core.errors import RooflineError
 from ..counting.signature import parameters
 from .model_import import import_model, is_model, is_onnx
 from .npz import as_inputs
-from .onnx_file import import_onnx
+from .onnx_file import as_onnx_file, graph_names, import_onnx
 from .relax_specs import Shapes, checked_shapes
 from .tir_file import is_library_path
 from .workload import Workload
@@ -59,16 +60,18 @@ def load_workload(
     A model's shapes are fixed as it is imported, under the model's own names. Without `weights`,
     the result is good only for an estimate.
     """
-    named = {}
-    if is_onnx(value) and not (inputs and shapes):
+    named, source = {}, as_onnx_file(value) if is_onnx(value) else None
+    if source is not None and not (inputs and shapes):
         value, arrays = import_onnx(
-            value, checked_shapes(shapes), inputs, symbolic=bool(inputs), weights=weights
+            source, checked_shapes(shapes), inputs, symbolic=bool(inputs), weights=weights
         )
         params, shapes = value["main"].params, None
         named = {params[at].name: tvm.runtime.tensor(array) for at, array in arrays.items()}
     elif is_model(value) and not (inputs and shapes):
         value, shapes = import_model(value, shapes), None
     workload = as_workload(value).with_entry(entry)
+    if source is not None:
+        workload = replace(workload, output_names=tuple(graph_names(source)[1]))
     return workload.with_inputs(inputs, shapes, named or _named_tensors(workload))
 
 

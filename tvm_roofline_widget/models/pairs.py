@@ -11,7 +11,7 @@ from ..tvm_glue.tensors import describe
 from .inputs import Invocation, SyntheticInput
 from .loading import as_workload, load_workload
 from .model_import import is_onnx
-from .onnx_file import graph_names
+from .onnx_file import as_onnx_file, graph_names
 from .relax_specs import Shapes
 from .signatures import own_name
 from .workload import Workload
@@ -61,6 +61,7 @@ def load_pair(
     values: Sequence[Any], entry: str | None, inputs: Sequence[Any], shapes: Shapes | None
 ) -> tuple[list[Workload], Pairing]:
     """Load both, with one call each. TVM itself holds given inputs to the two signatures."""
+    values = [as_onnx_file(value) if is_onnx(value) else value for value in values]
     workloads, pairing = [], _pairing_by_name(values, entry)
     for side, value, given in zip(SIDES, values, (inputs, pairing.inputs(inputs)), strict=True):
         with about(_shown(value, side)):

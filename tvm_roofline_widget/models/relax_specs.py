@@ -14,6 +14,13 @@ from ..core.work import TensorSpec
 from ..counting.binding import checked_shape
 
 
+class UnknownShapeError(RooflineError):
+    """An input's shape is not fixed. Its arguments are the cause, and then the remedy."""
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
+
+
 @dataclass(frozen=True)
 class ShapeSpec:
     """A parameter that is itself a shape."""
@@ -185,7 +192,8 @@ def _extents(name: str, ty: Any) -> tuple[int, ...]:
     unbound = [str(dim) for dim in dims or () if _constant(dim) is None]
     cause = f"the unbound dimension {', '.join(unbound)}" if unbound else "no known shape"
     example = [1 if extent is None else extent for extent in extents] or [1, 32]
-    raise RooflineError(
-        f"The input {name!r} has {cause}. Fix its shape, as in shapes={{{name!r}: "
-        f"{tuple(example)}}} (on the command line, --shape {name}={','.join(map(str, example))})."
+    raise UnknownShapeError(
+        f"The input {name!r} has {cause}.",
+        f"Fix its shape, as in shapes={{{name!r}: "
+        f"{tuple(example)}}} (on the command line, --shape {name}={','.join(map(str, example))}).",
     )

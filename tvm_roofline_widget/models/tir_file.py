@@ -14,6 +14,7 @@ from ..core.errors import RooflineError
 from ..core.layers import CallSite
 from ..core.schema import (
     MAX_BYTES,
+    TIR_FORMAT,
     VERSION_KEY,
     Text,
     Unreadable,
@@ -24,7 +25,7 @@ from ..core.schema import (
 from ..core.text import read_text
 from ..core.writing import StrPath
 
-TIR_FORMAT, TIR_VERSION = "tvm-roofline-tir", 1
+TIR_VERSION = 1
 LIBRARY_SUFFIXES = (".so", ".dylib")
 _AGAIN = "Restore it, or export the library again."
 

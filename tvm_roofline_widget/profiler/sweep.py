@@ -21,7 +21,7 @@ from ..measure.runs import measure_workload
 from ..measure.safe_inputs import with_safe_inputs
 from ..measure.timing.hang_limit import hang_limit_s
 from ..models.inputs import ON_THE_COMMAND_LINE, Invocation
-from ..models.relax_specs import CacheSpec, Shapes
+from ..models.relax_specs import CacheSpec, Shapes, UnknownShapeError
 from ..models.workload import Workload
 from ..tvm_glue.call_patches import unwatched
 from ..tvm_glue.self_check import require_watching
@@ -52,15 +52,17 @@ def sweep_workload(
 ) -> tuple[SweepData, list[Profile | None]]:
     """Report on each set of sizes. Ctrl-C keeps the points that are done, if any is."""
     grid = list(itertools.product(*symbols.values()))
-    calls, errors = {}, {}
+    calls, errors = {}, dict[tuple[int, ...], RooflineError]()
     for sizes in grid:
         try:
             swept = dict(zip(symbols, sizes, strict=True))
             calls[sizes] = workload.with_inputs(shapes={**shapes, **swept}).calls
         except RooflineError as error:
-            errors[sizes] = str(error)
+            errors[sizes] = error
     if not calls:
-        cause = errors[grid[0]].partition(" Fix its shape")[0]  # That would fix the swept size too.
+        fault = errors[grid[0]]
+        # The remedy of an unknown shape would fix the swept size too.
+        cause = fault.args[0] if isinstance(fault, UnknownShapeError) else fault
         raise RooflineError(f"{cause} {_WHICH_SYMBOLS}")
     first = next(iter(calls.values()))
     if not estimate and any(isinstance(s, CacheSpec) for call in first for s in call.synthetic):
@@ -82,7 +84,7 @@ def sweep_workload(
                     ):
                         profiles[sizes] = _reworded(report_on(own, replace(settings, label=label)))
                 except RooflineError as error:
-                    errors[sizes] = str(error)
+                    errors[sizes] = RooflineError(str(error))  # Its frames would keep the tensors.
     except KeyboardInterrupt:
         if not profiles:
             raise
@@ -91,7 +93,7 @@ def sweep_workload(
     points = tuple(
         SweepPoint(sizes, profiles[sizes].data)
         if sizes in profiles
-        else SweepPoint(sizes, None, errors.get(sizes, INTERRUPTED))
+        else SweepPoint(sizes, None, str(errors.get(sizes, INTERRUPTED)))
         for sizes in grid
     )
     items = _item_symbols(list(symbols), calls)

@@ -39,11 +39,6 @@ def split_device_type(code: int) -> tuple[bool, int]:
     return code >= RPC_SESS_MASK, code % RPC_SESS_MASK
 
 
-def host_cpu_features() -> dict[str, bool]:
-    """Whether this CPU has each of the features that LLVM can detect."""
-    return dict(tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")() or {})
-
-
 class Connection:
     """The connection to this machine, where a request is a plain call."""
 

@@ -13,7 +13,7 @@ from tvm.target import Target, codegen
 
 from ...core.errors import RooflineError, tvm_cause
 from ...core.words import did_you_mean
-from ...tvm_glue.connection import host_cpu_features
+from ...tvm_glue.builtins import host_cpu_features
 from ...tvm_glue.cuda_libraries import why_no_cuda_compiler
 from .topology import describe_cpu, read_local
 

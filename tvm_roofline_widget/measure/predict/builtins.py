@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import tvm
-
+from ...tvm_glue.builtins import global_func
 from ...tvm_glue.tensors import CPU
 from .memory import Memory
 from .scalars import Heap
@@ -137,4 +136,4 @@ class Builtins:
         values = [self._memory.data(argument) for argument in arguments]
         if any(value is None for value in values):
             return None
-        return self._memory.constant(tvm.get_global_func(name)(*values))
+        return self._memory.constant(global_func(name)(*values))

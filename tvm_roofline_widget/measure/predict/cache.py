@@ -15,6 +15,7 @@ from ...core.errors import RooflineError, tvm_errors
 from ...core.rows import Tokens
 from ...core.work import TABLE_DTYPES, Tables, is_float
 from ...models.relax_specs import CacheSpec
+from ...tvm_glue.builtins import global_func
 from ...tvm_glue.kv_cache import CREATE, builtin, with_kernels
 from ...tvm_glue.tensors import address_of
 from .memory import Memory
@@ -57,7 +58,7 @@ class WalkedCache:
             if self._real is None:
                 self._begin(next(iter(known(tensors[0].shape) or ())))
             self._calls.clear()
-            tvm.get_global_func(name)(self._real, *small)
+            global_func(name)(self._real, *small)
         return [
             (kernel, [self._full(value, given) for value in values], _tables(values))
             for kernel, values in self._calls
@@ -101,7 +102,7 @@ class WalkedCache:
             return lambda *values: calls.append((value.name, values))
 
         kernels = with_kernels(self._created, noting)[13:]
-        return tvm.get_global_func(CREATE)(sizes, *arguments, *kernels)
+        return global_func(CREATE)(sizes, *arguments, *kernels)
 
     def _small(self, value: Any) -> Any:
         if isinstance(value, Tensor) and (spec := value.spec):

@@ -208,7 +208,3 @@ def _looks_exported(function: Any) -> bool:
 def _may_be_from(frontend: str, function: Any) -> bool:
     is_main = function.attrs.get("global_symbol") == "main"
     return is_main and f"tvm.relax.frontend.{frontend}" in sys.modules
-
-
-def forget_unused() -> None:
-    ORIGINS.forget_abandoned()

@@ -10,7 +10,7 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from ...tvm_glue.relax_reader import rank
+from ...tvm_glue.relax_reader import changed_attributes, rank
 from .calls import all_calls, bound_to, key_of, operator_of, replace_calls, with_operands
 from .constants import MOVES, fold_with_numpy
 from .weights import fixed_values
@@ -50,9 +50,7 @@ def put_channels_last(mod: Any) -> Any:
 
 
 def _with_attributes(call: Any, arguments: list[Any], **changes: Any) -> Any:
-    kind = type(call.attrs).__tvm_ffi_type_info__
-    fields = {field.name: getattr(call.attrs, field.name) for field in kind.fields}
-    return relax.Call(call.op, arguments, tvm.ir.make_node(kind.type_key, **fields | changes))
+    return relax.Call(call.op, arguments, changed_attributes(call, **changes))
 
 
 def _to_last(ndim: int) -> list[int]:
