@@ -26,7 +26,9 @@ import tvm
 from tvm import relax
 
 import tvm_roofline_widget as rl
+from tvm_roofline_widget.core.work import TensorSpec
 from tvm_roofline_widget.measure.capture.saved_arguments import MAX_SETS
+from tvm_roofline_widget.tvm_glue.tensors import view_as
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks.timing import show
@@ -77,7 +79,7 @@ def totals() -> Iterable[bool]:
         ),
         "position in the shapes": (
             dynamic,
-            [(q, cache._create_view((n, 256))) for n in positions],
+            [(q, view_as(cache, TensorSpec("float32", (n, 256)))) for n in positions],
         ),
     }
     for name, (main, calls) in loops.items():
@@ -163,7 +165,7 @@ def decode_loop() -> None:
 
 
 def layers(as_constants: bool, in_child: bool) -> None:
-    """512 MiB of weights. A made-up integer input sends them to a child process."""
+    """512 MiB of weights. A synthetic integer input sends them to a child process."""
     weights = {f"w{n}": tvm.runtime.empty((4096, 4096), "float32") for n in range(8)}
     for n, tensor in enumerate(weights.values()):
         np.from_dlpack(tensor)[:] = n / 4096

@@ -99,7 +99,7 @@ class World:
         self.appended = 0
         self.vm = relax.VirtualMachine(executable, tvm.cpu())
         self.earlier = self.vm["pure"], library["accumulate"]
-        self.vm.save_function("data_dependent", "saved_steered", self.tensors[1], self.at)
+        self.vm.save_function("data_dependent", "saved_data_dependent", self.tensors[1], self.at)
         self.vm.save_function("in_place", "saved_in_place", self.tensors[2])
         self.results, self.calls = [], Counter()
 
@@ -136,8 +136,8 @@ class World:
         self.appended += 1
         return self.vm["stateful"](x, self.cache), {"scale": 1}
 
-    def saved_steered(self, x, y, number):
-        return self.vm["saved_steered"](), {"pick": 1}
+    def saved_data_dependent(self, x, y, number):
+        return self.vm["saved_data_dependent"](), {"pick": 1}
 
     def saved_in_place(self, x, y, number):
         self.vm.time_evaluator("saved_in_place", tvm.cpu(), number=number + 1)()
@@ -186,7 +186,7 @@ class World:
 
 ACTIONS = [
     *(World.pure, World.in_place, World.on_a_temporary, World.data_dependent, World.branch),
-    *(World.stateful, World.saved_steered, World.saved_in_place, World.set_input),
+    *(World.stateful, World.saved_data_dependent, World.saved_in_place, World.set_input),
     *(World.earlier_handles, World.kernel, World.kernel_evaluator, World.own_index),
     *(World.pointer, World.threads),
 ]

@@ -12,7 +12,7 @@ from tvm import relax
 import tvm_roofline_widget as rl
 from tests.models import MACHINE, MB, Dense, kernels, module_of, ones, vm_of, warned, writable_view
 from tvm_roofline_widget.core.gc_pause import gc_paused
-from tvm_roofline_widget.measure.capture import saved_arguments as kept_arguments
+from tvm_roofline_widget.measure.capture import saved_arguments
 from tvm_roofline_widget.tvm_glue.weak import weak_reference
 
 SETTINGS = {"machine": MACHINE, "budget": 1}
@@ -22,8 +22,8 @@ W = ones(32, 16)
 @pytest.fixture(autouse=True)
 def small_cap(monkeypatch, clock):
     """3.5 MiB in all, and no float is copied."""
-    monkeypatch.setattr(kept_arguments, "MAX_BYTES", kept_arguments.LOG_BYTES + 7 * MB // 2)
-    monkeypatch.setattr(kept_arguments, "_FLOAT_BYTES_PER_RUN", 0)
+    monkeypatch.setattr(saved_arguments, "MAX_BYTES", saved_arguments.LOG_BYTES + 7 * MB // 2)
+    monkeypatch.setattr(saved_arguments, "_FLOAT_BYTES_PER_RUN", 0)
     monkeypatch.setattr("tvm_roofline_widget.measure.timing.repeats._ENOUGH_REPEATS", 2)
 
 

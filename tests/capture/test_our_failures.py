@@ -18,17 +18,17 @@ def fail(*_, **__):
 @pytest.mark.parametrize(
     ("step", "counted", "judged"),
     [
-        ("capture.kept_arguments.copy_of", True, True),
-        ("timing.repeats.why_not_repeatable", True, True),
-        ("timing.repeats.repeat_model", True, True),
-        ("timing.repeats.repeat_kernel", True, True),
-        ("pipeline.reporting.time_gpu_rows", True, True),
-        ("pipeline.record.measure_run", True, True),
-        ("capture.build.steering_of", True, True),
-        ("capture.build.Build.count", False, False),
-        ("capture.build.Build.tir_facts", False, False),
-        ("timing.measurements.reuse_of", False, False),
-        ("pipeline.environment.measure_roofs", True, False),
+        ("measure.capture.saved_arguments.copy_of", True, True),
+        ("measure.timing.repeats.why_not_repeatable", True, True),
+        ("measure.timing.repeats.ModelRepeater", True, True),
+        ("measure.timing.repeats.kernel_sampler", True, True),
+        ("measure.findings.time_gpu_rows", True, True),
+        ("profiler.record.measure_run", True, True),
+        ("measure.capture.build.Build.dependence", True, True),
+        ("measure.capture.build.Build.count", False, False),
+        ("measure.capture.build.Build.tir_facts", False, False),
+        ("measure.timing.measurements.reuse_of", False, False),
+        ("profiler.environment.measure_roofs", True, False),
         ("report.assemble.advise", False, False),
     ],
 )
@@ -59,7 +59,7 @@ def test_a_log_that_cannot_be_read_does_not_stop_the_run(monkeypatch):
 
 @pytest.mark.parametrize("use", [rl.profile, rl.estimate])
 @pytest.mark.parametrize("how", ["signal", "raised", "swallowed"])
-def test_ctrl_c_in_a_relax_pass(use, how):
+def test_ctrl_c_in_a_relax_pass(use, how, sigint):
     @tvm.transform.module_pass(opt_level=0)
     def pressed(module, _context):
         if how == "raised":

@@ -14,7 +14,7 @@ from tests.cuda import models
 from tests.estimate.helpers import CPU, assert_same_calls_and_counts
 from tests.models import kernels, matmul, module_of
 from tests.models import rows as table
-from tvm_roofline_widget.measure.capture import saved_arguments as kept_arguments
+from tvm_roofline_widget.measure.capture import saved_arguments
 from tvm_roofline_widget.measure.machine.device import Device
 from tvm_roofline_widget.tvm_glue.hook import records
 from tvm_roofline_widget.tvm_glue.self_check import self_check
@@ -43,7 +43,7 @@ def gpu(request, monkeypatch):
         return Gpu(tvm.target.Target.from_device("cuda"), tvm.cuda())
     self_check()  # Its outcome is kept, so it must not see what follows.
     monkeypatch.setattr(records, "CPU", -1)
-    monkeypatch.setattr(kept_arguments, "on_cpu", lambda _: False)
+    monkeypatch.setattr(saved_arguments, "on_cpu", lambda _: False)
     return Gpu(tvm.target.Target("llvm"), tvm.cpu())
 
 
@@ -189,7 +189,7 @@ def test_a_large_matmul_comes_under_the_measured_roof(dtype, roof):
 
 
 @pytest.mark.parametrize("calls", [1, 2])
-def test_a_steered_kernel_is_timed_on_one_call_and_the_report_says_so(gpu, calls):
+def test_a_data_dependent_kernel_is_timed_on_one_call_and_the_report_says_so(gpu, calls):
     with rl.record(machine=CPU, budget=0.1) as recording:
         vm = gpu.vm(lookup())
         for n in range(calls):

@@ -52,7 +52,7 @@ def test_it_has_a_time_and_no_counts(gpus, wrap):
     assert row["flops"] is None
 
 
-def test_made_up_integers_do_not_steer_it(gpus):
+def test_it_is_not_timed_on_synthetic_indices(gpus):
     row, warnings = gpus.run(lambda: profile(model(kernel("at[i]"))))
     assert row["timing"] == "none"
     assert "work cannot be timed on made-up integers" in warnings
@@ -77,7 +77,7 @@ def follow(links: T.Buffer((32,), "int32"), out: T.Buffer((32,), "int32")):
 
 
 @pytest.mark.parametrize("subject", [lambda: follow, lambda: kernel("at[i]")])
-def test_alone_it_is_not_even_run_once_on_made_up_integers(gpus, subject):
+def test_alone_it_is_not_even_run_once_on_synthetic_integers(gpus, subject):
     with pytest.raises(rl.RooflineError, match=r"not run on made-up integers.*Pass real inputs"):
         gpus.run(lambda: profile(subject()))
     assert not gpus.events("launch")

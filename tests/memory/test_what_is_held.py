@@ -15,7 +15,7 @@ from tests.models import MACHINE, Dense, calling_out, double, module_of, ones, r
 from tvm_roofline_widget.core.roofs import MemoryRoof
 from tvm_roofline_widget.core.work import TensorSpec
 from tvm_roofline_widget.counting.workspace import Workspace
-from tvm_roofline_widget.measure.capture import recorder, registers
+from tvm_roofline_widget.measure.capture import liveness, recorder
 from tvm_roofline_widget.tvm_glue import vm_fields
 from tvm_roofline_widget.tvm_glue.lowering import lower
 
@@ -135,7 +135,7 @@ def test_the_peak_is_unknown_if_the_largest_run_was_not_kept(monkeypatch):
 @pytest.mark.parametrize(
     ("module", "name", "value", "says"),
     [
-        (registers, "MOST_CALLS", 12, "more calls than are kept"),
+        (liveness, "MOST_CALLS", 12, "more calls than are kept"),
         (vm_fields, "_function_table", lambda: None, "not laid out as we expect"),
     ],
 )

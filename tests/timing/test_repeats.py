@@ -26,7 +26,7 @@ from tests.models import (
     rows,
     vm_of,
 )
-from tvm_roofline_widget.measure.capture import saved_arguments as kept_arguments
+from tvm_roofline_widget.measure.capture import saved_arguments
 from tvm_roofline_widget.measure.timing import safety
 
 W = ones(32, 16)
@@ -186,7 +186,7 @@ def test_wall_time_sums_the_users_runs(naps):
     assert recording.report.wall_time_us == pytest.approx(5 * 30_000, rel=1e-3)
 
 
-def test_ctrl_c_stops_the_repeats(naps):
+def test_ctrl_c_stops_the_repeats(naps, sigint):
     def sleep(x):
         naps.append(1)
         if len(naps) == 2:
@@ -221,7 +221,7 @@ def test_runs_that_branch_differently_have_no_wall_time():
 
 
 def test_argument_sets_are_capped(monkeypatch, clock):
-    monkeypatch.setattr(kept_arguments, "MAX_SETS", 2)
+    monkeypatch.setattr(saved_arguments, "MAX_SETS", 2)
     with rl.record(machine=MACHINE, budget=0.3) as recording:
         vm = vm_of(Dense)
         for n in (1, 2, 3):

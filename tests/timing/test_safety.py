@@ -13,7 +13,7 @@ from tvm.script import tirx as T
 import tvm_roofline_widget as rl
 from tests.models import QUICK, Dense, InPlace, Lookup, kernels, module_of, ones, vm_of, warned
 from tvm_roofline_widget.counting.data_dependence import dependence_of
-from tvm_roofline_widget.measure.capture import saved_arguments as kept_arguments
+from tvm_roofline_widget.measure.capture import saved_arguments
 from tvm_roofline_widget.tvm_glue.lowering import lower
 from tvm_roofline_widget.tvm_glue.vm_fields import origin_of
 
@@ -91,9 +91,7 @@ class TestWhatTheVmStores:
             vm.save_function("main", name, ones(8, 4), at)
             vm[name]()
             at.copyfrom(np.full(2, WILD))
-        assert_not_repeated(
-            recording, "take is data_dependent by an input of which we have no copy"
-        )
+        assert_not_repeated(recording, "take is steered by an input of which we have no copy")
 
     def test_a_tensor_that_is_written(self):
         x = ones(64)
@@ -135,9 +133,7 @@ class TestWhatTheVmStores:
             vm = vm_of(takes_or_advances())
             vm["main"](tvm.runtime.tensor(np.array(False)), ones(8, 4))
             vm["main"](tvm.runtime.tensor(np.array(advanced)), ones(rows, 4))
-        assert (
-            warned(recording.report, "take is data_dependent by an input of which we") == advanced
-        )
+        assert warned(recording.report, "take is steered by an input of which we") == advanced
 
 
 @pytest.mark.parametrize("copied", [True, False])
@@ -147,7 +143,7 @@ def test_a_float_that_becomes_an_index_in_a_later_kernel(monkeypatch, copied):
         return relax.op.take(table, emit(relax.op.astype(emit(x + x), "int64")), axis=0)
 
     if not copied:
-        monkeypatch.setattr(kept_arguments, "_FLOAT_BYTES_PER_RUN", 0)
+        monkeypatch.setattr(saved_arguments, "_FLOAT_BYTES_PER_RUN", 0)
     x = ones(2)
     with rl.record(**QUICK) as recording:
         vm_of(module_of(build, x=(2,), table=(8, 4)))["main"](x, ones(8, 4))
@@ -155,8 +151,8 @@ def test_a_float_that_becomes_an_index_in_a_later_kernel(monkeypatch, copied):
     assert set(kernels(recording.report).timing) == {"in_model" if copied else "observed"}
 
 
-def test_large_weights_that_steer_nothing_need_no_copy(monkeypatch):
-    monkeypatch.setattr(kept_arguments, "_FLOAT_BYTES_PER_RUN", 0)
+def test_large_weights_that_decide_nothing_need_no_copy(monkeypatch):
+    monkeypatch.setattr(saved_arguments, "_FLOAT_BYTES_PER_RUN", 0)
     with rl.record(**QUICK) as recording:
         vm_of(Lookup)["main"](ones(8, 4), ones(2, dtype="int64"))
     assert kernels(recording.report).timing["take"] == "in_model"
@@ -175,13 +171,13 @@ def test_a_branch_that_would_go_the_other_way(monkeypatch):
 
     made = []
     tvm.register_global_func("test.never", lambda x: made.append(1) or x, override=True)
-    monkeypatch.setattr(kept_arguments, "_FLOAT_BYTES_PER_RUN", 0)
+    monkeypatch.setattr(saved_arguments, "_FLOAT_BYTES_PER_RUN", 0)
     x = ones()
     with rl.record(**QUICK) as recording:
         vm_of(Branch)["main"](x)
         x.copyfrom(np.array(-1, "float32"))
     assert not made
-    assert_not_repeated(recording, "read_if_cond is data_dependent")
+    assert_not_repeated(recording, "read_if_cond is steered")
 
 
 @pytest.mark.parametrize("saved", [False, True])
@@ -268,7 +264,7 @@ def not_at_all(x: T.Buffer(8), n: T.Buffer(8, "int32"), y: T.Buffer(8)):
     [by_index, by_bound, by_divisor, by_guard, by_scratch, by_alias, by_scalar, not_at_all],
     ids=lambda kernel: str(kernel.attrs["global_symbol"]),
 )
-def test_which_parameter_steers(kernel):
+def test_which_parameter_the_work_depends_on(kernel):
     dependence = dependence_of(lower(kernel))
     assert dependence.parameters == (set() if kernel is not_at_all else {1})
     assert not dependence.raw_pointers

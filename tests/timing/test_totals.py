@@ -26,7 +26,7 @@ class Costly:
         y[0] = T.Cast("float32", T.call_packed("test.cost", n[0]))
 
     @T.prim_func(private=True, s_tir=True)
-    def unsteered(n: T.Buffer((1,), "int32"), x: T.Buffer((64,)), y: T.Buffer((64,))):
+    def fixed_work(n: T.Buffer((1,), "int32"), x: T.Buffer((64,)), y: T.Buffer((64,))):
         y[0] = x[0] + T.Cast("float32", T.call_packed("test.cost", n[0]))
 
     @R.function
@@ -35,7 +35,7 @@ class Costly:
 
     @R.function
     def plain(n: R.Tensor((1,), "int32"), x: R.Tensor((64,), "float32")):
-        return R.call_tir(Costly.unsteered, (n, x), R.Tensor((64,), "float32"))
+        return R.call_tir(Costly.fixed_work, (n, x), R.Tensor((64,), "float32"))
 
 
 @pytest.fixture
@@ -122,7 +122,7 @@ def run(entry, positions, budget=1):
     return recording
 
 
-class TestWhereDataSteers:
+class TestDataDependentKernels:
     @pytest.mark.parametrize("positions", [range(1, 65), range(64, 0, -1), [60] + [1] * 20])
     def test_the_users_calls_give_the_time(self, costs, positions):
         costs(float)
@@ -157,7 +157,7 @@ class TestRepeatsAreHeldToTheObservedTimes:
         costs(float)
         recording = run("plain", positions)
         warm_ms = sum(positions[1:]) + min(positions[:2])
-        assert total_ms(recording, "unsteered") == pytest.approx(warm_ms, rel=1e-3)
+        assert total_ms(recording, "fixed_work") == pytest.approx(warm_ms, rel=1e-3)
         assert warned(recording.report, "The report gives the time of your runs")
 
     @pytest.mark.parametrize(("first_ms", "warns"), [(15, False), (300, True), (0.5, True)])
@@ -165,13 +165,13 @@ class TestRepeatsAreHeldToTheObservedTimes:
         times_ms = itertools.chain([first_ms], itertools.repeat(2))
         costs(lambda _: next(times_ms))
         recording = run("plain", [1])
-        assert total_ms(recording, "unsteered") == pytest.approx(2)
+        assert total_ms(recording, "fixed_work") == pytest.approx(2)
         assert warned(recording.report, "A cold start does not explain") == warns
 
     def test_one_interruption_changes_nothing(self, costs):
         costs(float)
         recording = run("plain", [2] * 8 + [200] + [2] * 3)
-        assert total_ms(recording, "unsteered") == pytest.approx(24)
+        assert total_ms(recording, "fixed_work") == pytest.approx(24)
         assert not warned(recording.report, "repeats")
 
 

@@ -17,7 +17,7 @@ from tests.models import (
     rows,
     vm_of,
 )
-from tvm_roofline_widget.measure.timing.calibration import HookedRun, TimedRun, calibrate
+from tvm_roofline_widget.measure.timing.model_repeater import HookedRun, TimedRun, calibrate
 
 RUNS = 41
 
@@ -39,8 +39,8 @@ def simulated(calls, each_us, loop_us, *, empty_us, unseen_us=0.0, speed=1.0, wa
         true_us = speed * (calls @ each_us + loop_us)
         wait = 4000.0 * lot.poisson(waits * true_us / 1000)
         bare.append(TimedRun(true_us + wait, wait))
-    found = calibrate(calls, hooked, bare, least_loop_us=0.02 * calls.sum())
-    return np.median(found.samples_us, axis=1), np.median(found.loop_us), np.median(found.wall_us)
+    samples_us, loop_us, wall_us = calibrate(calls, hooked, bare, 0.02 * calls.sum())
+    return np.median(samples_us, axis=1), np.median(loop_us), np.median(wall_us)
 
 
 class TestCalibration:

@@ -12,7 +12,8 @@ from ..tvm_glue.lowering import on_deep_stack
 from ..tvm_glue.tensors import spec_bytes
 from .capture.call_stats import CallStats
 from .capture.kinds import CUDA_GRAPH, TO_DEVICE
-from .capture.run import HISTORY_CALLS, Run
+from .capture.log_reader import HISTORY_CALLS
+from .capture.run import Run
 from .capture.weight_use import weight_uses
 from .machine.device import Device
 from .machine.disturbance import WaitMeter
@@ -29,14 +30,10 @@ IMPORT_NOTE = (
     "TVM's importers drop the names of a model's layers. To see them, import the model with "
     "`tvm_roofline_widget.import_model(source)`."
 )
-
-
 UNREAD_NOTE = (
     "had more distinct integer inputs than are read, so its later calls are counted from their "
     "shapes alone. For exact counts, record fewer calls."
 )
-
-
 CUDA_GRAPH_NOTE = (
     "The model uses CUDA graphs. The rows are those of their kernels launched one by one, as they "
     "are during a recording. The launch time that a graph saves is in no row."
@@ -60,14 +57,14 @@ def measure_run(
 
 @gc_paused()
 def findings_of(run: Run, measured: Measurements, device: Device | None = None) -> Findings:
-    """`device` is where the run took place, if that is not this CPU."""
+    """Gather the facts about each row. `device` is where the run took place, if not on this CPU."""
     numbers = {stats: number for number, stats in enumerate(run.rows)}
     times = row_times(run, measured)
     observed_us = observed_wall_us(run, times)
     wall_us = observed_us or wall_time_us(run, measured, times)
     builds, reuse, producers = run.builds, measured.reuse(run, times), producers_of(run.history)
     tir = on_deep_stack(  # TVM's printer recurses.
-        lambda: {t: t.build.tir_facts(t.function, t.arguments) for t in numbers if t.build}
+        lambda: {s: s.build.tir_facts(s.function, s.arguments) for s in numbers if s.build}
     )
     shares, device = Shares(run, measured, times), device or Device.of(None)
     parts, weights = shares.parts(), weight_uses(run, producers)
@@ -98,7 +95,7 @@ def findings_of(run: Run, measured: Measurements, device: Device | None = None) 
         run.note(CUDA_GRAPH_NOTE)
     if any(build.wants_import for build in builds):
         run.note(IMPORT_NOTE)
-    unread = (t for t in numbers if t.variants and any(v.unread for v in t.variants.called))
+    unread = (stats for stats in numbers if stats.variants and stats.variants.unread)
     run.note_about([stats.function for stats in unread if stats.observed], UNREAD_NOTE)
     order = (numbers[stats] for stats in measured.one_run_of_each(run) if stats in numbers)
     sequence = tuple(itertools.islice(order, HISTORY_CALLS))

@@ -1,47 +1,72 @@
-"""The user's calls of one entry while they are recorded, and how they become its rows' samples."""
+"""Collects the user's calls of one entry in batches, and turns those into its rows' samples."""
 
-from ...core.rows import VM_LOOP, Amounts
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...core.rows import VM_LOOP, Tokens
 from ...tvm_glue.callees import Callee
 from ...tvm_glue.empty_calls import EmptyCall
-from .backlog import Batch, SiteTotals, add_to
+from ...tvm_glue.logged_call import CallEnd
 from .call_stats import CallStats, Sample
-from .exported import found_build
-from .kinds import ATTENTION
-from .log_reader import LoggedCalls
+from .log_reader import CallPattern, LoggedCalls, LoggedModule, add_to
 from .nan_outputs import NanCheck
-from .run import Entry, LoggedModule, Run
-from .saved_arguments import PendingKept
-from .sites import BatchTotals, SiteCalls
-from .vm_loop import observed_loop
+from .run import BatchTotals, Entry, Run, SiteCalls
+from .saved_arguments import PendingArguments
+from .unseen import note_gaps
+from .variants import Variant
 
 _SINGLE_RUNS = 2048
 """Later batches grow, so that a million runs give some 14,000 samples."""
+# The most that the native hook adds between its readings, with cold caches. It reads the clock too.
+_HOOK_NS_A_CALL, _HOOK_NS_A_RUN, _CLOCK_READINGS = 1000, 200_000, 3
 
-COMPILED_VM_NOTE = (
-    'A VM built with exec_mode="compiled" reports none of its calls. '
-    'Build with exec_mode="bytecode", the default: the kernels are the same.'
+ESTIMATED_CALLS_NOTE = (
+    "A time_evaluator with min_repeat_ms does not say how often it ran, so `calls` of {!r} is "
+    "estimated from its duration."
 )
-NO_BYTECODE_NOTE = (
-    "This TVM's VM is not laid out as we expect, so its calls have no layers, and its memory is "
-    "not known."
-)
-CLOSED_CACHE_NOTE = (
-    "A KV cache's kernels are not seen, so attention is one row with no counts. Make the VM and "
-    "then the cache after `%load_ext tvm_roofline_widget`, or inside `record()`."
-)
-NO_TIR_NOTE = (
-    "A library ran whose TIR was not saved, so its kernels have times but no counts. Build it "
-    "after `%load_ext tvm_roofline_widget`, or inside `record()`. To profile it from a file, write "
-    'that with `tvm_roofline_widget.export(executable, "model.so")`.'
-)
+
+# Calls and nanoseconds, by pattern and program counter.
+SiteTotals = dict[tuple[CallPattern, int], tuple[int, float]]
+
+
+@dataclass(eq=False)
+class Batch:
+    """Consecutive calls of one entry by the user. They give each of its rows one sample."""
+
+    room: int
+    """For more such calls."""
+    sites: SiteTotals
+    """All the batches after the first share one."""
+    in_order: LoggedCalls | None = None
+    """If given, it gets the calls, as far as they fit."""
+    totals: dict[CallStats, tuple[int, float]] = field(default_factory=dict)
+    """Calls and nanoseconds."""
+    variants: list[tuple[CallStats, Variant, int]] = field(default_factory=list)
+    """With their calls."""
+    tokens: Tokens | None = None
+    timer_s: tuple[float, ...] = ()
+    """The samples of a kernel's time_evaluator, whose runs are logged as one call."""
+    runs: int = 0
+    runs_estimated: bool = False
+    seconds: float = 0.0
+    """Of its runs that did not fail, less the calls inside them that are logged apart."""
+    order: int = field(default_factory=itertools.count().__next__)
 
 
 class EntryCalls:
-    def __init__(self, entry: Entry, source: LoggedModule, nans: NanCheck) -> None:
-        self.entry, self.source, self.nans = entry, source, nans
-        self.kept: PendingKept | None = None
-        self.first = Batch(0, SiteTotals(), LoggedCalls())
-        self._later_sites = SiteTotals()
+    """An entry while it is being recorded."""
+
+    def __init__(
+        self, name: str, source: LoggedModule, nans: NanCheck, saved: PendingArguments | None
+    ) -> None:
+        self.entry, self.source = Entry(name, source=source), source
+        self.first = Batch(0, {}, self.entry.first.in_order)
+        self._nans, self._saved = nans, saved
+        self._later_sites: SiteTotals = {}
         self._batches = [self.first]
         self._calls = 0
 
@@ -56,93 +81,135 @@ class EntryCalls:
         batch.room -= 1
         return batch
 
-    def settle(self, run: Run, empty: EmptyCall, *, native: bool) -> None:
-        """Once the batches have their totals. `native` says which hook logged them."""
-        entry, source, empty_ns = self.entry, self.source, empty.reading_ns
-        loop_samples: dict[Batch, Sample] = {}
-        called = {stats for batch in self._batches for stats in batch.totals}
-        if source.is_vm and called and all(stats.on_cpu for stats in called):
-            entry.loop = run.stats(source.builds, source, VM_LOOP, (), kind="vm")
-            loop_samples = observed_loop(self._batches, empty, native=native)
-        for batch in self._batches:
-            rows: dict[CallStats, tuple[int, float]] = {}
-            for stats, (calls, total_ns) in batch.totals.items():
-                if batch.timed:  # by the device's own timer
-                    calls, means_s = batch.timed
-                    share = calls / len(means_s)
-                    samples = [Sample(share, 1e6 * mean_s) for mean_s in means_s]
-                else:
-                    mean_us = (total_ns / calls - empty_ns * source.is_vm) / 1e3
-                    # On a device a call returns at its launch, which says nothing of its time.
-                    samples = [Sample(calls, mean_us)] if stats.on_cpu else []
-                stats.calls += calls
-                stats.observed += samples
-                entry.calls[stats] += calls
-                rows[stats] = calls, sum(s.calls * s.mean_us for s in samples)
-                if batch is self.first:
-                    entry.first.samples[stats] = samples
-                    entry.first.calls += calls
-            if entry.loop and (sample := loop_samples.get(batch)):
-                runs = int(sample.calls)
-                entry.loop.calls += runs
-                entry.loop.observed.append(sample)
-                entry.calls[entry.loop] += runs
-                rows[entry.loop] = runs, runs * sample.mean_us
-            amounts: dict[CallStats, Amounts] = {}
-            for stats, variant, calls in batch.variants:
-                calls = batch.timed[0] if batch.timed else calls
-                variant.calls += calls
-                amounts[stats] = variant.amounts(calls).plus(amounts.get(stats))
-            if rows:
-                runs = max(batch.runs, 1)
-                entry.batches.append(BatchTotals(batch.order, runs, rows, amounts, batch.tokens))
-            batch.totals, batch.variants = {}, []
-        if source.is_vm:
-            self._settle_sites(empty_ns)
-        entry.first.in_order = self.first.in_order
-        if entry.calls and not source.is_vm:
-            entry.kernel = next(iter(entry.calls))
-        kept = self.kept() if self.kept else None
-        entry.kept, entry.not_kept = (None, kept) if isinstance(kept, str) else (kept, None)
-        self._note_gaps(run)
-        self.nans.warn(run, entry)
+    def end(self, callee: Callee, batch: Batch, outcome: CallEnd, result: Any) -> None:
+        """Take note of how one of its calls ended."""
+        entry, runs, seconds, is_first = self.entry, 1, outcome.seconds, batch is self.first
+        if seconds is None:
+            entry.failed = True
+            if self.source.is_vm or is_first:
+                entry.unsafe_reason = "one of its runs failed"
+        else:
+            batch.seconds += seconds - outcome.nested_s
+            if timer := callee.timer:
+                runs = timer.runs(result, seconds)
+                batch.runs_estimated |= bool(timer.min_repeat_ms)
+                batch.timer_s = () if self.source.is_vm else timer.samples_s(result)
+            entry.runs += runs
+            entry.shortest_s = min(entry.shortest_s, seconds / runs)
+        if is_first:
+            entry.first.runs = runs
+            self._nans.look(result, has_outputs=seconds is not None and not callee.timer)
+        batch.runs += runs
+        if tokens := outcome.tokens:
+            batch.tokens = tokens.times(runs).plus(batch.tokens)
+        if outcome.skipped:
+            entry.unsafe_reason = "your instrument skips some of its calls"
 
-    def _settle_sites(self, empty_ns: float) -> None:
-        code, sites = self.source.code, self.entry.sites
+    def finish(self, run: Run, empty: EmptyCall, *, native: bool) -> None:
+        """Add the entry to `run`, once the log is decoded. `native` says which hook wrote it."""
+        entry, source = self.entry, self.source
+        batches, loop_samples = [batch for batch in self._batches if batch.totals], {}
+        if source.is_vm and batches and all(s.on_cpu for batch in batches for s in batch.totals):
+            entry.loop = run.stats(source.builds, source, VM_LOOP, (), kind="vm")
+            loop_samples = _observed_loop(batches, empty, native=native)
+        for batch in batches:
+            self._add_batch(batch, empty.reading_ns * source.is_vm, loop_samples.get(batch))
+        if source.is_vm:
+            self._add_sites(empty.reading_ns)
+        else:
+            entry.kernel = next(iter(entry.calls), None)
+            if any(batch.runs_estimated for batch in batches):
+                run.note(ESTIMATED_CALLS_NOTE.format(entry.name))
+        saved = self._saved() if self._saved else entry.not_kept
+        if isinstance(saved, str):
+            entry.not_kept = saved
+        else:
+            entry.kept = saved
+        note_gaps(run, entry, source)
+        self._nans.warn(run, entry)
+        run.entries.append(entry)
+
+    def _add_batch(self, batch: Batch, empty_ns: float, loop: Sample | None) -> None:
+        entry = self.entry
+        totals = BatchTotals(batch.order, max(batch.runs, 1), {}, {}, batch.tokens)
+        entry.batches.append(totals)
+
+        def add(stats: CallStats, calls: int, samples: list[Sample]) -> None:
+            stats.calls += calls
+            stats.observed += samples
+            entry.calls[stats] += calls
+            totals.rows[stats] = calls, sum(sample.calls * sample.mean_us for sample in samples)
+
+        for stats, (calls, total_ns) in batch.totals.items():
+            if batch.timer_s:
+                calls = batch.runs
+                samples = [Sample(calls / len(batch.timer_s), 1e6 * s) for s in batch.timer_s]
+            else:  # On a device a call returns at its launch, which says nothing of its time.
+                mean_us = (total_ns / calls - empty_ns) / 1e3
+                samples = [Sample(calls, mean_us)] if stats.on_cpu else []
+            add(stats, calls, samples)
+            if batch is self.first:
+                entry.first.samples[stats] = samples
+                entry.first.calls += calls
+        if entry.loop and loop:
+            add(entry.loop, int(loop.calls), [loop])
+        for stats, variant, calls in batch.variants:
+            calls = batch.runs if batch.timer_s else calls
+            variant.calls += calls
+            totals.amounts[stats] = variant.amounts(calls).plus(totals.amounts.get(stats))
+        batch.totals, batch.variants = {}, []
+
+    def _add_sites(self, empty_ns: float) -> None:
+        source, sites = self.source, self.entry.sites
         for totals in self.first.sites, self._later_sites:
-            sums: dict[tuple[CallStats, int], tuple[int, float]] = {}
-            for (pattern, pc), (calls, total_ns) in totals.found.items():
+            sums: dict[SiteCalls, tuple[int, float]] = {}
+            for (pattern, pc), (calls, total_ns) in totals.items():
                 stats = pattern.stats
                 size: int | None = 0 if stats.in_cache else sum(pattern.sizes)
                 if pattern.elements is not None:
-                    size = code.storage_bytes(pc, pattern.elements)
+                    size = source.storage_bytes(pc, pattern.elements)
                 if stats.kind == "alloc":
                     stats.add_allocated(calls, size)
                 if (site := sites.get((stats, pc))) is None:
-                    site = sites[stats, pc] = SiteCalls(code.site_of(pc, in_cache=stats.in_cache))
+                    site = sites[stats, pc] = SiteCalls(source.site_of(stats, pc))
                 site.calls += calls
                 site.most_bytes = max(site.most_bytes, size or 0)
                 if totals is self.first.sites:
                     site.first_bytes = site.most_bytes
-                count, sum_ns = add_to(sums, (stats, pc), calls, total_ns)
-                site.mean_us = (sum_ns / count - empty_ns) / 1e3
-            for place, amounts in totals.amounts.items():
-                sites[place].amounts = amounts.plus(sites[place].amounts)
+                if pattern.variant:
+                    site.amounts = pattern.variant.amounts(calls).plus(site.amounts)
+                add_to(sums, site, calls, total_ns)
+            for site, (calls, total_ns) in sums.items():
+                site.mean_us = (total_ns / calls - empty_ns) / 1e3
 
-    def _note_gaps(self, run: Run) -> None:
-        def in_library(name: str) -> bool:
-            return any(library.implements_function(name) for library in self.source.libraries)
 
-        calls = self.entry.calls
-        if not calls and in_library(f"__vmtir__{self.entry.name}"):
-            run.note(COMPILED_VM_NOTE)
-        if self.source.is_vm and self.source.code.bytecode is None:
-            run.note(NO_BYTECODE_NOTE)
-        externs = [stats for stats in calls if stats.kind == "extern"]
-        bare = [t for t in externs if not self.source.is_vm or t.in_cache or in_library(t.function)]
-        if bare:
-            found = (found_build(library, bare[0].function) for library in self.source.libraries)
-            reasons = (build.why_no_tir for build in self.source.builds or found if build)
-            run.note(next(filter(None, reasons), NO_TIR_NOTE))
-        if any(t.function in ATTENTION for t in externs) and not any(t.in_cache for t in calls):
-            run.note(CLOSED_CACHE_NOTE)
+def _observed_loop(
+    batches: Sequence[Batch], empty: EmptyCall, *, native: bool
+) -> dict[Batch, Sample]:
+    """The time of the VM's own loop in each batch, all of whose runs had the hook on them.
+
+    Most of the time between two readings is the hook's own. So the loop gets what it takes for as
+    many empty calls, and what a typical run spent there beyond all that the hook can explain.
+    """
+    sizes, beyond_ns = {}, []
+    hook_ns = _HOOK_NS_A_CALL + _CLOCK_READINGS * empty.reading_ns
+    for batch in batches:
+        calls, read_ns = map(sum, zip(*batch.totals.values(), strict=True))
+        sizes[batch] = (runs := _runs(batch)), calls
+        beyond_ns.append((1e9 * batch.seconds - read_ns - calls * hook_ns) / runs - _HOOK_NS_A_RUN)
+    is_typical = native and len(beyond_ns) > 1  # A single run may have waited for a CPU.
+    typical_ns = max(0.0, statistics.median_low(beyond_ns)) if is_typical else 0.0
+    return {
+        batch: Sample(runs, (calls / runs * empty.loop_ns + typical_ns) / 1e3)
+        for batch, (runs, calls) in sizes.items()
+    }
+
+
+def _runs(batch: Batch) -> int:
+    """A batch's runs. Where they are an estimate, each row's calls are still a multiple of them."""
+    runs = max(batch.runs, 1)
+    if not batch.runs_estimated:
+        return runs
+    common = math.gcd(*(calls for calls, _ in batch.totals.values()))
+    divisors = (common // n for n in range(1, 2 + 2 * common // runs) if common % n == 0)
+    return min(divisors, key=lambda divisor: abs(math.log(divisor / runs)))

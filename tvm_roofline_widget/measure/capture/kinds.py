@@ -22,7 +22,7 @@ _BOOKKEEPING = _builtins(
     "tuple_getitem cuda_graph.run_or_capture"
 ) | {"runtime.TVMTensorCreateView"}
 READS_DATA = _builtins("read_if_cond tensor_to_shape")
-"""The bookkeeping through which the contents of a tensor steer the VM."""
+"""The bookkeeping through which the VM's path depends on the contents of a tensor."""
 FUSED_ATTENTION = "vm.builtin.attention_kv_cache_attention_with_fused_qkv"
 ATTENTION = {FUSED_ATTENTION} | _builtins(
     "attention_kv_cache_attention_with_shared_kv attention_kv_cache_self_attention "
@@ -34,12 +34,12 @@ PURE_EXTERNS = frozenset(
 
 
 def is_generated(name: str) -> bool:
-    """A PrimFunc that Relax adds to do arithmetic on shapes and scalars."""
+    """Whether it is a PrimFunc that Relax adds to do arithmetic on shapes and scalars."""
     return name.startswith(("shape_func", "compute_symbolic_expr", "__vmtir__"))
 
 
 def uses_cache(name: str) -> bool:
-    """A builtin that works on a KV cache or a recurrent state, which outlives the run."""
+    """Whether a builtin works on a KV cache or a recurrent state, which outlive a run."""
     return name.startswith("vm.builtin.") and ("kv_" in name or "rnn_state" in name)
 
 

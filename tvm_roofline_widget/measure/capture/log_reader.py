@@ -1,97 +1,155 @@
-"""Turns a log's records into rows, and its calls into totals and into calls in order."""
+"""Reads the hook's log: which row and call site each call has, as totals or in order."""
 
+import collections
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
+from ...core.layers import CallSite
 from ...core.rows import Kind, computes
+from ...core.work import TensorSpec
+from ...tvm_glue.bytecode import Bytecode, Instruction
+from ...tvm_glue.callees import Runnable
 from ...tvm_glue.hook.records import Record, Segment, decode
+from ...tvm_glue.runtime_modules import libraries_in
 from ...tvm_glue.tensors import spec_bytes
+from ...tvm_glue.vm_fields import origin_of
 from .build import Build
 from .cache_kernels import builds_numbered
-from .call_stats import CallStats
-from .kinds import ALLOC_STORAGE, INVOKE_CLOSURE, READS_DATA, uses_cache
-from .run import HISTORY_CALLS, Call, CallPattern, LoggedModule, Run
+from .call_stats import CallStats, CallTable
+from .kinds import ALLOC_STORAGE, INVOKE_CLOSURE, uses_cache
+from .saved_builds import builds_of
 from .variants import Variant
 
-Numbers = npt.NDArray[np.int64]
+HISTORY_CALLS = 8192
+
+# A call of a kernel or extern, and the address of its tensor at each position.
+Call = tuple[CallStats, dict[int, int]]
+
+
+class LoggedModule:
+    """A VM or a library whose calls are logged. Only a VM has bytecode, and so call sites."""
+
+    def __init__(self, runnable: Runnable, builds: Sequence[Build] | None) -> None:
+        module, self.is_vm = runnable.module, runnable.is_vm
+        self.builds = self._site_builds = builds_of(module) if builds is None else builds
+        self.libraries = libraries_in(module)
+        self.bytecode = Bytecode.of(module) if self.is_vm else None
+        if self.bytecode and not self.builds:
+            # With no kernels, its sites are under its executable, which a VM does not import.
+            self._site_builds = builds_of(origin_of(module)[0])
+
+    @functools.cached_property
+    def instructions(self) -> dict[int, Instruction]:
+        return dict(self.bytecode.calls()) if self.bytecode else {}
+
+    @functools.cached_property
+    def _sites(self) -> dict[int, CallSite]:
+        """Sites by program counter, for each callee that has as many of them as it has calls."""
+        known: dict[tuple[str, str], list[CallSite]] = collections.defaultdict(list)
+        functions = {name: s for b in self._site_builds[::-1] for name, s in b.sites.items()}
+        for function, sites in functions.items():
+            for site in sites:
+                known[function, site.callee].append(site)
+        calls = collections.Counter(call[:2] for call in self.instructions.values())
+        return {
+            pc: known[call[:2]][call.ordinal]
+            for pc, call in self.instructions.items()
+            if len(known[call[:2]]) == calls[call[:2]]
+        }
+
+    def site_of(self, stats: CallStats, pc: int) -> CallSite | None:
+        return inside(self._sites.get(pc)) if stats.in_cache else self._sites.get(pc)
+
+    def storage_bytes(self, pc: int, elements: int) -> int | None:
+        """The size of the storage that an instruction allocates."""
+        call = self.instructions.get(pc)
+        return spec_bytes(TensorSpec(call.dtype, (elements,))) if call and call.dtype else None
+
+
+def inside(site: CallSite | None) -> CallSite:
+    """The site of a kernel that a KV cache calls there, with arguments of its own."""
+    return CallSite("", site.layer if site else None, "attention")
+
+
+class CallPattern(NamedTuple):
+    """What the calls that share a record have in common."""
+
+    stats: CallStats
+    variant: Variant | None
+    tensors: tuple[int, ...]
+    """The positions that have addresses; -1 is the result."""
+    sizes: tuple[int, ...]
+    """The bytes of each of those tensors."""
+    on_cpu: bool
+    elements: int | None
+    """Of the storage that it allocates."""
+
+
+# One logged call: its pattern, its program counter, and its tensors' addresses by position.
+LoggedCall = tuple[CallPattern, int, dict[int, int]]
+_Filter = Callable[[CallPattern], bool]
+
+
+def summed(groups: Any, ids: Any, pcs: Any, times_ns: Any) -> tuple[Any, ...]:
+    """Sum the calls that agree in group, record and program counter; give 0 to ignore one.
+
+    Returns those three, the calls and their nanoseconds, as columns. It decodes nothing.
+    """
+    records, counters = int(ids.max()) + 1, int(np.max(pcs)) + 2  # -1 is a counter too
+    keys = (groups * records + ids.astype(np.int64)) * counters + (pcs + 1)
+    keys, line = np.unique(keys, return_inverse=True)
+    keys, pcs = divmod(keys, counters)
+    return *divmod(keys, records), pcs - 1, np.bincount(line), np.bincount(line, times_ns)
+
+
+def add_to(totals: dict[Any, tuple[int, float]], key: Any, calls: int, total_ns: float) -> None:
+    calls_before, ns_before = totals.get(key, (0, 0.0))
+    totals[key] = calls_before + calls, ns_before + total_ns
 
 
 class LogReader:
     """Reads the segments of one log, which must come in order."""
 
-    def __init__(self, run: Run, sources: Sequence[LoggedModule]) -> None:
-        # The Run comes to hold us, and a cycle would keep its tensors.
-        self._run, self._sources = weakref.proxy(run), sources
-        self._patterns: dict[CallPattern, int] = {}
-        self._pattern_of_record = np.zeros(0, np.int64)
-        self._variants: dict[int, tuple[CallStats, Variant]] = {}
-        """By the id of a record."""
+    def __init__(self, table: CallTable, sources: Sequence[LoggedModule]) -> None:
+        # The table is a Run that comes to hold us, and a cycle would keep its tensors.
+        self._table, self._sources = weakref.proxy(table), sources
+        patterns: dict[CallPattern, int] = {}
+        self._patterns, self._pattern_of_record = patterns, np.zeros(0, np.int64)
+        self._of_patterns = functools.cache(lambda fact: np.array([fact(p) for p in patterns]))
         self._real_name = functools.cache(Build.real_name)
         self._bytes: Callable[[Any], int] = functools.cache(spec_bytes)
-        self._index()
 
     def learn(self, words: bytes) -> None:
         """Decode a segment's new records."""
         if words:
-            numbers = []
-            for number, record in enumerate(decode(words), len(self._pattern_of_record)):
-                pattern = self._pattern(record)
-                numbers.append(self._patterns.setdefault(pattern, len(self._patterns)))
-                if variants := pattern.stats.variants:
-                    variant = variants.of(record.arguments, record.tables)
-                    self._variants[number] = pattern.stats, variant
+            found = map(self._pattern, decode(words))
+            numbers = [self._patterns.setdefault(p, len(self._patterns)) for p in found]
             self._pattern_of_record = np.append(self._pattern_of_record, numbers)
-            self._index()
+            self._of_patterns.cache_clear()
 
-    def totals(
-        self, groups: Numbers | int, ids: Any, calls: Numbers | None, times_ns: Any
-    ) -> Iterator[tuple[int, CallStats, int, float]]:
-        """(group, row, calls, nanoseconds) for each row in each group."""
-        call_stats = self._stats_of_pattern[self._pattern_of_record[ids]]
-        found = (column.tolist() for column in summed(groups, call_stats, calls, times_ns))
-        for group, stats, count, total in zip(*found, strict=True):
-            yield group, self._call_stats[stats], count, total
-
-    def site_totals(
-        self, groups: Numbers, ids: Numbers, pcs: Numbers, calls: Numbers, times_ns: Any
-    ) -> Iterator[tuple[int, CallPattern, int, int, float]]:
-        """The lines of `summed_by_site` with their patterns, but for the VM's bookkeeping."""
-        patterns, known = self._pattern_of_record[ids], list(self._patterns)
-        kept = ~self._is_bookkeeping[patterns]
-        columns = (column[kept].tolist() for column in (groups, patterns, pcs, calls, times_ns))
-        for group, pattern, pc, count, total_ns in zip(*columns, strict=True):
-            yield group, known[pattern], pc, count, total_ns
-
-    def variants(self, ids: Numbers, *columns: Numbers) -> Iterator[tuple[Any, ...]]:
-        """The row, the variant and the other columns, of the lines that have a variant."""
-        kept = self._varies[self._pattern_of_record[ids]]
-        for number, *rest in zip(*(c[kept].tolist() for c in (ids, *columns)), strict=True):
-            yield *self._variants[number], *rest
+    def totals(self, sums: tuple[Any, ...]) -> Iterator[tuple[int, CallPattern, int, int, float]]:
+        """The lines of `summed`, each with its pattern in place of its record."""
+        groups, ids, *others = sums
+        patterns = map(list(self._patterns).__getitem__, self._pattern_of_record[ids].tolist())
+        return zip(groups.tolist(), patterns, *(c.tolist() for c in others), strict=True)
 
     def calls(
-        self, ids: Any, addresses: Numbers, *, last: int | None = None
-    ) -> Iterator[tuple[CallPattern, dict[int, int]]]:
-        """Those that touch data, with their tensors' addresses; or else the last that compute."""
-        wanted = self._touches if last is None else self._computes
-        chosen = np.flatnonzero(wanted[self._pattern_of_record[ids]])
-        return self.with_addresses(ids, addresses, chosen if last is None else chosen[-last:])
-
-    def with_addresses(
-        self, ids: Any, addresses: Numbers, chosen: Numbers | slice
-    ) -> Iterator[tuple[CallPattern, dict[int, int]]]:
-        patterns, known = self._pattern_of_record[ids], list(self._patterns)
-        sizes = self._address_counts[patterns]
-        starts = np.cumsum(sizes) - sizes
-        for number, start in zip(patterns[chosen].tolist(), starts[chosen].tolist(), strict=True):
+        self, segment: Segment, wanted: _Filter, limit: int | None, last: int = 0
+    ) -> Iterator[LoggedCall]:
+        """The wanted calls among a segment's first `limit`: all of them, or only the `last`."""
+        numbers, known = self._pattern_of_record[segment.ids[:limit]], list(self._patterns)
+        counts = self._of_patterns(_address_count)[numbers]
+        chosen = np.flatnonzero(self._of_patterns(wanted)[numbers])[-last:]
+        columns = numbers, segment.pcs, np.cumsum(counts) - counts
+        for number, pc, start in zip(*(column[chosen].tolist() for column in columns), strict=True):
             pattern = known[number]
-            own = addresses[start : start + len(pattern.tensors)].tolist()
-            yield pattern, dict(zip(pattern.tensors, own, strict=True))
+            addresses = segment.addresses[start : start + len(pattern.tensors)].tolist()
+            yield pattern, pc, dict(zip(pattern.tensors, addresses, strict=True))
 
     def _pattern(self, record: Record) -> CallPattern:
         source = self._sources[record.source]
@@ -99,97 +157,58 @@ class LogReader:
         if source.builds and not source.is_vm:
             name = self._real_name(source.builds[0], name)
         builds = source.builds if record.library is None else builds_numbered(record.library)
-        stats = self._run.stats(
+        stats = self._table.stats(
             *(builds, source, name, record.arguments),
             on_cpu=record.on_cpu,
             kind=kind,
             device_index=record.device_index,
             relayed=record.library is not None,
         )
+        variant = stats.variants and stats.variants.of(record.arguments, record.tables)
         values = (*record.arguments, record.result)
         sizes = tuple(self._bytes(values[position]) for position in record.tensors)
-        made = sizes[0] if stats.kind != "vm" and -1 in record.tensors else 0
         elements = record.elements if name == ALLOC_STORAGE else None
-        return CallPattern(stats, record.tensors, made, sizes, record.on_cpu, elements)
-
-    def _index(self) -> None:
-        numbers: dict[CallStats, int] = {}
-        patterns = self._patterns
-        self._stats_of_pattern = np.array(
-            [numbers.setdefault(p.stats, len(numbers)) for p in patterns], np.int64
-        )
-        self._call_stats = list(numbers)
-        self._address_counts = np.array([len(pattern.tensors) for pattern in patterns], np.int64)
-        self._computes = np.array([computes(pattern.stats.kind) for pattern in patterns], bool)
-        self._varies = np.array([p.stats.variants is not None for p in patterns], bool)
-        self._is_bookkeeping = np.array([pattern.stats.kind == "vm" for pattern in patterns], bool)
-        self._touches = np.array(
-            [p.stats.kind != "vm" or p.stats.function in READS_DATA for p in patterns], bool
-        )
-
-
-def _kind_of(record: Record) -> Kind | None:
-    """Where a VM's call has another kind than its name tells."""
-    if record.name == INVOKE_CLOSURE and record.passes_function:
-        return "extern"  # The closure is a packed function, which the hook does not see.
-    only_dispatches = record.has_calls and uses_cache(record.name)
-    return "vm" if record.is_relax_function or only_dispatches else None
-
-
-def summed(
-    groups: Numbers | int, keys: Any, calls: Numbers | None, times_ns: Any
-) -> tuple[Any, ...]:
-    """Group, key, calls and time, with one line for each pair of a group and a key."""
-    width = int(keys.max(initial=0)) + 1
-    pairs, line = np.unique(groups * width + keys, return_inverse=True)
-    counts = np.bincount(line, calls).astype(np.int64)
-    return *divmod(pairs, width), counts, np.bincount(line, times_ns)
-
-
-def summed_by_site(groups: Numbers | int, ids: Any, pcs: Any, times_ns: Any) -> tuple[Any, ...]:
-    """Group, record, program counter, calls and time, with one line for each of the first three."""
-    width = int(pcs.max(initial=0)) + 2  # -1 is a counter too
-    groups_found, keys, *sums = summed(
-        groups, ids.astype(np.int64) * width + pcs + 1, None, times_ns
-    )
-    return groups_found, keys // width, keys % width - 1, *sums
+        return CallPattern(stats, variant, record.tensors, sizes, record.on_cpu, elements)
 
 
 @dataclass
 class LoggedCalls:
     """Calls in order, as they were logged. They can be read once their records are decoded."""
 
-    parts: list[tuple[LogReader, Any, Numbers, Any]] = field(default_factory=list)
-    """Each has its reader, its records' ids, its addresses and its program counters."""
-
-    @classmethod
-    def of(cls, reader: LogReader, segments: Sequence[Segment]) -> "LoggedCalls":
-        return cls([(reader, s.ids, s.addresses, s.pcs) for s in segments])
+    parts: list[tuple[LogReader, Segment]] = field(default_factory=list)
 
     def __len__(self) -> int:
-        return sum(len(ids) for _, ids, *_ in self.parts)
+        return sum(len(segment.ids) for _, segment in self.parts)
 
-    def touching(self, limit: int) -> Iterator[tuple[CallPattern, dict[int, int]]]:
-        """Those among the first `limit` calls that touch data."""
-        for reader, ids, addresses, _ in self.parts:
-            yield from reader.calls(ids[:limit], addresses)
-            limit = max(0, limit - len(ids))
-
-    def steps(self, limit: int) -> Iterator[tuple[CallPattern, int, dict[int, int]]]:
-        """Each of the first `limit` calls, with its program counter."""
-        for reader, ids, addresses, pcs in self.parts:
-            calls = reader.with_addresses(ids[:limit], addresses, slice(None))
-            for (pattern, tensors), pc in zip(calls, pcs[:limit].tolist(), strict=True):
-                yield pattern, pc, tensors
-            limit = max(0, limit - len(ids))
+    def first(self, limit: int, wanted: _Filter = lambda _: True) -> Iterator[LoggedCall]:
+        """The wanted calls among the first `limit`."""
+        for reader, segment in self.parts:
+            yield from reader.calls(segment, wanted, limit)
+            limit = max(0, limit - len(segment.ids))
 
     def history(self) -> list[Call]:
-        """The last of those that compute."""
+        """The last calls of kernels and externs."""
         found: list[Call] = []
-        for reader, ids, addresses, _ in reversed(self.parts):
+        for reader, segment in reversed(self.parts):
             if room := HISTORY_CALLS - len(found):
                 found[:0] = [
                     (pattern.stats, {at: address for at, address in tensors.items() if at >= 0})
-                    for pattern, tensors in reader.calls(ids, addresses, last=room)
+                    for pattern, _, tensors in reader.calls(segment, _computes, None, room)
                 ]
         return found
+
+
+def _address_count(pattern: CallPattern) -> int:
+    return len(pattern.tensors)
+
+
+def _computes(pattern: CallPattern) -> bool:
+    return computes(pattern.stats.kind)
+
+
+def _kind_of(record: Record) -> Kind | None:
+    """The kind of a VM's call, where it is another than its name tells."""
+    if record.name == INVOKE_CLOSURE and record.passes_function:
+        return "extern"  # The closure is a packed function, which the hook does not see.
+    only_dispatches = record.has_calls and uses_cache(record.name)
+    return "vm" if record.is_relax_function or only_dispatches else None

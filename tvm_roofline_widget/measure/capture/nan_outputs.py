@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...core.work import TensorSpec, is_float
+from ...core.work import is_float
 from ...models.inputs import ON_THE_COMMAND_LINE
 from ...tvm_glue.tensors import address_of, memory_at, on_cpu, spec_bytes, spec_of, tensors_in
 from .run import Entry, Run
@@ -17,7 +17,7 @@ InputSource = Literal["recorded", "given", "made up"]
 _SAMPLED = 4096
 """About so many elements of a tensor are read in the user's own call, which waits for that."""
 _CHUNK = 1 << 20
-_MADE_UP = (
+_SYNTHETIC = (
     "Its inputs were made up, which may be the cause. Pass real ones: `profile(subject, *inputs)` "
     f"{ON_THE_COMMAND_LINE}."
 )
@@ -25,14 +25,14 @@ _GIVEN = "Its inputs were your own, not made up: check them, the weights and any
 
 
 class NanCheck:
-    """It holds no tensor beyond the end of the call."""
+    """The check of one entry. It holds no tensor beyond the end of the call."""
 
     def __init__(self, inputs: InputSource, kernel_arguments: Sequence[Any] | None) -> None:
         self._inputs, self._arguments = inputs, kernel_arguments
         self._found: list[int] = []
 
     def look(self, result: Any, *, has_outputs: bool) -> None:
-        """A model's outputs are its result, and a kernel's are among its arguments."""
+        """Check the outputs: a model's are its result, and a kernel's are among its arguments."""
         values, self._arguments = self._arguments or [result], None
         whole = self._inputs != "recorded"
         with contextlib.suppress(Exception):  # The user's call must not fail for this.
@@ -44,14 +44,10 @@ class NanCheck:
         found = self._found
         if kernel := entry.kernel:
             # What it does not write in full may hold any bits from before.
-            found = [
-                at
-                for at in found
-                if isinstance(spec := kernel.arguments[at], TensorSpec)
-                and kernel.traits.use(at).written_bytes == spec_bytes(spec)
-            ]
+            sizes, use = kernel.sizes, kernel.traits.use
+            found = [at for at in found if at in sizes and use(at).written_bytes == sizes[at]]
         if found:
-            cause = _MADE_UP if self._inputs == "made up" else _GIVEN
+            cause = _SYNTHETIC if self._inputs == "made up" else _GIVEN
             run.note(
                 f"The output of {entry.name!r} holds NaN, so these may not be the times of a "
                 f"sound run. {cause}"

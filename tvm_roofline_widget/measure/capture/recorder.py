@@ -9,19 +9,15 @@ from ...core.errors import tvm_cause
 from ...tvm_glue.callees import Callee, Runnable
 from ...tvm_glue.diversion import Unseen
 from ...tvm_glue.empty_calls import EmptyCall, EmptyCalls
-from ...tvm_glue.runtime_modules import libraries_in
 from ...tvm_glue.watched_vm import fingerprinter
 from ..machine.disturbance import WaitMeter
-from .backlog import Backlog, Batch
+from .backlog import UNREADABLE_LOG, Backlog, CallLog
 from .build import Build
-from .call_log import CallLog
-from .entry_calls import EntryCalls
-from .log_reader import LogReader
+from .entry_calls import Batch, EntryCalls
+from .log_reader import LoggedModule, LogReader
 from .nan_outputs import InputSource, NanCheck
-from .run import Entry, LoggedModule, Run
-from .saved_arguments import PendingKept
-from .saved_builds import builds_of
-from .sites import CallMap, call_map
+from .run import Run
+from .saved_arguments import PendingArguments
 from .unseen import note_unseen
 
 _MAX_ENTRIES = 1024
@@ -35,7 +31,7 @@ PYTHON_HOOK_NOTE = (
 class Recorder:
     """Hears of each call, from any thread. What takes time is left for `finish`."""
 
-    def __init__(self, keep: Callable[[Callee, Sequence[Any]], PendingKept] | None) -> None:
+    def __init__(self, keep: Callable[[Callee, Sequence[Any]], PendingArguments] | None) -> None:
         self.on_tick: Callable[[], object] = lambda: None
         self.ignores_call: Callable[[], bool] = lambda: False
         self.inputs: InputSource = "recorded"
@@ -59,7 +55,7 @@ class Recorder:
         self._unseen = calls
 
     def begin(self, callee: Callee, arguments: Sequence[Any]) -> CallLog | None:
-        """A log for a call that is about to be made; None if it is not to be recorded."""
+        """Give a log to a call that is about to be made, or None if it is not to be recorded."""
         if self._closed or self.ignores_call():
             return None
         try:
@@ -79,11 +75,7 @@ class Recorder:
     def add_source(self, runnable: Runnable, builds: Sequence[Build] | None = None) -> int:
         with self._lock:
             if runnable not in self._numbers:
-                builds = builds_of(runnable.module) if builds is None else builds
-                code = call_map(runnable.module, builds) if runnable.is_vm else CallMap()
-                self._sources.append(
-                    LoggedModule(builds, libraries_in(runnable.module), runnable.is_vm, code)
-                )
+                self._sources.append(LoggedModule(runnable, builds))
                 self._numbers[runnable] = len(self._sources) - 1
                 if not runnable.is_vm:  # It stays one source, whichever wrapper is called next.
                     self._libraries.append(runnable)
@@ -96,20 +88,20 @@ class Recorder:
         with self._lock:
             self._closed = True
             logs, entries = list(self._logs), list(self._entries.values())
+        has_vm = any(calls.source.is_vm for calls in entries)
+        native = all(log.log.native for log in logs)
         try:
-            with run.tolerating("Some calls are missing, because reading our log failed"):
+            with run.tolerating(UNREADABLE_LOG):
                 for log in logs:
                     log.close()
                 backlog.decode()
-                has_vm = any(calls.source.is_vm for calls in entries)
                 empty = EmptyCalls().measure() if has_vm else EmptyCall(0, 0)
                 for calls in entries:
-                    calls.settle(run, empty, native=all(log.log.native for log in logs))
-                    run.entries.append(calls.entry)
+                    calls.finish(run, empty, native=native)
                 run.history.extend(backlog.latest.history())
             if self._unseen is not None:
                 note_unseen(run, self._unseen)
-            if any(not log.log.native for log in logs) and any(c.source.is_vm for c in entries):
+            if has_vm and not native:
                 run.note(PYTHON_HOOK_NOTE)
         finally:
             self.discard()
@@ -127,26 +119,19 @@ class Recorder:
     def _batch(
         self, number: int, callee: Callee, arguments: Sequence[Any]
     ) -> tuple[EntryCalls, Batch]:
-        name, key = callee.name, (number, callee.name)
+        name = callee.name
         if callee.is_invoker:
             name = arguments[0] if arguments and isinstance(arguments[0], str) else name
-            shapes: Hashable = name
-        else:
-            shapes = self._fingerprint(*arguments)
-        calls = self._entries.get((key, shapes))
-        if calls is None and len(self._entries) >= _MAX_ENTRIES:
-            shapes = None  # The rest share one entry.
-            calls = self._entries.get((key, shapes))
+        key = number, callee.name, name if callee.is_invoker else self._fingerprint(*arguments)
+        if (calls := self._entries.get(key)) is None and len(self._entries) >= _MAX_ENTRIES:
+            calls = self._entries.get(key := (number, callee.name, None))  # The rest share one.
         if calls is None:
             with self._lock:
-                calls = self._entries.get((key, shapes))
-                if calls is None:
+                if (calls := self._entries.get(key)) is None:
                     source = self._sources[number]
                     nans = NanCheck(self.inputs, None if source.is_vm else arguments)
-                    calls = EntryCalls(Entry(name, source=source), source, nans)
-                    if self._keep is not None:
-                        calls.kept = self._keep(callee, arguments)
-                    self._entries[key, shapes] = calls
+                    saved = self._keep(callee, arguments) if self._keep else None
+                    calls = self._entries[key] = EntryCalls(name, source, nans, saved)
                     return calls, calls.first
         return calls, calls.next_batch(callee)
 

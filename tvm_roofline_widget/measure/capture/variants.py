@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,11 +11,11 @@ import numpy as np
 
 from ...core.rows import Amounts
 from ...core.work import Argument, Counted, Quality, RealCall, Tables, TensorSpec, Use, unknown_work
-from ...counting.analysis import KernelAnalysis
+from .build import Build
 
 MOST_VARIANTS = 8192
 """Of one row. Further calls are counted from their shapes alone."""
-_MOST_KEPT, _SAMPLE = 64, 4
+_MOST_SAVED, _SAMPLE = 64, 4
 _WORK = ("useful_ops", "flops", "bytes", "special_ops", "int_ops", "accessed_bytes")
 _TRAITS = ("varying_special_ops", "recomputed_ops", "recomputed_special_ops", "scheduling_ops")
 _WORST_FIRST = ("unknown", "upper_bound", "exact")
@@ -26,7 +26,7 @@ class Variant:
     """Calls with the same arguments and tables."""
 
     figures: Any
-    """Those that are averaged, as one array. NaN is unknown."""
+    """The counts that are averaged, as one array. NaN is unknown."""
     scratch_bytes: int
     quality: Quality
     reason: str | None
@@ -41,42 +41,45 @@ class Variant:
 
 
 class Variants:
-    """Each is counted when it is first met. The heaviest one's tables are kept, and with
-    `keeps_sample` those of others that are evenly spread among them."""
+    """The variants of one row, each counted when it is first met.
 
-    def __init__(self, analysis: KernelAnalysis, *, keeps_sample: bool = False) -> None:
+    The heaviest one's tables are saved. On a GPU, where the kernel is timed alone, so are those of
+    others that are evenly spread among them.
+    """
+
+    def __init__(self, build: Build, name: str, on_cpu: bool) -> None:
         self.heaviest: RealCall | None = None
-        self._analysis, self._keeps_sample = analysis, keeps_sample
+        self._build, self._name, self._on_cpu = build, name, on_cpu
+        self._analysis = build.analysis(name)
         self._known: dict[bytes, Variant] = {}
-        self._kept: list[tuple[RealCall, Variant]] = []
+        self._saved: list[tuple[RealCall, Variant]] = []
         self._stride = 1
 
     def of(self, arguments: tuple[Argument, ...], tables: Tables) -> Variant:
-        if not self._keeps_sample:
+        """Find or add the variant of a call."""
+        if self._on_cpu:
             tables = self._analysis.needed_of(tables)
-        if (key := _digest(arguments, tables)) not in self._known:
-            if len(self._known) >= MOST_VARIANTS:
-                counted = self._analysis.counted_scalars
-                kept = (is_sized(a) or at in counted for at, a in enumerate(arguments))
-                arguments = tuple(
-                    a if keep else None for a, keep in zip(arguments, kept, strict=True)
-                )
-                key, tables = _digest(arguments, ()), ()
-            if key not in self._known:
-                self._known[key] = self._count(arguments, tables)
+        key = _digest(arguments, tables)
+        if key not in self._known and len(self._known) >= MOST_VARIANTS:
+            arguments, tables = decisive_arguments(self._build, self._name, arguments), ()
+            key = _digest(arguments, tables)
+        if key not in self._known:
+            self._known[key] = self._count(arguments, tables)
         return self._known[key]
 
     def sample(self) -> list[tuple[RealCall, int]]:
         """A few calls and their weights: the middle one of each quarter of all calls, in order.
         There are none if some calls' tables were not read."""
-        kept = [(call, variant.calls) for call, variant in self._kept if variant.calls]
-        if any(variant.unread for variant in self.called):
-            return []
-        if len(kept) <= _SAMPLE:
-            return kept
-        ends = np.cumsum([calls for _, calls in kept])
+        saved = [] if self.unread else [(call, v.calls) for call, v in self._saved if v.calls]
+        if len(saved) <= _SAMPLE:
+            return saved
+        ends = np.cumsum([calls for _, calls in saved])
         middles = np.searchsorted(ends, (np.arange(_SAMPLE) + 0.5) * ends[-1] / _SAMPLE)
-        return [(kept[at][0], weight) for at, weight in Counter(middles.tolist()).items()]
+        return [(saved[at][0], weight) for at, weight in Counter(middles.tolist()).items()]
+
+    @property
+    def unread(self) -> bool:
+        return any(variant.unread for variant in self.called)
 
     @property
     def called(self) -> list[Variant]:
@@ -114,25 +117,41 @@ class Variants:
             *(getattr(traits, name) for name in _TRAITS),
             *(size for use in uses for size in (use.read_bytes, use.written_bytes)),
         ]
-        wanted = small_integers(arguments)
-        unread = len(tables) < len(wanted if self._keeps_sample else wanted & self._analysis.tables)
+        unread = len(tables) < len(wanted_tables(self._build, self._name, arguments, self._on_cpu))
         variant = Variant(
             np.array(figures, float), work.scratch_bytes or 0, work.quality, work.reason, unread
         )
-        if self._keeps_sample and len(self._known) % self._stride == 0:
-            self._kept.append((RealCall(arguments, tables, counted), variant))
-            if len(self._kept) > _MOST_KEPT:
-                self._kept, self._stride = self._kept[::2], 2 * self._stride
+        if not self._on_cpu and len(self._known) % self._stride == 0:
+            self._saved.append((RealCall(arguments, tables, counted), variant))
+            if len(self._saved) > _MOST_SAVED:
+                self._saved, self._stride = self._saved[::2], 2 * self._stride
         return variant
-
-
-def is_sized(argument: Argument) -> bool:
-    return isinstance(argument, TensorSpec)
 
 
 def small_integers(arguments: Sequence[Argument]) -> set[int]:
     """The positions of the tensors that are small enough to be read."""
     return {at for at, a in enumerate(arguments) if isinstance(a, TensorSpec) and a.is_table}
+
+
+def wanted_tables(build: Build, name: str, arguments: Sequence[Argument], on_cpu: bool) -> set[int]:
+    """The positions of the tables that a kernel's counts need. Timing on a GPU needs them all."""
+    tables = small_integers(arguments)
+    return tables & build.analysis(name).tables if tables and on_cpu else tables
+
+
+def decisive_arguments(
+    build: Build | None, name: str, arguments: tuple[Argument, ...], tables: Collection[int] = ()
+) -> tuple[Argument, ...]:
+    """The arguments, with None for `tables` and for the scalars that no count depends on."""
+    if not tables and all(isinstance(argument, TensorSpec) for argument in arguments):
+        return arguments
+    counted = build.analysis(name).counted_scalars if build else ()
+    return tuple(
+        argument
+        if at not in tables and (isinstance(argument, TensorSpec) or at in counted)
+        else None
+        for at, argument in enumerate(arguments)
+    )
 
 
 def _weight(counted: Counted) -> tuple[int, int]:

@@ -33,8 +33,8 @@ def weight_uses(
                 only[stats] += calls
 
     def widens(stats: CallStats, seen: set[CallStats]) -> bool:
-        """Its result is int32, and comes from 8-bit weights alone, in one step or several."""
-        if not only[stats] or stats in seen or not _int32_written(stats):
+        """Whether its result is int32 and comes from 8-bit weights alone, by any route."""
+        if not only[stats] or stats in seen or not _int32_bytes_written(stats):
             return False
         seen.add(stats)
         narrow = any(spec.dtype in ("int8", "uint8") for spec, _ in weights[stats])
@@ -42,7 +42,7 @@ def weight_uses(
 
     def widened_bytes(stats: CallStats) -> int:
         if widens(stats, set()):
-            return _int32_written(stats)
+            return _int32_bytes_written(stats)
         wide = [(spec, value) for spec, value in weights[stats] if spec.dtype == "int32"]
         if not wide or stats.traits.elementwise or stats.traits.dtype != "int32":
             return 0
@@ -69,21 +69,20 @@ def _only_weights(reads: Sequence[_Input]) -> bool:
 
 
 def _has_state(stats: CallStats, site: CallSite) -> bool:
-    """It updates a weight in place, or may do anything."""
+    """Whether it updates a weight in place, or may do anything."""
     traits = stats.traits
     updates = any(v.from_weights and traits.may_write(at) for at, v in enumerate(site.arguments))
     return traits.opaque or updates
 
 
 def _is_static(stats: CallStats) -> bool:
-    """It takes no number and no size from the run."""
+    """Whether it takes no number and no size from the run."""
     assert stats.build is not None
     shapes = (param.shape for param in parameters(stats.build.functions[stats.function]))
     return all(shape is not None and all(isinstance(n, int) for n in shape) for shape in shapes)
 
 
-def _int32_written(stats: CallStats) -> int:
-    """In bytes."""
+def _int32_bytes_written(stats: CallStats) -> int:
     return sum(
         spec_bytes(spec)
         for at, spec in enumerate(stats.arguments)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
@@ -10,6 +11,7 @@ import tvm
 
 from ...core.errors import tvm_cause
 from ...core.findings import Times
+from ...core.rows import computes
 from ...core.work import TensorSpec
 from ...models.inputs import synthetic_tensor
 from ...tvm_glue.runtime_modules import raw_function
@@ -18,12 +20,10 @@ from ..capture.call_stats import CallStats
 from ..capture.kinds import TO_DEVICE
 from ..capture.run import Run
 from ..machine.device import Device
-from .cache_calls import mean_times, sampled_jobs
-from .isolated import time_one_call_us
+from .device_arguments import ArgumentSource, HostTensor, stays_on_the_gpu
+from .isolated import time_each, time_one_call_us
 from .measurements import blend, summarise
-from .on_device import time_jobs
-from .opaque_kernels import stays_on_the_gpu
-from .real_arguments import jobs_for
+from .on_device import KernelJob, jobs_for, time_jobs
 
 ISOLATED_NOTE = (
     "Each kernel on the GPU was timed alone, by the GPU's own timer, with its data in cache where "
@@ -35,8 +35,8 @@ _COPY_SHARE = 0.1
 
 
 def time_gpu_rows(run: Run, timed: Collection[CallStats], seconds: float) -> dict[CallStats, Times]:
-    """Times for the rows off the CPU that have none. Each gets one sample, even with no seconds."""
-    rows = [t for t in run.rows if not (t.on_cpu or t in timed or t.observed)]
+    """Time the rows off the CPU that have no time. Each gets one sample, even with no seconds."""
+    rows = [stats for stats in run.rows if not (stats.on_cpu or stats in timed or stats.observed)]
     if not rows:
         return {}
     deadline = perf_counter() + seconds
@@ -44,11 +44,10 @@ def time_gpu_rows(run: Run, timed: Collection[CallStats], seconds: float) -> dic
     device_of = functools.cache(lambda build, index: Device.of(build.target, None, index, ran=True))
     ready, opaque = [], []
     for stats in rows:
-        if stats.kind == "extern" or (stats.traits.opaque and not stays_on_the_gpu(stats)):
-            opaque.append(stats.function)
-        elif stats.build and (library := _library_of(run, stats)) is not None:
+        reachable = stats.build and (not stats.traits.opaque or stays_on_the_gpu(stats))
+        if reachable and (library := _library_of(run, stats)) is not None:
             ready.append((stats, device_of(stats.build, stats.device_index), library))
-        elif stats.build:
+        elif computes(stats.kind):
             opaque.append(stats.function)
     copies = [stats for stats in rows if stats.function == TO_DEVICE]
     kind = (ready[0][1].tvm_device if ready else _any_gpu(run)).dlpack_device_type()
@@ -71,18 +70,35 @@ def time_gpu_rows(run: Run, timed: Collection[CallStats], seconds: float) -> dic
 def _time_kernels(
     run: Run, ready: Sequence[tuple[CallStats, Device, Any]], deadline: float
 ) -> dict[CallStats, Times]:
-    sampled = {row[0]: jobs for row in ready if (jobs := sampled_jobs(*row))}
+    """Time kernels alone. One with tables, like a KV cache's, gets the mean of some real calls."""
+    sampled = {row[0]: jobs for row in ready if (jobs := _sampled_jobs(*row))}
     jobs_alone = jobs_for(run, [row for row in ready if row[0] not in sampled])
     jobs_alone += [job for own in sampled.values() for job, _ in own]
     found = time_jobs(run, jobs_alone, deadline - perf_counter(), forgiving=True)
     for stats, own in sampled.items():
-        if times := mean_times(own, found):
-            found[stats] = times
+        parts = [(found.pop(job.stats), weight) for job, weight in own if job.stats in found]
+        if len(parts) == len(own):  # A part of them would not give the mean.
+            found[stats] = blend(parts)
     return found
 
 
+def _sampled_jobs(stats: CallStats, device: Device, library: Any) -> list[tuple[KernelJob, int]]:
+    """A job and a weight for each call that stands for the row, if its tables were read."""
+    jobs = []
+    for (arguments, tables, _), weight in stats.variants.sample() if stats.variants else ():
+        values: list[ArgumentSource] = list(arguments)
+        for at, contents in tables:
+            spec = arguments[at]
+            assert isinstance(spec, TensorSpec)
+            numbers = np.frombuffer(contents, spec.dtype).reshape(spec.shape)
+            values[at] = HostTensor(tvm.runtime.tensor(numbers.copy()))
+        one = replace(stats, arguments=arguments, variants=None)
+        jobs.append((KernelJob(one, device, library, values.copy), weight))
+    return jobs
+
+
 def _library_of(run: Run, stats: CallStats) -> Any:
-    """None for the kernel of a KV cache that another library has made."""
+    """The library with a kernel; None for that of a KV cache which another library has made."""
     sources = (entry.source for entry in run.entries if entry.source and stats in entry.calls)
     libraries = (library for source in sources for library in source.libraries)
     found = (each for each in libraries if raw_function(each, stats.function) is not None)
@@ -90,7 +106,7 @@ def _library_of(run: Run, stats: CallStats) -> Any:
 
 
 def _forget_host_times(run: Run) -> None:
-    """Beside a GPU's kernels they mislead: some wait for the GPU, and the rest hide behind it."""
+    """Drop the times of the VM's own calls: some wait for the GPU, and the rest hide behind it."""
     for_cpu = [e.calls for e in run.entries if all(stats.on_cpu for stats in e.calls)]
     for stats in run.call_stats.values():
         if stats.kind in ("alloc", "vm") and not any(stats in calls for calls in for_cpu):
@@ -104,22 +120,17 @@ def _any_gpu(run: Run) -> Any:
 
 
 def _time_copies(stats: CallStats, gpu: Any, seconds: float) -> Times:
-    """A row holds the copies of one shape in both directions, so it gets the mean of the two."""
+    """Time the copies of one shape. Its row holds both directions, so it gets their mean.
+
+    This uses the host's clock, since part of a copy from pageable memory is the host's work.
+    """
     spec = stats.arguments[0]
     assert isinstance(spec, TensorSpec)
-    here = synthetic_tensor(spec, np.random.default_rng(0), tvm.cpu())
-    ways = ((here, gpu), (here.copyto(gpu), tvm.cpu()))
-    found = (summarise(_copy_samples(*way, gpu, seconds / 2), "isolated") for way in ways)
+    here, found = synthetic_tensor(spec, np.random.default_rng(0), tvm.cpu()), []
+    for source, target in (here, gpu), (here.copyto(gpu), tvm.cpu()):
+        arguments = (source, target.dlpack_device_type(), target.index, "global")
+        copy = functools.partial(tvm.get_global_func(TO_DEVICE), *arguments)
+        timed = functools.partial(time_one_call_us, copy, gpu)
+        left_s = seconds / 2 - timed() / 1e6  # The first one warms up.
+        found.append(summarise(time_each([timed] * _COPY_SAMPLES, left_s), "isolated"))
     return blend([(times, 1) for times in found if times])
-
-
-def _copy_samples(source: Any, target: Any, gpu: Any, seconds: float) -> list[float]:
-    """By the host's clock, since part of a copy from pageable memory is the host's work."""
-    arguments = (source, target.dlpack_device_type(), target.index, "global")
-    copy = functools.partial(tvm.get_global_func(TO_DEVICE), *arguments)
-    deadline = perf_counter() + seconds
-    samples: list[float] = []
-    # The first one warms up.
-    while len(samples) < 2 or (len(samples) <= _COPY_SAMPLES and perf_counter() < deadline):
-        samples.append(time_one_call_us(copy, gpu))
-    return samples[1:]

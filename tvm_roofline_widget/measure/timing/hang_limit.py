@@ -11,7 +11,7 @@ _SLOWEST_VERSION = 100
 
 
 def hang_limit_s(work: Work | None, remote: bool = False, measured_s: float = 0.0) -> float:
-    """For one call. The child process and the RPC connection each add a fixed grace to it."""
+    """The limit for one call. The child process and the RPC connection each add a fixed grace."""
     if work is None or work.flops is None or work.accessed_bytes is None:
         seconds = _UNCOUNTED_S
     else:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -14,7 +14,6 @@ from ...tvm_glue.runtime_modules import raw_function
 from ...tvm_glue.tensors import address_of, size_of
 from ..capture.run import Entry
 from ..machine.device import Device
-from .measurements import Repeats
 
 _ENOUGH_SAMPLES = 400
 _SAMPLE_S = 0.001
@@ -30,7 +29,7 @@ def time_alone(
     restore: Callable[[], object] | None = None,
     heartbeat: Callable[[], object] = lambda: None,
 ) -> list[float]:
-    """Samples in microseconds a call: at least one, and as many as `seconds` allow.
+    """Take samples, in microseconds a call: at least one, and as many as `seconds` allow.
 
     `timer` is from `Device.timer`. `restore` runs before each sample.
     """
@@ -53,11 +52,14 @@ def time_alone(
     return [1e6 * sample for sample in samples or [call_s]]
 
 
-def repeat_kernel(entry: Entry, seconds: float, heartbeat: Callable[[], object]) -> Repeats:
-    """Repeat a directly called kernel on the copies that were kept of its arguments."""
-    assert entry.kernel is not None
-    samples = kernel_sampler(entry, heartbeat)(seconds)
-    return Repeats({entry.kernel: samples}, {entry.kernel: 1}, samples)
+def time_each(calls: Iterable[Callable[[], float]], seconds: float) -> list[float]:
+    """Make calls that give their own microseconds, until another would overrun `seconds`."""
+    deadline, samples = perf_counter() + seconds, []
+    for call in calls:
+        samples.append(call())
+        if perf_counter() + samples[-1] / 1e6 > deadline:
+            break
+    return samples
 
 
 def kernel_sampler(
@@ -65,7 +67,10 @@ def kernel_sampler(
     heartbeat: Callable[[], object],
     correct: _Correction = lambda measure, _: measure(),
 ) -> Callable[[float], list[float]]:
-    """Gives samples for as many seconds as it is told, and leaves the inputs as they were."""
+    """Make a function that samples a directly called kernel for so many seconds.
+
+    It runs on the saved arguments, and leaves them as they were.
+    """
     kernel, kept = entry.kernel, entry.kept
     assert kernel is not None and kernel.build is not None and kept is not None
     arguments = kept.arguments
@@ -81,27 +86,24 @@ def kernel_sampler(
 
     call = functools.partial(raw_function(kept.module, entry.name), *arguments)
     device_timer = device.timer(kept.module, entry.name, arguments)
-    # A kernel that steers by what it overwrites may turn its own output into a bad index.
+    # A data-dependent kernel that overwrites its input may take its own output for an index.
     singly = (updated and kernel.data_dependent) or (kernel.on_cpu and entry.shortest_s > _BATCH_S)
 
     def timer(number: int = 1, repeat: int = 1) -> list[float]:
         return correct(lambda: device_timer(number, repeat), 1 + number * repeat)
 
-    def one_by_one(seconds: float) -> list[float]:
-        deadline = perf_counter() + seconds
-        samples: list[float] = []
-        while len(samples) < _ENOUGH_SAMPLES:
-            if restore:
-                restore()
-            (call_s,) = correct(lambda: [time_one_call_us(call, tvm_device) / 1e6], 1)
-            samples.append(1e6 * call_s)
-            heartbeat()
-            if perf_counter() + samples[-1] / 1e6 > deadline:
-                break
-        return samples
+    def one_call_us() -> float:
+        if restore:
+            restore()
+        (call_s,) = correct(lambda: [time_one_call_us(call, tvm_device) / 1e6], 1)
+        heartbeat()
+        return 1e6 * call_s
 
     def sample(seconds: float) -> list[float]:
-        samples = one_by_one(seconds) if singly else time_alone(timer, seconds, restore, heartbeat)
+        if singly:
+            samples = time_each([one_call_us] * _ENOUGH_SAMPLES, seconds)
+        else:
+            samples = time_alone(timer, seconds, restore, heartbeat)
         if restore:
             restore()
         return samples
@@ -110,7 +112,7 @@ def kernel_sampler(
 
 
 def restorer(device: Device, updated: Sequence[Any]) -> Callable[[], object] | None:
-    """Copies the tensors that a kernel updates in place. Gives the way to put them back."""
+    """Copy the tensors that a kernel updates in place, and give a function that puts them back."""
     originals = [device.empty(tensor.shape, str(tensor.dtype)) for tensor in updated]
 
     def copy(sources: Sequence[Any], targets: Sequence[Any]) -> None:
@@ -122,7 +124,7 @@ def restorer(device: Device, updated: Sequence[Any]) -> Callable[[], object] | N
 
 
 def time_one_call_us(call: Callable[[], object], tvm_device: Any) -> float:
-    """By the host's clock. That adds a microsecond, but makes no call to warm up."""
+    """Time one call by the host's clock. That adds a microsecond, but needs no call to warm up."""
     tvm_device.sync()
     start = perf_counter()
     _result = call()  # held, so that freeing it is not timed

@@ -8,7 +8,8 @@ import numpy as np
 from ...core.findings import SHORTEST_US, Reuse, Times
 from ...core.rows import Timing
 from ..capture.call_stats import CallStats
-from ..capture.run import Call, Entry, Run
+from ..capture.log_reader import Call
+from ..capture.run import Entry, Run
 from ..machine.disturbance import CpuTime, waiting_pct
 from .reuse import reuse_alone, reuse_of
 
@@ -38,6 +39,8 @@ def blend(parts: Sequence[tuple[Times, int]]) -> Times:
 
 @dataclass
 class Repeats:
+    """The samples from the repeats of one entry."""
+
     samples_us: dict[CallStats, list[float]] = field(default_factory=dict)
     """For each row, the mean of its calls in each repeat."""
     calls: dict[CallStats, int] = field(default_factory=dict)
@@ -61,8 +64,8 @@ class Measurements:
     """While the repeats ran."""
 
     def waiting_pct(self, run: Run, times: Mapping[CallStats, Times]) -> float | None:
-        """Of the repeats, and of the user's own calls if much of the time is from those."""
-        spent = [(t.calls * found.time_us, found.method) for t, found in times.items() if t.on_cpu]
+        """The waiting for a CPU in the repeats, and in the user's calls if those give much time."""
+        spent = [(stats.calls * t.time_us, t.method) for stats, t in times.items() if stats.on_cpu]
         observed_us = sum(us for us, method in spent if method == "observed")
         if observed_us > max(_OBSERVED_SHARE * sum(us for us, _ in spent), _OBSERVED_US):
             return waiting_pct(self.cpu_time, run.cpu_time)
@@ -71,28 +74,30 @@ class Measurements:
     def reuse(
         self, run: Run, times: Mapping[CallStats, Times]
     ) -> dict[CallStats, tuple[Reuse, ...]]:
-        """Each row's reuse comes from the same calls that its time comes from."""
-        methods = {stats: found.method for stats, found in times.items()}
+        """Each row's reuse, from the same calls that its time comes from."""
+        methods = {stats: timed.method for stats, timed in times.items()}
         kernels = [stats for stats in run.rows if stats.build]
         observed = {stats for stats in kernels if methods.get(stats, "observed") == "observed"}
         reuse = reuse_of(run.history) if observed else {}
         for entry in run.entries:
             if any(stats in observed and stats not in reuse for stats in entry.calls):
-                reuse = reuse_of(entry.first.history()) | reuse  # Its calls have left the history.
+                # Its calls have left the history.
+                reuse = reuse_of(entry.first.in_order.history()) | reuse
         for repeated in self.repeats.values():
-            reuse |= {
-                t: found for t, found in reuse_of(repeated.history).items() if t not in observed
-            }
+            found = reuse_of(repeated.history)
+            reuse |= {stats: found[stats] for stats in found if stats not in observed}
         for stats in kernels:
             if methods.get(stats) == "isolated" or stats not in reuse:
                 reuse[stats] = reuse_alone(stats)
         return reuse
 
     def one_run_of_each(self, run: Run) -> Iterator[CallStats]:
+        """The calls of kernels and externs in one run of each entry, in order."""
         if all(entry.walked for entry in run.entries):
             yield from (stats for stats, _ in run.history)
         yield from (entry.kernel for entry in run.entries if entry.kernel)
         for entry in run.entries:
             if not entry.kernel:
                 repeated = self.repeats.get(entry)
-                yield from (t for t, _ in (repeated.history if repeated else entry.first.history()))
+                calls = repeated.history if repeated else entry.first.in_order.history()
+                yield from (stats for stats, _ in calls)

@@ -8,7 +8,7 @@ from ...core.errors import tvm_cause
 from ...core.progress import progress
 from ...core.words import listed
 from ..capture.run import Entry, Run
-from .isolated import repeat_kernel
+from .isolated import kernel_sampler, time_each
 from .measurements import Repeats
 from .model_repeater import ModelRepeater
 from .safety import USES_CACHE, why_not_repeatable
@@ -22,7 +22,7 @@ def repeat_entries(
     """Repeat what is safe to repeat, quickest first, and note why the rest was not."""
     if not budget:
         return {}
-    reasons = {entry: _refusal(run, entry) for entry in run.entries if _hook_can_time(entry)}
+    reasons = {entry: _refusal(run, entry) for entry in run.entries if _repeats_can_time(entry)}
     for entry, reason in reasons.items():
         entry.stateful = reason is not None
     waiting = [entry for entry, reason in reasons.items() if reason is None]
@@ -50,10 +50,7 @@ def repeat_entries(
             share = min(left / (len(waiting) + 1), left - needed)
             start = perf_counter()
             try:
-                if entry.kernel:
-                    done[entry] = repeat_kernel(entry, share, heartbeat)
-                else:
-                    done[entry] = repeat_model(run, entry, share, heartbeat)
+                done[entry] = _repeat(run, entry, share, heartbeat)
             except Exception as error:
                 reasons[entry] = f"our attempt failed: {tvm_cause(error)}"
             left -= perf_counter() - start
@@ -61,8 +58,8 @@ def repeat_entries(
     return done
 
 
-def _hook_can_time(entry: Entry) -> bool:
-    """Of a model's calls on a device, it would time only the launch."""
+def _repeats_can_time(entry: Entry) -> bool:
+    """Whether repeats can time it: of a model's calls on a device, they would time the launch."""
     alone = entry.kernel is not None and not entry.kernel.traits.opaque
     return bool(entry.calls and (alone or all(stats.on_cpu for stats in entry.calls)))
 
@@ -75,7 +72,7 @@ def _refusal(run: Run, entry: Entry) -> str | None:
 
 
 def _note_reasons(run: Run, reasons: Mapping[Entry, str | None]) -> None:
-    """A note for each function and reason, at whichever shapes."""
+    """Say why entries were not repeated: once for each function and reason, at any shapes."""
     functions: dict[Hashable, list[Entry]] = collections.defaultdict(list)
     for entry, reason in reasons.items():
         if reason != USES_CACHE:
@@ -87,25 +84,27 @@ def _note_reasons(run: Run, reasons: Mapping[Entry, str | None]) -> None:
         )
     for entries in functions.values():
         name, found = repr(entries[0].name), dict.fromkeys(map(reasons.get, entries))
-        subject, its = (
+        which, its = (
             (f"Some runs of {name} were", "Their") if None in found else (f"{name} was", "Its")
         )
         once = sum(entry.runs for entry in entries) == 1
         cold = ", and a first run is cold: call it a few times" if once else ""
         for reason in filter(None, found):
             run.note(
-                f"{subject} not repeated, because {reason}. {its} times are those observed{cold}."
+                f"{which} not repeated, because {reason}. {its} times are those observed{cold}."
             )
 
 
-def repeat_model(
-    run: Run, entry: Entry, seconds: float, heartbeat: Callable[[], object]
-) -> Repeats:
-    """Alternate runs with the hook and with none, at least once, until `seconds` are used."""
+def _repeat(run: Run, entry: Entry, seconds: float, heartbeat: Callable[[], object]) -> Repeats:
+    """Repeat a kernel alone, or a model with the hook and without, at least once.
+
+    This is no comparison for `time_interleaved`: the budget may hold only one run, and the rows
+    need their samples even when the hook's cost is settled.
+    """
+    if entry.kernel:
+        samples = kernel_sampler(entry, heartbeat)(seconds)
+        return Repeats({entry.kernel: samples}, {entry.kernel: 1}, samples)
     repeater = ModelRepeater(run, entry, heartbeat)
-    deadline = perf_counter() + seconds
-    for timed_run in (repeater.hooked, repeater.bare) * _ENOUGH_REPEATS:
-        last_s = timed_run()
-        if perf_counter() + last_s > deadline:
-            break
+    runs = [lambda: 1e6 * repeater.hooked(), lambda: 1e6 * repeater.bare()]
+    time_each(runs * _ENOUGH_REPEATS, seconds)
     return repeater.finish()

@@ -2,23 +2,22 @@
 
 import collections
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ...core.findings import Reuse
-from ...core.work import TensorSpec, Use
-from ...tvm_glue.tensors import spec_bytes
+from ...core.work import Use
 from ..capture.call_stats import CallStats
-from ..capture.run import Call
+from ..capture.log_reader import Call
 
 # TVM serves every kernel's scratch from one pool.
 _SCRATCH = "scratch"
+# A part of a buffer: its end, the call of its latest use, and whether that use was counted.
+_Stretch = tuple[int, int, bool]
 
 
-@dataclass(frozen=True)
-class _BufferUse:
-    buffer: Hashable
+class _BufferUse(NamedTuple):
     extent: int
     """Distinct bytes, which take room in a cache."""
     traffic: int
@@ -29,47 +28,39 @@ class _BufferUse:
 
 
 def reuse_of(calls: Iterable[Call]) -> dict[CallStats, tuple[Reuse, ...]]:
-    """Reuse distances in the steady state, where the calls come round again and again.
+    """Find the reuse distances in the steady state, where the calls come round again and again.
 
     A kernel's own working set, scratch included, counts into each distance: when it streams
     through its data, that much passes the cache before a given byte is reached.
     """
-    steps = [(stats, _touches(stats, addresses)) for stats, addresses in calls]
+    steps = [(stats, _buffer_uses(stats, addresses)) for stats, addresses in calls]
     # live[t]: the bytes whose latest use was call t.
     live = np.zeros(2 * len(steps), np.int64)
-    # For each buffer, its stretches as (end, call of latest use), the front of the buffer last.
-    stretches: dict[Hashable, list[tuple[int, int]]] = collections.defaultdict(list)
-    uncounted: set[tuple[int, Hashable]] = set()
-    # For each row, the bytes at each distance.
-    traffic: dict[CallStats, collections.Counter[int]] = collections.defaultdict(
-        collections.Counter
-    )
-    written: dict[CallStats, collections.Counter[int]] = collections.defaultdict(
-        collections.Counter
-    )
-    for now, (stats, touches) in enumerate(steps * 2):
-        reused = []
-        for touch in touches:
-            for size, when in _take(stretches[touch.buffer], touch.extent, now):
-                if (when, touch.buffer) not in uncounted:
-                    live[when] -= size
-                reused.append((touch, size, when))
-        uncounted.update((now, touch.buffer) for touch in touches if not touch.counted)
-        working_set = sum(touch.extent for touch in touches if touch.counted)
-        if now >= len(steps):
-            for touch, size, when in reused:
-                distance = int(live[when + 1 : now].sum()) + working_set
-                traffic[stats][distance] += touch.traffic * size // touch.extent
-                written[stats][distance] += touch.written * size // touch.extent
+    stretches: dict[Hashable, list[_Stretch]] = collections.defaultdict(list)
+    # For each row, its traffic and its written bytes at each distance.
+    found: dict[CallStats, dict[int, tuple[int, int]]] = collections.defaultdict(dict)
+    for now, (stats, uses) in enumerate(steps * 2):
+        reused = [
+            (use, *part) for at, use in uses.items() for part in _take(stretches[at], use, now)
+        ]
+        for _, size, when, counted in reused:
+            if counted:
+                live[when] -= size
+        working_set = sum(use.extent for use in uses.values() if use.counted)
+        for use, size, when, _ in reused if now >= len(steps) else ():
+            distance = int(live[when + 1 : now].sum()) + working_set
+            traffic, written = found[stats].get(distance, (0, 0))
+            traffic += use.traffic * size // use.extent
+            found[stats][distance] = traffic, written + use.written * size // use.extent
         live[now] = working_set
     return {
-        stats: tuple(Reuse(n, at, written[stats][at]) for at, n in sorted(sizes.items()) if n)
-        for stats, sizes in traffic.items()
+        stats: tuple(Reuse(n, at, written) for at, (n, written) in sorted(sizes.items()) if n)
+        for stats, sizes in found.items()
     }
 
 
 def reuse_alone(stats: CallStats) -> tuple[Reuse, ...]:
-    """For a kernel that is called again and again on the same buffers."""
+    """The reuse of a kernel that is called again and again on the same buffers."""
     return reuse_of([(stats, {at: at for at in range(len(stats.arguments))})]).get(stats, ())
 
 
@@ -85,37 +76,36 @@ def producers_of(calls: Iterable[Call]) -> dict[CallStats, list[CallStats]]:
     return {stats: list(found) for stats, found in producers.items()}
 
 
-def _take(stretches: list[tuple[int, int]], extent: int, now: int) -> list[tuple[int, int]]:
-    """Mark a buffer's first `extent` bytes as used now; return (size, last use) of those seen.
+def _take(stretches: list[_Stretch], use: _BufferUse, now: int) -> list[_Stretch]:
+    """Mark the front of a buffer as used now. Returns what it covers, with sizes in place of ends.
 
     The VM puts tensors of many sizes at one address, so parts of a buffer differ in age.
+    `stretches` has the front last.
     """
     taken, start = [], 0
-    while stretches and start < extent:
-        end, when = stretches[-1]
-        taken.append((min(end, extent) - start, when))
+    while stretches and start < use.extent:
+        end, when, counted = stretches[-1]
+        taken.append((min(end, use.extent) - start, when, counted))
         start = end
-        if end <= extent:
+        if end <= use.extent:
             stretches.pop()
-    stretches.append((extent, now))
+    stretches.append((use.extent, now, use.counted))
     return taken
 
 
-def _touches(stats: CallStats, addresses: dict[int, int]) -> list[_BufferUse]:
-    counted = stats.as_run
-    touches: dict[Hashable, _BufferUse] = {}
+def _buffer_uses(stats: CallStats, addresses: dict[int, int]) -> dict[Hashable, _BufferUse]:
+    counted, sizes = stats.as_run, stats.sizes
+    uses: dict[Hashable, _BufferUse] = {}
     for position, address in addresses.items():
-        spec = stats.arguments[position]
-        if not isinstance(spec, TensorSpec):
+        if (whole := sizes.get(position)) is None:
             continue
-        whole = spec_bytes(spec)
         use = counted.traits.use(position) if counted else Use(None, 0)
         read, written = (whole if n is None else n for n in (use.read_bytes, use.written_bytes))
-        same = touches.get(address, _BufferUse(address, 0, 0, 0))
+        same = uses.get(address, _BufferUse(0, 0, 0))
         extent = max(same.extent, min(whole, max(read, written)))
         traffic = same.traffic + read + written
         known = same.counted and None not in (use.read_bytes, use.written_bytes)
-        touches[address] = _BufferUse(address, extent, traffic, same.written + written, known)
+        uses[address] = _BufferUse(extent, traffic, same.written + written, known)
     if counted and counted.work.scratch_bytes:
-        touches[_SCRATCH] = _BufferUse(_SCRATCH, counted.work.scratch_bytes, 0, 0)
-    return [touch for touch in touches.values() if touch.extent]
+        uses[_SCRATCH] = _BufferUse(counted.work.scratch_bytes, 0, 0)
+    return {buffer: use for buffer, use in uses.items() if use.extent}

@@ -26,7 +26,7 @@ _Repeated = Sequence[tuple[Entry, Times]]
 
 
 def row_times(run: Run, measured: Measurements) -> dict[CallStats, Times]:
-    """It notes where the repeats and the user's calls disagree."""
+    """Give each row its time, and note where the repeats and the user's calls disagree."""
     repeated: dict[CallStats, list[tuple[Entry, Times]]] = defaultdict(list)
     for entry, repeats in measured.repeats.items():
         for stats, samples in repeats.samples_us.items():
@@ -43,21 +43,15 @@ def row_times(run: Run, measured: Measurements) -> dict[CallStats, Times]:
         elif stats not in repeated:
             found[stats] = _observed(run, stats, least_us)
         elif _has_other_calls(stats, repeated[stats]) and stats.data_dependent:
-            found[stats] = _steered(stats, repeated[stats])
+            found[stats] = _data_dependent(stats, repeated[stats])
         else:
-            found[stats] = _held_to_observed(run, stats, _blended(stats, repeated[stats]), least_us)
-    _note_first_data(run, [t for t, times in found.items() if times and not t.observed])
+            found[stats] = _checked(run, stats, repeated[stats], least_us)
+    _note_first_data(run, [s for s, times in found.items() if times and not s.observed])
     return {stats: times for stats, times in found.items() if times}
 
 
-def _blended(stats: CallStats, repeated: _Repeated) -> Times:
-    """A row that several entries share weighs each by the user's calls from it."""
-    parts = [(times, entry.calls[stats]) for entry, times in repeated]
-    return blend([part for part in parts if part[0].method == "in_model"] or parts)
-
-
 def _loop(run: Run, stats: CallStats, repeated: Mapping[Entry, Times]) -> Times:
-    """Entries differ in their number of calls, so the repeats of one cannot stand for another."""
+    """The time of the VM's loop. It differs by entry, so one's repeats cannot stand for another."""
     parts = [(times, entry.calls[stats]) for entry, times in repeated.items()]
     others = (entry for entry in run.entries if entry.loop is stats and entry not in repeated)
     totals = (batch.rows[stats] for entry in others for batch in entry.batches)
@@ -84,7 +78,7 @@ def _observed(run: Run, stats: CallStats, least_us: float) -> Times | None:
         return None
     first, *later = samples
     warm_us = max((sample.mean_us for sample in later[:_ENOUGH_WARM_RUNS]), default=first.mean_us)
-    # A steered kernel's first call may simply have had more to do.
+    # A data-dependent kernel's first call may simply have had more to do.
     if warm_us < first.mean_us and not (stats.kind == "kernel" and stats.data_dependent):
         samples = [Sample(first.calls, warm_us), *later]
         cold_us = first.calls * (first.mean_us - warm_us)
@@ -101,8 +95,8 @@ def _has_other_calls(stats: CallStats, repeated: _Repeated) -> bool:
     return len(stats.observed) > sum(len(e.first.samples.get(stats, ())) for e, _ in repeated)
 
 
-def _steered(stats: CallStats, repeated: _Repeated) -> Times:
-    """Repeats stand only for the call that they repeat, which was cold."""
+def _data_dependent(stats: CallStats, repeated: _Repeated) -> Times:
+    """The mean of the user's calls. Repeats only take the cold start off those that they repeat."""
     total_us = _total_us(stats.observed)
     for entry, times in repeated:
         for sample in entry.first.samples.get(stats, ()):
@@ -110,8 +104,10 @@ def _steered(stats: CallStats, repeated: _Repeated) -> Times:
     return _mean(stats.observed, total_us)
 
 
-def _held_to_observed(run: Run, stats: CallStats, times: Times, least_us: float) -> Times:
+def _checked(run: Run, stats: CallStats, repeated: _Repeated, least_us: float) -> Times:
     """The repeats' time, unless enough warm calls of the user's contradict it."""
+    parts = [(times, entry.calls[stats]) for entry, times in repeated]
+    times = blend([part for part in parts if part[0].method == "in_model"] or parts)
     if not stats.observed:
         return times
     seen_us = [sample.mean_us for sample in stats.observed]
@@ -145,8 +141,8 @@ def _cold_start_us(stats: CallStats) -> float:
 
 
 def _note_first_data(run: Run, unobserved: Sequence[CallStats]) -> None:
-    """On a device there are no observed times to go by."""
-    several = {t for e in run.entries if e.runs > e.first.runs for t in e.calls}
+    """Warn of data-dependent rows on a device, where there are no observed times to go by."""
+    several = {stats for e in run.entries if e.runs > e.first.runs for stats in e.calls}
     run.note_about(
         [stats.function for stats in unobserved if stats in several and stats.data_dependent],
         "may do more or less work with other data, but was timed on that of one call only. Its "
@@ -155,13 +151,13 @@ def _note_first_data(run: Run, unobserved: Sequence[CallStats]) -> None:
 
 
 def observed_wall_us(run: Run, times: Mapping[CallStats, Times]) -> float | None:
-    """That of the user's own calls, where state kept some from being repeated.
+    """The wall time of the user's own calls, where state kept some from being repeated.
 
     Less the hook and the cold start, that is what the rows hold.
     """
-    stateful = any(e.stateful for e in run.entries) or any(t.uses_cache for t in run.rows)
+    stateful = any(e.stateful for e in run.entries) or any(s.uses_cache for s in run.rows)
     # On a device, a call returns before its work is done.
-    whole = all(t.on_cpu for t in run.rows) and not any(e.failed for e in run.entries)
+    whole = all(s.on_cpu for s in run.rows) and not any(e.failed for e in run.entries)
     return _rows_us(times) if stateful and whole else None
 
 
@@ -170,9 +166,9 @@ def _rows_us(times: Mapping[CallStats, Times]) -> float:
 
 
 def wall_time_us(run: Run, measured: Measurements, times: dict[CallStats, Times]) -> float | None:
-    """Known only if all of the user's calls are in runs that were repeated with no hook.
+    """The time of the user's runs with no hook, and a note if the rows do not add up to it.
 
-    It notes if the rows do not add up to it.
+    It is known only if all of their calls are in runs that were repeated with none.
     """
     wall_us, covered, all_runs = 0.0, 0, 0
     for entry, repeats in measured.repeats.items():

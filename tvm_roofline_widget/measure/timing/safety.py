@@ -1,18 +1,17 @@
 """Decides which runs may be repeated: only those that are shown to be safe.
 
-A repeat may write only memory that it allocates or that we copied, and be steered only by what
-is sure to be as it was in the user's call.
+A repeat may write only memory that it allocates or that we copied. Its indices and branches may
+depend only on data that is sure to be as it was in the user's call.
 """
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...core.work import TensorSpec
-from ...tvm_glue.tensors import spec_bytes
 from ..capture.call_stats import CallStats
-from ..capture.kinds import PURE_EXTERNS
-from ..capture.run import CallPattern, Entry, FirstCall, Run
+from ..capture.kinds import PURE_EXTERNS, READS_DATA
+from ..capture.log_reader import CallPattern, LoggedCall
+from ..capture.run import Entry, FirstCall, Run
 
 USES_CACHE = "a repeat would change the cache"
 
@@ -21,10 +20,10 @@ def why_not_repeatable(run: Run, entry: Entry) -> str | None:
     """Why a repeat might change the user's state, or crash; None if it cannot."""
     reason = entry.unsafe_reason or next(filter(None, map(_unknown_effects, entry.calls)), None)
     if reason or entry.kept is None:
-        return reason or entry.not_kept or "its arguments were not kept"
+        return reason or entry.not_kept
     if entry.kept.vm is None:
         return None  # All that a kernel's own call writes has been copied.
-    if len(entry.first.in_order or ()) < _calls_to_check(entry.first):
+    if len(entry.first.in_order) < _calls_to_check(entry.first):
         return "it makes too many calls for us to check what they write"
     constants = _unchanged(entry.kept.vm.constants, run, entry)
     return _unsafe_use(_first_run(entry.first), [*entry.kept.owned, *constants])
@@ -35,58 +34,60 @@ def _unknown_effects(stats: CallStats) -> str | None:
         return USES_CACHE
     if stats.kind == "extern" and stats.function not in PURE_EXTERNS:
         return f"it calls {stats.function}, whose effects are unknown"
-    if dependence := stats.dependence:
-        if dependence.raw_pointers:
-            return f"{stats.function} uses a raw pointer, whose memory cannot be copied"
-        if stats.traits.opaque:
-            return f"{stats.function} makes a call whose effects are unknown"
-        tensors = {at for at, value in enumerate(stats.arguments) if isinstance(value, TensorSpec)}
-        if not dependence.buffers <= tensors:
-            return f"some arguments of {stats.function} could not be read"
+    if stats.build is None:
+        return None
+    if stats.dependence.raw_pointers:
+        return f"{stats.function} uses a raw pointer, whose memory cannot be copied"
+    if stats.traits.opaque:
+        return f"{stats.function} makes a call whose effects are unknown"
+    if not stats.dependence.buffers <= stats.sizes.keys():
+        return f"some arguments of {stats.function} could not be read"
     return None
 
 
 def _calls_to_check(first: FirstCall) -> int:
-    """Those of its first run, with a margin: a time_evaluator's runs may be an estimate."""
+    """How many calls its first run has, with a margin: a time_evaluator's runs may be a guess."""
     return min(first.calls, 4 * first.calls // first.runs)
 
 
-def _first_run(first: FirstCall) -> Iterator[tuple[CallPattern, dict[int, int]]]:
-    return first.in_order.touching(_calls_to_check(first)) if first.in_order else iter(())
+def _touches_data(pattern: CallPattern) -> bool:
+    return pattern.stats.kind != "vm" or pattern.stats.function in READS_DATA
+
+
+def _first_run(first: FirstCall) -> Iterator[LoggedCall]:
+    return first.in_order.first(_calls_to_check(first), _touches_data)
 
 
 def _unchanged(constants: Sequence[range], run: Run, entry: Entry) -> list[range]:
-    """Those of a model's constants that none of its other runs may have written."""
+    """Those of a model's constants that none of its other runs may have written.
+
+    Only first runs keep their addresses. One stands for all that take the same path.
+    """
     builds = entry.source and entry.source.builds
     model = [other for other in run.entries if other.source and other.source.builds == builds]
-    if not constants or any(map(_took_other_branches, model)):
+    if not constants or any(other.path is None for other in model):
         return []
-    written = _written_by_others(model, entry)
+    paths = {(other.name, other.path): other.first for other in model}
+    others = (_written(first) for first in paths.values() if first is not entry.first)
+    written = set[int]().union(*others)
     return [span for span in constants if not any(address in span for address in written)]
 
 
-def _took_other_branches(entry: Entry) -> bool:
-    """Than its first run did, which is the only one whose addresses are kept."""
-    return any(site.most_bytes and not site.first_bytes for site in entry.sites.values())
-
-
-def _written_by_others(model: Sequence[Entry], entry: Entry) -> set[int]:
-    """The addresses that the other first runs may write. One stands for all on the same path."""
-    paths = {(other.name, frozenset(pc for _, pc in other.sites)): other.first for other in model}
-    others = [first for first in paths.values() if first is not entry.first]
-    uses = functools.cache(_uses)
-    for first in others:
-        if first.written is None:
-            calls = _first_run(first)
-            first.written = {at[p] for pattern, at in calls for p in uses(pattern).written}
-    return {address for first in others for address in first.written or ()}
+def _written(first: FirstCall) -> set[int]:
+    if first.written is None:
+        uses = functools.cache(_uses)
+        first.written = {
+            at[p] for pattern, _, at in _first_run(first) for p in uses(pattern).written
+        }
+    return first.written
 
 
 class _Uses(NamedTuple):
     """What a call does with the tensors at its positions."""
 
     read: list[int]
-    dependence: list[int]
+    decisive: list[int]
+    """Those whose values reach an index, a branch or a divisor."""
     written: dict[int, bool]
     """Whether all of it is overwritten."""
 
@@ -95,13 +96,11 @@ def _uses(pattern: CallPattern) -> _Uses:
     stats, given = pattern.stats, [at for at in pattern.tensors if at >= 0]
     if stats.kind in ("alloc", "copy"):
         return _Uses(given, [], {})
-    if stats.dependence is None:
+    if stats.build is None:
         pure = stats.kind == "vm" or stats.function in PURE_EXTERNS
         return _Uses(given, given, {} if pure else dict.fromkeys(given, False))
-    traits, specs = stats.traits, enumerate(stats.arguments)
-    sizes = {at: spec_bytes(spec) for at, spec in specs if isinstance(spec, TensorSpec)}
+    traits, sizes, exact = stats.traits, stats.sizes, stats.quality == "exact"
     given = [at for at in given if sizes[at]]
-    exact = stats.counted is not None and stats.counted.work.quality == "exact"
     read = [at for at in given if traits.may_read(at)]
     written = (at for at in given if traits.may_write(at))
     return _Uses(
@@ -111,9 +110,7 @@ def _uses(pattern: CallPattern) -> _Uses:
     )
 
 
-def _unsafe_use(
-    calls: Iterable[tuple[CallPattern, dict[int, int]]], fixed: list[range]
-) -> str | None:
+def _unsafe_use(calls: Iterable[LoggedCall], fixed: list[range]) -> str | None:
     """Follow the data through one run. `fixed` is the outside memory that a repeat can rely on."""
     allocated: dict[int, int] = {}
     unreliable: set[int] = set()  # allocations that hold something made from other outside memory
@@ -133,15 +130,15 @@ def _unsafe_use(
         start = allocation_of(address)
         return is_fixed(address) if start is None else start not in unreliable
 
-    for pattern, addresses in calls:
+    for pattern, _, addresses in calls:
         name, uses = pattern.stats.function, uses_of(pattern)
-        if not all(reliable(addresses[at]) for at in uses.dependence):
+        if not all(reliable(addresses[at]) for at in uses.decisive):
             return f"{name} is steered by an input of which we have no copy"
         sound = all(reliable(addresses[at]) for at in uses.read)
         written = [(addresses[at], whole) for at, whole in uses.written.items()]
-        result = addresses.get(-1)
-        if pattern.result_bytes and result and all(result != addresses[at] for at in uses.read):
-            allocated[result] = max(pattern.result_bytes, allocated.get(result, 0))
+        result = addresses.get(-1) if pattern.stats.kind != "vm" else None
+        if result and pattern.sizes[0] and all(result != addresses[at] for at in uses.read):
+            allocated[result] = max(pattern.sizes[0], allocated.get(result, 0))
             written += [(result, True)] if uses.read else []
         for address, whole in written:
             if (start := allocation_of(address)) is None:

@@ -3,61 +3,41 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator, Mapping
+from typing import TypeVar
 
 from ...core.findings import SHORTEST_US, RunCalls, Times
 from ...core.rows import VM_LOOP, Amounts, Part
 from ..capture.call_stats import CallStats
-from ..capture.run import Entry, Run
-from ..capture.sites import BatchTotals
+from ..capture.run import BatchTotals, Entry, Run
 from .measurements import Measurements
 
 _ANY_SITE = -2
-_PartKey = tuple[str | None, str | None, str | None]
-
-
-class _InBatch(NamedTuple):
-    entry: Entry
-    batch: BatchTotals[CallStats]
-    calls: int
-    observed_us: float
+_Key = TypeVar("_Key")
 
 
 class Shares:
-    """Whichever way a row is divided, the shares add up to its total."""
+    """Each row's time in each run and at each call site. Either way, it adds up to its total."""
 
     def __init__(self, run: Run, measured: Measurements, times: Mapping[CallStats, Times]) -> None:
         self._run, self._repeats, self._times = run, measured.repeats, times
-        self._batch_us: dict[tuple[CallStats, int], float] = {}
-        self._entry_us: dict[Entry, dict[CallStats, float]] = defaultdict(
-            lambda: defaultdict(float)
-        )
-        self._call_us: dict[Entry, dict[tuple[CallStats, int], float]] = {}
         self._varied = set(filter(_has_mean_counts, run.rows))
-        found: dict[CallStats, list[_InBatch]] = defaultdict(list)
+        batches: dict[CallStats, dict[BatchTotals, Entry]] = defaultdict(dict)
         for entry in run.entries:
             for batch in entry.batches:
-                for stats, (calls, observed_us) in batch.rows.items():
-                    if stats in times:
-                        found[stats].append(_InBatch(entry, batch, calls, observed_us))
-        for stats, batches in found.items():
-            total_us = stats.calls * times[stats].time_us
-            weights = self._weights(stats, batches, total_us)
-            shares = _scaled(weights, [b.calls for b in batches], total_us)
-            for (entry, batch, *_), time_us in zip(batches, shares, strict=True):
-                self._batch_us[stats, batch.order] = time_us
-                self._entry_us[entry][stats] += time_us
+                for stats in batch.rows:
+                    batches[stats][batch] = entry
+        self._batch_us = {s: self._by_batch(s, own) for s, own in batches.items() if s in times}
+        self._call_us = {entry: self._by_site(entry) for entry in run.entries}
 
     def call_us(self, entry: Entry, stats: CallStats, pc: int) -> float | None:
         """The time of one call at a place in the bytecode."""
-        if entry not in self._call_us:
-            self._call_us[entry] = self._by_site(entry)
         known = self._call_us[entry]
         return known.get((stats, pc), known.get((stats, _ANY_SITE)))
 
     def parts(self) -> dict[CallStats, tuple[Part, ...]]:
-        sums: dict[CallStats, dict[_PartKey, Part]] = defaultdict(dict)
+        """Each row's calls by layer, operator and entry."""
+        sums: dict[CallStats, dict[Hashable, Part]] = defaultdict(dict)
         for entry in self._run.entries:
             for stats, pc, part in self._places(entry):
                 old = sums[stats].get(names := part[:3], Part(*names, 0, 0.0))
@@ -70,22 +50,18 @@ class Shares:
         return {stats: tuple(lines.values()) for stats, lines in sums.items()}
 
     def runs(self, numbers: Mapping[CallStats, int]) -> tuple[RunCalls, ...]:
-        batches = [(batch, entry) for entry in self._run.entries for batch in entry.batches]
-        return tuple(
-            RunCalls(
-                _name(entry),
-                batch.runs,
-                tuple(
-                    (
-                        *(numbers[stats], calls, self._batch_us.get((stats, batch.order))),
-                        batch.amounts[stats] if stats in self._varied else None,
-                    )
-                    for stats, (calls, _) in batch.rows.items()
-                ),
-                batch.tokens,
-            )
-            for batch, entry in sorted(batches, key=lambda pair: pair[0].order)
-        )
+        """The user's runs in order, with the rows that each called."""
+        found = []
+        for entry in self._run.entries:
+            for batch in entry.batches:
+                rows = []
+                for stats, (calls, _) in batch.rows.items():
+                    time_us = self._batch_us[stats][batch] if stats in self._times else None
+                    amounts = batch.amounts[stats] if stats in self._varied else None
+                    rows.append((numbers[stats], calls, time_us, amounts))
+                calls_of_run = RunCalls(_name(entry), batch.runs, tuple(rows), batch.tokens)
+                found.append((batch.order, calls_of_run))
+        return tuple(calls for _, calls in sorted(found, key=lambda pair: pair[0]))
 
     def _places(self, entry: Entry) -> Iterator[tuple[CallStats, int, Part]]:
         """Each row's calls at each program counter, as yet without their time."""
@@ -101,48 +77,53 @@ class Shares:
                 operator = stats.function if entry.kernel else None
                 yield stats, _ANY_SITE, Part(None, operator, name, calls, None, amounts)
 
-    def _weights(
-        self, stats: CallStats, batches: Sequence[_InBatch], total_us: float
-    ) -> list[float]:
-        times = self._times[stats]
-        is_loop = stats.function == VM_LOOP
+    def _by_batch(
+        self, stats: CallStats, batches: Mapping[BatchTotals, Entry]
+    ) -> dict[BatchTotals, float]:
+        times, is_loop = self._times[stats], stats.function == VM_LOOP
+        total_us = stats.calls * times.time_us
+        calls = {batch: batch.rows[stats][0] for batch in batches}
+        weights = {batch: batch.rows[stats][1] for batch in batches}
         if times.method == "observed" and not is_loop:
-            return _less_cold_starts(batches, total_us)
-        if stats in self._varied and not stats.on_cpu:  # Only a few of its calls were timed.
-            return [batch.batch.amounts[stats].bytes for batch in batches]
-        each_us = {}
-        for entry in {batch.entry for batch in batches}:
-            repeats = self._repeats.get(entry)
-            if repeats and (samples := repeats.samples_us.get(stats)):
-                each_us[entry] = statistics.median(samples)
-            elif not is_loop:
-                each_us[entry] = times.time_us
-        return [
-            b.calls * each_us[b.entry] if b.entry in each_us else b.observed_us for b in batches
-        ]
+            # What was observed beyond the total is a cold start, and comes off the first runs.
+            excess_us = math.fsum(weights.values()) - total_us
+            least_us = min(weights[batch] / calls[batch] for batch in batches)
+            for batch, entry in batches.items():
+                if excess_us > 0 and batch is entry.batches[0]:
+                    cold_us = min(excess_us, weights[batch] - calls[batch] * least_us)
+                    weights[batch], excess_us = weights[batch] - cold_us, excess_us - cold_us
+        elif stats in self._varied and not stats.on_cpu:  # Only a few of its calls were timed.
+            weights = {batch: batch.amounts[stats].bytes for batch in batches}
+        else:
+            samples = {e: r.samples_us.get(stats) for e, r in self._repeats.items()}
+            each_us = {entry: statistics.median(own) for entry, own in samples.items() if own}
+            for batch, entry in batches.items():
+                if entry in each_us or not is_loop:
+                    weights[batch] = calls[batch] * each_us.get(entry, times.time_us)
+        return _divided(total_us, weights, calls)
 
     def _by_site(self, entry: Entry) -> dict[tuple[CallStats, int], float]:
-        totals = self._entry_us[entry]
+        totals: dict[CallStats, float] = defaultdict(float)
+        for batch in entry.batches:
+            for stats in filter(self._times.__contains__, batch.rows):
+                totals[stats] += self._batch_us[stats][batch]
         found = {(stats, _ANY_SITE): us / entry.calls[stats] for stats, us in totals.items()}
-        places: dict[CallStats, list[tuple[CallStats, int]]] = defaultdict(list)
-        for place in entry.sites:
-            places[place[0]].append(place)
+        places: dict[CallStats, dict[tuple[CallStats, int], int]] = defaultdict(dict)
+        for place, site in entry.sites.items():
+            places[place[0]][place] = site.calls
         repeated = self._repeats[entry].site_us if entry in self._repeats else {}
-        for stats, own in places.items():
-            if len(own) == 1 or stats not in totals:
+        for stats, calls in places.items():
+            if len(calls) == 1 or stats not in totals:
                 continue
-            sites, method = [entry.sites[place] for place in own], self._times[stats].method
+            method = self._times[stats].method
             if method == "isolated" or not stats.on_cpu:
                 continue  # Timed alone, all its calls are alike.
-            each_us = [site.mean_us for site in sites]
-            if method == "in_model" and all(place in repeated for place in own):
-                each_us = [repeated[place] for place in own]
-            calls = [site.calls for site in sites]
-            weights = [n * us for n, us in zip(calls, each_us, strict=True)]
-            for place, n, us in zip(
-                own, calls, _scaled(weights, calls, totals[stats]), strict=True
-            ):
-                found[place] = us / n
+            each_us = {place: entry.sites[place].mean_us for place in calls}
+            if method == "in_model" and calls.keys() <= repeated.keys():
+                each_us = repeated
+            weights = {place: n * each_us[place] for place, n in calls.items()}
+            shares = _divided(totals[stats], weights, calls)
+            found |= {place: shares[place] / n for place, n in calls.items()}
         return found
 
 
@@ -155,19 +136,9 @@ def _name(entry: Entry) -> str:
     return entry.kernel.function if entry.kernel else entry.name
 
 
-def _less_cold_starts(batches: Sequence[_InBatch], total_us: float) -> list[float]:
-    """What was observed beyond the total is a cold start, and comes off the first runs."""
-    found = [batch.observed_us for batch in batches]
-    excess_us = math.fsum(found) - total_us
-    least_us = min(batch.observed_us / batch.calls for batch in batches)
-    for at, batch in enumerate(batches):
-        if excess_us > 0 and batch.batch is batch.entry.batches[0]:
-            cold_us = min(excess_us, found[at] - batch.calls * least_us)
-            found[at], excess_us = found[at] - cold_us, excess_us - cold_us
-    return found
-
-
-def _scaled(weights_us: Sequence[float], calls: Sequence[int], total_us: float) -> list[float]:
-    floored = [max(us, n * SHORTEST_US) for us, n in zip(weights_us, calls, strict=True)]
-    factor = total_us / math.fsum(floored)
-    return [factor * us for us in floored]
+def _divided(
+    total_us: float, weights_us: Mapping[_Key, float], calls: Mapping[_Key, int]
+) -> dict[_Key, float]:
+    floored = {key: max(us, calls[key] * SHORTEST_US) for key, us in weights_us.items()}
+    factor = total_us / math.fsum(floored.values())
+    return {key: factor * us for key, us in floored.items()}

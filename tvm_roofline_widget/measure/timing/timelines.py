@@ -7,10 +7,8 @@ from dataclasses import replace
 
 from ...core.timeline import Block, Event, Timeline
 from ...counting.workspace import Workspace
-from ..capture.build import Build
 from ..capture.call_stats import CallStats
-from ..capture.liveness import Liveness
-from ..capture.registers import follow_first_run
+from ..capture.liveness import follow_run
 from ..capture.run import Entry, Run
 from .shares import Shares
 
@@ -29,7 +27,7 @@ _Sizes = dict[int, int]
 def timelines_of(
     run: Run, shares: Shares, numbers: Mapping[CallStats, int], threads: int
 ) -> tuple[Timeline, ...]:
-    """For each Relax function, its run that holds most. Heaviest first."""
+    """Lay out, for each Relax function, its run that holds most memory. Heaviest first."""
     functions: dict[Hashable, list[Entry]] = defaultdict(list)
     for entry in run.entries:
         if entry.sites and (entry.walked or entry.first.in_order):
@@ -52,12 +50,12 @@ def timelines_of(
 
 
 def _memory_rank(timeline: Timeline) -> tuple[bool, int]:
-    """A peak that is not known may be the highest."""
+    """Order by peak. One that is not known may be the highest."""
     return timeline.peak_bytes is None or not timeline.largest, timeline.peak_bytes or 0
 
 
 def _largest_runs(entries: Sequence[Entry]) -> dict[Entry, _Sizes]:
-    """Those whose first run no other one matches or exceeds at each of its calls."""
+    """The entries whose first run no other one matches or exceeds at each of its calls."""
     sizes = {entry: _sizes(entry, first=True) for entry in entries}
     kept: dict[Entry, _Sizes] = {}
     for entry in sorted(entries, key=lambda entry: -sum(sizes[entry].values())):
@@ -83,7 +81,10 @@ def _timeline(
     numbers: Mapping[CallStats, int],
     scratch: Callable[[CallStats], int | None],
 ) -> Timeline:
-    liveness: Liveness = entry.walked or follow_first_run(entry)
+    if (liveness := entry.walked) is None:
+        assert entry.source is not None
+        first = entry.first
+        liveness = follow_run(entry.source, first.in_order, first.calls, first.runs)
     events: list[Event] = []
     blocks: list[Block] = []
     now_us, unknown = 0.0, liveness.unknown
@@ -97,8 +98,7 @@ def _timeline(
             if at == MOST_EVENTS:
                 unknown = f"the timeline ends after its first {at:,} calls"
                 break
-            site = entry.sites[stats, pc].site
-            layer = site.layer if site else None
+            layer = site.layer if (site := entry.sites[stats, pc].site) else None
             events.append(Event(numbers[stats], layer, now_us, time_us))
             if stats.kind == "kernel" and liveness.is_counted(stats.on_cpu):
                 if (size := scratch(stats)) is None:
@@ -115,13 +115,11 @@ def _timeline(
 
 
 def _scratch_sizes(threads: int) -> Callable[[CallStats], int | None]:
-    @functools.cache
-    def workspace(build: Build, function: str) -> Workspace:
-        return Workspace(build.lowered[function])
+    workspace = functools.cache(lambda build, name: Workspace(build.lowered[name]))
 
     @functools.cache
     def scratch(stats: CallStats) -> int | None:
-        assert stats.build is not None and stats.as_run is not None
+        assert stats.as_run is not None
         unshared = stats.as_run.work.scratch_bytes
         if unshared == 0 and not (stats.traits.scheduled and stats.on_cpu):
             return 0
