@@ -48,7 +48,7 @@ export function button(
 }
 
 /** Whether a click adds to the selection instead of replacing it. */
-export function adds(event: MouseEvent): boolean {
+export function addsToSelection(event: MouseEvent): boolean {
   return event.shiftKey || event.ctrlKey || event.metaKey;
 }
 

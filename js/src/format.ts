@@ -54,7 +54,7 @@ export function printable(text: string): string {
   );
 }
 
-/** Cuts the middle out: TVM's names differ at their ends. */
+/** Shortens a text by cutting its middle out, since TVM's names differ at their ends. */
 export function shorten(text: string, width: number): string {
   const chars = [...printable(text)];
   const tail = Math.floor((width - 1) / 3);

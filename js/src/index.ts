@@ -1,7 +1,7 @@
 // The two hosts of the view: an anywidget in a notebook, and the exported page.
 import { createApp } from "./app";
+import { inflate, parse } from "./decode";
 import { type Channel, link } from "./link";
-import { inflate, parse } from "./payload";
 import { createSweep, type Sweep } from "./sweep";
 
 /** The part of anywidget's model that we use. */

@@ -1,27 +1,6 @@
 // A view's link to Python, for "Try the fix". view/trials.py is the other side.
-import type { Row } from "./payload";
+import type { Row, Trial } from "./payload";
 import type { Store } from "./store";
-
-/** Where a kernel lies with its new schedule. */
-export interface Mark {
-  intensity: number | null;
-  accessed_intensity: number | null;
-  gflop_per_s: number | null;
-  gbyte_per_s: number | null;
-}
-
-export interface Trial {
-  stage: "waiting" | "running" | "won" | "lost" | "failed";
-  text: string;
-  /** Python has said nothing for a while. */
-  silent?: boolean;
-  /** The rest is there once a schedule has won. */
-  verdict?: string;
-  tone?: string;
-  warnings?: string[];
-  mark?: Mark | null;
-  code?: string;
-}
 
 interface Message {
   /** The rows that can be tried. */
@@ -36,12 +15,15 @@ export interface Channel {
 }
 
 const FIRST_ANSWER_MS = 3_000;
-const NEXT_WORD_MS = 20_000;
+const NEXT_MESSAGE_MS = 20_000;
 
 export const isPending = (trial?: Trial) =>
   trial?.stage === "waiting" || trial?.stage === "running";
 
-/** No row can be tried until Python answers, which in a reopened notebook it never does. */
+/**
+ * Connects the store to Python, and returns a function that disconnects it.
+ * No row can be tried until Python answers, which in a reopened notebook it never does.
+ */
 export function link(channel: Channel, store: Store): () => void {
   const byKey = new Map(store.payload.rows.map((row) => [row.key, row]));
   let timer = 0;
@@ -56,19 +38,19 @@ export function link(channel: Channel, store: Store): () => void {
     }
   };
   // A kernel that is busy and one that has died are equally silent.
-  const expectWord = (ms: number) => {
+  const expectMessage = (ms: number) => {
     clearTimeout(timer);
     timer = setTimeout(() => changePending({ silent: true }), ms);
   };
-  const hear = ({ names, trials }: Message) => {
+  const onMessage = ({ names, trials }: Message) => {
     if (names) store.set("tryable", new Set(names.flatMap((name) => byKey.get(name) ?? [])));
     for (const [name, trial] of Object.entries(trials)) {
       const row = byKey.get(name);
       if (row) change(row, trial);
     }
-    expectWord(NEXT_WORD_MS);
+    expectMessage(NEXT_MESSAGE_MS);
   };
-  const lose = () => {
+  const onKernelLost = () => {
     store.set("tryable", new Set());
     changePending({ stage: "failed", text: "The Python kernel has stopped." });
   };
@@ -76,23 +58,23 @@ export function link(channel: Channel, store: Store): () => void {
     try {
       channel.send(message);
     } catch {
-      lose();
+      onKernelLost();
     }
   };
 
   store.tryFix = (row) => {
     if (isPending(store.state.trials.get(row))) return;
     change(row, { stage: "waiting", text: "Waiting for Python…" });
-    expectWord(FIRST_ANSWER_MS);
+    expectMessage(FIRST_ANSWER_MS);
     send({ ask: "try", name: row.key });
   };
-  channel.on("msg:custom", hear);
+  channel.on("msg:custom", onMessage);
   // ipywidgets says this when the kernel restarts.
-  channel.on("comm_live_update", lose);
+  channel.on("comm_live_update", onKernelLost);
   send({ ask: "state" });
   return () => {
     clearTimeout(timer);
-    channel.off("msg:custom", hear);
-    channel.off("comm_live_update", lose);
+    channel.off("msg:custom", onMessage);
+    channel.off("comm_live_update", onKernelLost);
   };
 }

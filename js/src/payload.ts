@@ -1,5 +1,4 @@
 // What view/payload.py sends. Null means unknown; every verdict in it is final.
-import type { Sweep } from "./sweep";
 
 type Maybe = number | null;
 export type Sign = "" | "≤" | "≥" | "~";
@@ -77,7 +76,7 @@ export interface Row {
 /** The bytes that cross one level of memory. */
 export type Level = ReturnType<typeof levelsOf>[number];
 
-/** `place` is along the plot's x axis, or along the strip for a row that is there. */
+/** A row's levels. `place` is along the plot's x axis, or along the strip for a row in that. */
 export function levelsOf(row: Row) {
   return row.levels.map(([roof, bytes, peak, time_us, place]) => ({
     roof,
@@ -226,32 +225,24 @@ export interface Payload {
   csv: string[];
 }
 
-/** Rows travel as arrays, in the order of `fields`, and so do portions. */
-export function parse(json: string): Payload | Sweep {
-  const { fields, rows, ...rest } = JSON.parse(json);
-  if (rest.tracks) return rest;
-  const blank = Object.fromEntries(["id", ...fields].map((field) => [field, null]));
-  const expand = (cells: unknown[], id: number) => {
-    const row = { ...blank, id } as Record<string, unknown>;
-    for (let i = 0; i < fields.length; i++) row[fields[i]] = cells[i];
-    return row;
-  };
-  const expanded = rows.map(expand);
-  const portion = ([id, calls, weight, share, efficiency_pct]: number[]) => ({
-    row: expanded[id ?? 0],
-    ...{ calls, weight, share, efficiency_pct },
-  });
-  // A notebook may hold the state of an earlier release.
-  rest.entries ??= [];
-  for (const entry of rest.entries) entry.portions = entry.portions.map(portion);
-  for (const block of rest.blocks ?? []) {
-    block.portions = block.portions.map(portion);
-    block.own &&= block.own.map(portion);
-  }
-  return { ...rest, rows: expanded };
+/** Where a kernel lies with its new schedule. */
+export interface Mark {
+  intensity: number | null;
+  accessed_intensity: number | null;
+  gflop_per_s: number | null;
+  gbyte_per_s: number | null;
 }
 
-export async function inflate(bytes: BufferSource): Promise<string> {
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-  return new Response(stream).text();
+/** How far "Try the fix" has got for one row. */
+export interface Trial {
+  stage: "waiting" | "running" | "won" | "lost" | "failed";
+  text: string;
+  /** Python has said nothing for a while. */
+  silent?: boolean;
+  /** The rest is there once a schedule has won. */
+  verdict?: string;
+  tone?: string;
+  warnings?: string[];
+  mark?: Mark | null;
+  code?: string;
 }

@@ -1,7 +1,6 @@
 // The state of one view. Nothing is global, so two views in a notebook stay independent.
-import type { Mark, Trial } from "./link";
 import { type Cell, holds, Tree } from "./model/tree";
-import type { Change, Payload, Portion, Roof, Row } from "./payload";
+import type { Change, Mark, Payload, Portion, Roof, Row, Trial } from "./payload";
 
 export interface Filter {
   search: string;
@@ -51,7 +50,7 @@ export class Store {
   /** Their calls in the chosen block or entry; empty if none is chosen. */
   portions = new Map<Row, Portion>();
   readonly tree: Tree;
-  /** Whether the report in front is one. */
+  /** Whether the report in front is an estimate. */
   readonly estimate: boolean;
   private layers = new Set<string | null>();
   /** Runs after the user has pinned a row; not after Python has. */
@@ -102,7 +101,7 @@ export class Store {
     for (const { keys, run } of this.listeners) if (keys.includes(key)) run();
   }
 
-  narrow(part: Partial<Filter>): void {
+  updateFilter(part: Partial<Filter>): void {
     const other = part.block ? { entry: "" } : part.entry ? { block: null } : {};
     this.set("filter", { ...this.state.filter, ...other, ...part });
   }
@@ -132,7 +131,7 @@ export class Store {
     return this.changes.get(row.id);
   }
 
-  /** The old rows first. */
+  /** The rows of a change, the old ones first. */
   membersOf({ before, after }: Change): Row[] {
     return this.rowsOf([...before, ...after]);
   }
@@ -164,7 +163,10 @@ export class Store {
   }
 }
 
-/** Every word must occur. A shape is one word: [1, 64, 55], [1,64,55], (1, 64, 55) or 1x64x55. */
+/**
+ * Makes the test of a search, in which every word must occur.
+ * A shape is one word: [1, 64, 55], [1,64,55], (1, 64, 55) or 1x64x55.
+ */
 function matcher(search: string): (row: Row) => boolean {
   const tight = (text: string) =>
     text

@@ -4,7 +4,7 @@ import { line } from "./chart/geometry";
 import { LineChart, type Lines, type Sample } from "./chart/lines";
 import { roofLabel, roofSegments } from "./chart/roofs";
 import { domains } from "./chart/scene";
-import { adds, button, html, prose } from "./dom";
+import { addsToSelection, button, html, prose } from "./dom";
 import { printable } from "./format";
 import { keepNativeKeys, onKeys } from "./keys";
 import { downloadButtons } from "./panels/downloads";
@@ -26,7 +26,7 @@ export interface Sweep extends Pick<Payload, "headline" | "roofs" | "stem" | "cs
 const [TRAILS_HEIGHT, CURVE_HEIGHT] = [380, 150];
 const NO_TRAILS = "No heavy kernel has both arithmetic and a time to draw.";
 
-/** `onPin` hears of the points that the user pins. */
+/** Draws a sweep in `host`. `onPin` is given the points that the user pins. */
 export function createSweep(
   host: HTMLElement,
   sweep: Sweep,
@@ -36,7 +36,7 @@ export function createSweep(
   const { headline, points } = sweep;
   const tracks = sweep.tracks.filter(([, { series }]) => series.length);
   const last = tracks.at(-1);
-  const trails = last && new LineChart(underRoofs(last[1], sweep), TRAILS_HEIGHT);
+  const trails = last && new LineChart(withRoofs(last[1], sweep), TRAILS_HEIGHT);
   const curves = sweep.curves.map((lines) => new LineChart(lines, CURVE_HEIGHT));
   const charts = trails ? [trails, ...curves] : curves;
   let pinned: string[] = [];
@@ -65,7 +65,7 @@ export function createSweep(
   };
   for (const chart of charts) {
     chart.onHover = (sample) => hover(sample?.point);
-    chart.node.addEventListener("click", (event) => pin(hovered, adds(event)));
+    chart.node.addEventListener("click", (event) => pin(hovered, addsToSelection(event)));
     onKeys(chart.node, { Enter: () => pin(hovered, true) });
   }
 
@@ -74,7 +74,7 @@ export function createSweep(
     const row = html("tr", {}, ...cells.map((cell, column) => html("td", side(column), cell)));
     row.addEventListener("pointerenter", () => hover(at));
     row.addEventListener("pointerleave", () => hover());
-    row.addEventListener("click", (event) => pin(at, adds(event)));
+    row.addEventListener("click", (event) => pin(at, addsToSelection(event)));
     return row;
   });
   const headings = sweep.headings.map((text, at) => html("th", side(at), text.replace(/^</, "")));
@@ -87,7 +87,7 @@ export function createSweep(
   const chips = tracks.map(([name, lines], at) => {
     const choose = () => {
       for (const chip of chips) chip.setAttribute("aria-pressed", String(chip === chips[at]));
-      trails?.show(underRoofs(lines, sweep));
+      trails?.show(withRoofs(lines, sweep));
     };
     const pressed = String(lines === last?.[1]);
     return button(printable(name), choose, { class: "rl-chip", "aria-pressed": pressed });
@@ -129,8 +129,8 @@ export function createSweep(
   return { select, dispose: () => observer.disconnect() };
 }
 
-/** On axes that all tracks share, so that choosing another shows what moves. */
-function underRoofs(lines: Lines, { tracks, roofs }: { tracks: Sweep["tracks"]; roofs: Roof[] }) {
+/** Adds the roofs to a track, on axes that all share, so that choosing another shows what moves. */
+function withRoofs(lines: Lines, { tracks, roofs }: { tracks: Sweep["tracks"]; roofs: Roof[] }) {
   const samples = tracks.flatMap(([, { series }]) => series.flatMap((own) => own.samples));
   const [xs, ys] = [samples.map(({ x }) => x), samples.map(({ y }) => y)];
   const [across, up] = domains(xs, ys, roofs);

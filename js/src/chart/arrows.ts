@@ -13,7 +13,12 @@ export function drawFixed(scene: Scene, inStrip: boolean): SVGElement[] {
   });
 }
 
-export function arrowOf(scene: Scene, change: Change, inStrip: boolean, stress = ""): SVGElement[] {
+export function arrowOf(
+  scene: Scene,
+  change: Change,
+  inStrip: boolean,
+  emphasis = "",
+): SVGElement[] {
   const [from, to] = change.arrow?.map((id) => dotOf(scene, id)) ?? [];
-  return from?.inStrip === inStrip && to ? drawArrow(from, to, `rl-${change.tone}${stress}`) : [];
+  return from?.inStrip === inStrip && to ? drawArrow(from, to, `rl-${change.tone}${emphasis}`) : [];
 }

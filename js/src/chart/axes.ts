@@ -1,5 +1,5 @@
 // Axes, with their grid and titles, and the ticks of logarithmic ones.
-import { type Box, line, text } from "./geometry";
+import { type Box, line, segmentAcross, segmentDown, text } from "./geometry";
 import type { Scale, Scene } from "./scene";
 
 const MIN_SPACING = 34;
@@ -25,7 +25,7 @@ export function vertical(
 ): SVGElement[] {
   return [
     ...gridAcross(scale, box, values, label),
-    line([box, { x: box.x, y: box.y + box.height }], "rl-axis"),
+    line(segmentDown(box, box.x), "rl-axis"),
     text({ x: 11, y: box.y + box.height / 2 }, "rl-axis-title", title, -90),
   ];
 }
@@ -35,13 +35,7 @@ export function gridAcross(scale: Place, box: Box, values: number[], label = sho
   return values.flatMap((value) => {
     const y = scale(value);
     return [
-      line(
-        [
-          { x: box.x, y },
-          { x: box.x + box.width, y },
-        ],
-        "rl-grid",
-      ),
+      line(segmentAcross(box, y), "rl-grid"),
       text({ x: box.x - 6, y: y + 4 }, "rl-tick rl-end", label(value)),
     ];
   });
@@ -51,7 +45,7 @@ export function drawStripAxis(scale: Scale, box: Box): SVGElement[] {
   return horizontal(scale, box, "Kernels with no arithmetic (GB/s)", ticksAcross(scale, box));
 }
 
-/** A tensor core's millions would run into the axis's title. */
+/** A tick's label. Written out, a tensor core's millions would run into the axis's title. */
 export function short(value: number): string {
   if (value && (value < 1e-4 || value >= 1e9)) return Number(value.toPrecision(8)).toExponential();
   return value >= 1e6 ? `${TICK.format(value / 1e6)}M` : TICK.format(value);
@@ -69,28 +63,16 @@ export function horizontal(
   values: number[],
   label = short,
 ): SVGElement[] {
-  const [bottom, right] = [box.y + box.height, box.x + box.width];
+  const bottom = box.y + box.height;
   return [
     ...values.flatMap((value) => {
       const x = scale(value);
       return [
-        line(
-          [
-            { x, y: box.y },
-            { x, y: bottom },
-          ],
-          "rl-grid",
-        ),
+        line(segmentDown(box, x), "rl-grid"),
         text({ x, y: bottom + 15 }, "rl-tick", label(value)),
       ];
     }),
-    line(
-      [
-        { x: box.x, y: bottom },
-        { x: right, y: bottom },
-      ],
-      "rl-axis",
-    ),
+    line(segmentAcross(box, bottom), "rl-axis"),
     text({ x: box.x + box.width / 2, y: bottom + 32 }, "rl-axis-title", title),
   ];
 }

@@ -5,7 +5,7 @@ import type { Box, Circle } from "./geometry";
 export class Card {
   readonly node = html("div", { class: "rl-card", role: "status", hidden: "" });
 
-  /** `keepLevel` leaves the dot's own height free, where a pinned dot has its marks. */
+  /** Shows it beside a dot. `keepLevel` leaves the dot's height free, for a pinned dot's marks. */
   show(at: Circle, content: Child[], keepLevel = false): void {
     const { node } = this;
     replace(node, ...content);
@@ -21,7 +21,7 @@ export class Card {
     node.style.transform = `translate(${Math.round(x)}px, ${Math.round(y)}px)`;
   }
 
-  /** For a low pane, where a card beside a bar would cover its neighbours. */
+  /** Shows it below a bar: in a low pane, a card beside it would cover its neighbours. */
   below(at: Box, content: Child[]): void {
     const { node } = this;
     replace(node, ...content);

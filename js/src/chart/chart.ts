@@ -3,9 +3,9 @@
 import { html, replace, svg } from "../dom";
 import { cardContent } from "../panels/facts";
 import type { Store } from "../store";
-import { Card } from "./card";
+import { Drawing } from "./drawing";
 import { drawHighlight } from "./highlight";
-import { listenToKeys, listenToPointer } from "./input";
+import { type ChartControls, listenToKeys, listenToPointer } from "./input";
 import { drawLegend, plotKey } from "./legend";
 import { drawPicture, drawStrip, emptyNote } from "./picture";
 import { inSight, pileOf } from "./reach";
@@ -18,19 +18,10 @@ const HELP =
   "Roofline plot. Arrow keys go through the kernels, heaviest first; Enter pins one; " +
   "plus and minus zoom; 0 resets.";
 
-export class Chart {
-  readonly picture = svg("svg", { class: "rl-picture" });
-  /** A layer of its own, so that a hover does not repaint thousands of dots. */
-  readonly overlay = svg("svg", { class: "rl-overlay" });
-  readonly card = new Card();
+export class Chart extends Drawing implements ChartControls {
   private readonly note = html("p", { class: "rl-empty" });
   /** Lies over the strip, and takes the gestures that would otherwise move the plot. */
   private readonly stripPad = html("div", { class: "rl-strip-pad" });
-  readonly node: HTMLElement = html(
-    "div",
-    { class: "rl-chart", tabindex: 0, role: "application", "aria-label": HELP },
-    ...[this.picture, this.overlay, this.note, this.stripPad, this.card.node],
-  );
   private readonly plot = svg("g");
   private readonly strip = svg("g");
   private readonly plotZoom = new Zoom(this.node, (gesture) => this.moved(this.plot, gesture));
@@ -45,6 +36,8 @@ export class Chart {
   private rest = 0;
 
   constructor(private readonly store: Store) {
+    super("rl-chart", HELP);
+    this.card.node.before(this.note, this.stripPad);
     this.scene = this.unzoomed = buildScene(store, 0, 0);
     store.on(["axis"], () => this.plotZoom.reset());
     store.on(["filter", "axis", "roofs", "fixed"], () => this.layOut(this.scene.width));
@@ -109,10 +102,7 @@ export class Chart {
     const legend = drawLegend(plotKey(this.store), width, LEFT);
     this.unzoomed = buildScene(this.store, width, legend.height);
     const { plot, strip, height } = this.unzoomed;
-    for (const layer of [this.picture, this.overlay]) {
-      layer.setAttribute("width", String(width));
-      layer.setAttribute("height", String(height));
-    }
+    this.setSize(width, height);
     this.plotZoom.fit(plot);
     if (strip) this.stripZoom.fit(strip.box);
     this.stripPad.style.top = `${strip?.box.y ?? height}px`;
@@ -123,7 +113,7 @@ export class Chart {
     this.findPile();
   }
 
-  /** While a crowded chart moves, it is a rougher draft. */
+  /** Draws the stale parts. While a crowded chart moves, they are a rougher draft. */
   private draw(moving: boolean): void {
     cancelAnimationFrame(this.frame);
     clearTimeout(this.rest);

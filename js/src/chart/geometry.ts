@@ -18,6 +18,22 @@ export function boxAround({ x, y }: Point, width: number, height = width): Box {
   return { x: x - width / 2, y: y - height / 2, width, height };
 }
 
+/** The segment from the box's left edge to its right, at height `y`. */
+export function segmentAcross({ x, width }: Box, y: number): Segment {
+  return [
+    { x, y },
+    { x: x + width, y },
+  ];
+}
+
+/** The segment from the box's top to its bottom, at `x`. */
+export function segmentDown({ y, height }: Box, x: number): Segment {
+  return [
+    { x, y },
+    { x, y: y + height },
+  ];
+}
+
 export function overlaps(a: Box, b: Box): boolean {
   return a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
 }

@@ -1,24 +1,28 @@
 // How the chart answers the pointer and the keys.
-import { adds } from "../dom";
+import { addsToSelection } from "../dom";
 import { onKeys, pinKeys } from "../keys";
 import { programCard } from "../panels/facts";
 import type { Row } from "../payload";
 import type { Store } from "../store";
-import type { Chart } from "./chart";
+import type { Drawing } from "./drawing";
 import { distance, type Point } from "./geometry";
 import { dotAt, REACH, reaches } from "./reach";
-import { dotOf } from "./scene";
+import { type Dot, dotOf, type Scene } from "./scene";
+import { type Zoomable, zoomKeys } from "./zoom";
+
+/** What the pointer and the keys can do to a chart. */
+export interface ChartControls extends Drawing, Zoomable {
+  readonly scene: Scene;
+  bringIntoSight(dot: Dot): void;
+  findPile(): void;
+}
 
 /** A click on the background waits so long, in case it is half of a double click. */
 const UNPIN_AFTER_MS = 300;
 
-export function listenToPointer(chart: Chart, store: Store): void {
+export function listenToPointer(chart: ChartControls, store: Store): void {
   const { node, card } = chart;
-  const locate = (event: MouseEvent): Point => {
-    const { left, top } = node.getBoundingClientRect();
-    return { x: event.clientX - left, y: event.clientY - top };
-  };
-  const aim = (point: Point) => {
+  const targetAt = (point: Point) => {
     const dot = dotAt(chart.scene, point);
     const reach = dot ? Math.min(REACH, distance(dot, point) - 1) : REACH;
     const whole = chart.scene.programs.find((at) => distance(at, point) < reach);
@@ -27,24 +31,23 @@ export function listenToPointer(chart: Chart, store: Store): void {
 
   node.addEventListener("pointermove", (event) => {
     if (event.buttons) return;
-    const { dot, whole } = aim(locate(event));
+    const { dot, whole } = targetAt(chart.pointOf(event));
     store.set("hovered", dot?.row ?? null);
     node.classList.toggle("rl-pointing", !!dot);
     if (whole) card.show(whole, programCard(whole.program));
     else if (!dot) card.hide();
   });
-  for (const type of ["pointerleave", "blur"]) {
-    node.addEventListener(type, () => {
-      store.set("hovered", null);
-      card.hide();
-    });
-  }
+  chart.onLeave(() => {
+    store.set("hovered", null);
+    card.hide();
+  });
 
-  // The press decides, by the card: a click's own place is rounded, and the hand has moved by then.
-  let pressed: ReturnType<typeof aim> = { dot: undefined };
+  // A click pins what the card showed at the press: its own place is rounded, and may have moved.
+  let pressed: ReturnType<typeof targetAt> = { dot: undefined };
   node.addEventListener("pointerdown", (event) => {
-    const [point, dot] = [locate(event), dotOf(chart.scene, store.state.hovered?.id)];
-    pressed = dot && event.pointerType !== "touch" && reaches(point, dot) ? { dot } : aim(point);
+    const [point, dot] = [chart.pointOf(event), dotOf(chart.scene, store.state.hovered?.id)];
+    pressed =
+      dot && event.pointerType !== "touch" && reaches(point, dot) ? { dot } : targetAt(point);
   });
 
   let beforeClick: Row[] = [];
@@ -55,9 +58,9 @@ export function listenToPointer(chart: Chart, store: Store): void {
     if (event.detail > 1) return;
     beforeClick = store.state.selected;
     if (pressed.dot) {
-      store.pin([pressed.dot.row], adds(event));
+      store.pin([pressed.dot.row], addsToSelection(event));
       chart.findPile();
-    } else if (!pressed.whole && !adds(event)) {
+    } else if (!pressed.whole && !addsToSelection(event)) {
       unpin = setTimeout(() => store.set("selected", []), UNPIN_AFTER_MS);
     }
   });
@@ -67,7 +70,7 @@ export function listenToPointer(chart: Chart, store: Store): void {
   });
 }
 
-export function listenToKeys(chart: Chart, store: Store): void {
+export function listenToKeys(chart: ChartControls, store: Store): void {
   const step = (by: number) => () => {
     const { dots } = chart.scene;
     const index = dots.findIndex((dot) => dot.row === store.state.hovered);
@@ -78,9 +81,6 @@ export function listenToKeys(chart: Chart, store: Store): void {
   onKeys(chart.node, {
     ...{ ArrowRight: step(1), ArrowDown: step(1), ArrowLeft: step(-1), ArrowUp: step(-1) },
     ...pinKeys((add) => store.state.hovered && store.pin([store.state.hovered], add)),
-    "+": () => chart.zoom(1),
-    "=": () => chart.zoom(1),
-    "-": () => chart.zoom(-1),
-    "0": () => chart.resetZoom(),
+    ...zoomKeys(chart),
   });
 }

@@ -33,11 +33,11 @@ interface Obstacles {
   lines: Segment[];
 }
 
-const ruler = document.createElement("canvas").getContext("2d");
-if (ruler) ruler.font = FONT;
+const textContext = document.createElement("canvas").getContext("2d");
+if (textContext) textContext.font = FONT;
 
 export function textWidth(content: string): number {
-  return ruler?.measureText(content).width ?? 7 * content.length;
+  return textContext?.measureText(content).width ?? 7 * content.length;
 }
 
 export class Labels {

@@ -38,10 +38,10 @@ export function levelMarks(scene: Scene, dot: Dot, levels: Level[]): LevelMark[]
 export function drawLevels(dot: Dot, marks: LevelMark[], labels: Labels): SVGElement[] {
   const links = marks.map((mark) => line([dot, mark], "rl-level-link"));
   const squares = marks.map((mark) => {
-    const stress = mark.binds ? " rl-binding" : "";
+    const emphasis = mark.binds ? " rl-binding" : "";
     const names = mark.levels.map(({ roof }) => levelName(roof)).join(", ");
     const r = Math.max(SIZE / 2, dot.r + 3 - Math.abs(mark.x - dot.x));
-    const [label, className] = [names + mark.beyond, `rl-label rl-level-label${stress}`];
+    const [label, className] = [names + mark.beyond, `rl-label rl-level-label${emphasis}`];
     // With no room it covers another label: a mark without its name would say nothing.
     if (!labels.beside({ ...mark, r }, label, className)) {
       const above = { x: mark.x - (mark.beyond === " →" ? SIZE : 0), y: mark.y - r - 4 };
@@ -49,7 +49,7 @@ export function drawLevels(dot: Dot, marks: LevelMark[], labels: Labels): SVGEle
     }
     const { x, y } = boxAround(mark, SIZE);
     const d = `M${round(x)} ${round(y)}h${SIZE}v${SIZE}h${-SIZE}z`;
-    return svg("path", { class: `rl-level${stress}`, d });
+    return svg("path", { class: `rl-level${emphasis}`, d });
   });
   return [...links, ...squares];
 }

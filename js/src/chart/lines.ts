@@ -5,7 +5,7 @@ import { number, printable, shorten } from "../format";
 import { onKeys } from "../keys";
 import { type Fact, factList } from "../panels/facts";
 import { horizontal, spaced, ticks, ticksAcross, vertical } from "./axes";
-import { Card } from "./card";
+import { Drawing } from "./drawing";
 import { type Box, type Circle, distance, round } from "./geometry";
 import { Labels } from "./labels";
 import { dash, drawLegend, type Entry } from "./legend";
@@ -62,13 +62,8 @@ const HUES = 6;
 const MAX_DOTS = 70;
 const REACH = 40;
 
-/** It has `node`, `picture`, `overlay` and `resize`, like the other drawings. */
-export class LineChart {
-  readonly picture = svg("svg", { class: "rl-picture" });
-  readonly overlay = svg("svg", { class: "rl-overlay" });
-  private readonly card = new Card();
-  readonly node: HTMLElement;
-  /** Hears of the sample that the pointer or the arrow keys reach. */
+export class LineChart extends Drawing {
+  /** Is given the sample that the pointer or the arrow keys reach. */
   onHover?: (sample?: Sample) => void;
   private spots: Spot[] = [];
   private cursor = -1;
@@ -80,21 +75,20 @@ export class LineChart {
     private readonly height = 220,
   ) {
     const help = `${lines.y.title} against ${lines.x.title}. Arrow keys go through the points.`;
-    const attributes = { class: "rl-pane", tabindex: 0, role: "application", "aria-label": help };
-    const node = html("div", attributes, this.picture, this.overlay, this.card.node);
-    this.node = node;
+    super("rl-pane", help);
+    const { node } = this;
     for (const type of ["pointermove", "click"] as const) {
-      node.addEventListener(type, ({ clientX, clientY }) => {
-        const { left, top } = node.getBoundingClientRect();
+      node.addEventListener(type, (event) => {
+        const point = this.pointOf(event);
         let [nearest, least] = [-1, REACH];
         this.spots.forEach((spot, index) => {
-          const away = distance(spot, { x: clientX - left, y: clientY - top });
+          const away = distance(spot, point);
           if (away < least) [nearest, least] = [index, away];
         });
         this.moveTo(nearest);
       });
     }
-    for (const type of ["pointerleave", "blur"]) node.addEventListener(type, () => this.moveTo(-1));
+    this.onLeave(() => this.moveTo(-1));
     const step = (by: number) => () =>
       this.moveTo(Math.max(0, Math.min(this.cursor + by, this.spots.length - 1)));
     onKeys(node, { ArrowRight: step(1), ArrowLeft: step(-1) });
@@ -156,10 +150,7 @@ export class LineChart {
         .map((dot) => svg("path", { class: `rl-dot ${dot.paint}`, d: circle(dot) })),
       ...labels.nodes,
     );
-    for (const layer of [this.picture, this.overlay]) {
-      layer.setAttribute("width", String(width));
-      layer.setAttribute("height", String(plot.y + plot.height + BOTTOM));
-    }
+    this.setSize(width, plot.y + plot.height + BOTTOM);
     this.moveTo(-1);
   }
 

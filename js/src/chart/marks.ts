@@ -18,7 +18,7 @@ export function circle({ x, y, r }: Circle): string {
   return `M${round(x - r)} ${round(y)}${arc} ${diameter} 0${arc} ${-diameter} 0`;
 }
 
-/** Points down, since the true value is here or lower. It has the circle's area. */
+/** The shape of an upper bound, with the circle's area. It points down, towards the true value. */
 export function triangle({ x, y, r }: Circle): string {
   const [half, height] = [round(1.35 * r), round(2.33 * r)];
   return `M${round(x - half)} ${round(y - height / 3)}h${2 * half}l${-half} ${height}z`;
@@ -36,7 +36,7 @@ export function shape(row: Row, at: Circle): string {
   return row.count_quality === "upper_bound" ? triangle(at) : circle(at);
 }
 
-function paint(row: Row): string {
+function colourClass(row: Row): string {
   if (row.old) return "rl-old";
   return `rl-${row.bound ?? "unjudged"}${row.timing === "none" ? " rl-estimated" : ""}`;
 }
@@ -48,17 +48,17 @@ export function drawDots(dots: Dot[], draft: boolean): SVGElement[] {
   const heavy = sorted.slice(0, count).sort((a, b) => Number(b.row.old) - Number(a.row.old));
   const separate = heavy.map((dot) =>
     svg("path", {
-      class: `rl-dot ${paint(dot.row)}`,
+      class: `rl-dot ${colourClass(dot.row)}`,
       d: shape(dot.row, dot),
       "data-name": printable(dot.row.key),
     }),
   );
   const crowd = sorted.slice(count);
-  return [...drawCrowd(draft ? thinned(crowd) : crowd), ...separate];
+  return [...drawCrowd(draft ? onePerSquare(crowd) : crowd), ...separate];
 }
 
 /** One dot for each small square: it covers the same ground, and is enough while the plot moves. */
-function thinned(dots: Dot[]): Dot[] {
+function onePerSquare(dots: Dot[]): Dot[] {
   const squares = new Set<number>();
   return dots.filter(({ x, y }) => {
     const square = Math.round(x / DRAFT_SQUARE) * 4096 + Math.round(y / DRAFT_SQUARE);
@@ -66,12 +66,12 @@ function thinned(dots: Dot[]): Dot[] {
   });
 }
 
-/** Text for thousands of shapes is what makes a frame slow, so the usual dot is a bare point. */
+/** Draws the light dots in shared paths. Long path text slows a frame, so most are bare points. */
 function drawCrowd(dots: Dot[]): SVGElement[] {
   const groups = new Map<string, string[]>();
   for (const dot of dots) {
     const bare = dot.r === MIN_RADIUS && dot.row.count_quality !== "upper_bound";
-    const className = `${bare ? "rl-points" : "rl-crowd"} ${paint(dot.row)}`;
+    const className = `${bare ? "rl-points" : "rl-crowd"} ${colourClass(dot.row)}`;
     const d = bare ? `M${Math.round(dot.x)} ${Math.round(dot.y)}h0` : shape(dot.row, dot);
     const group = groups.get(className);
     if (group) group.push(d);
@@ -86,7 +86,7 @@ function drawCrowd(dots: Dot[]): SVGElement[] {
   return nodes;
 }
 
-/** From the rim of one circle to the rim of the other; if they touch, from middle to middle. */
+/** Draws an arrow from rim to rim of two circles; if they touch, from middle to middle. */
 export function drawArrow(from: Circle, to: Circle, className: string): SVGElement[] {
   const length = distance(from, to);
   if (length < 7) return [];

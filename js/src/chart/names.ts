@@ -6,7 +6,7 @@ import type { Labels } from "./labels";
 import { piles } from "./reach";
 import { type Dot, dotOf, isCrowded, type Scene } from "./scene";
 
-/** Of the room that a digit takes. */
+/** The radius of the room that a digit takes. */
 const DIGIT_RADIUS = 5;
 
 /** The dots of the "Fix first" list, each with its number. */

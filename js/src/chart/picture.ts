@@ -4,12 +4,12 @@ import { shorten } from "../format";
 import type { Payload, Roof } from "../payload";
 import { arrowOf, drawFixed } from "./arrows";
 import { drawAxes, drawStripAxis } from "./axes";
-import { clipped, contains, line } from "./geometry";
+import { clipped, contains, line, type Segment } from "./geometry";
 import { Labels } from "./labels";
 import { diamond, drawArrow, drawDots } from "./marks";
 import { drawRanks, nameDots } from "./names";
 import { roofLabel, roofSegments, upright } from "./roofs";
-import type { Scene } from "./scene";
+import type { Dot, Scene } from "./scene";
 
 const PIXELS_PER_NAME = 32_000;
 const NAMES_IN_STRIP = 3;
@@ -41,10 +41,7 @@ export function drawPicture(scene: Scene, draft: boolean): SVGElement[] {
   nameDots(labels, dots, scene, Math.ceil((plot.width * plot.height) / PIXELS_PER_NAME));
   scene.labelled.plot = labels.taken;
   const marks = [
-    ...roofs.map(({ roof, segment }) => line(segment, roofClass(roof))),
-    ...drawDots(dots, draft),
-    ...drawArrows(scene, false),
-    ...drawRanks(dots, scene),
+    ...drawMarks(scene, roofs, dots, false, draft),
     ...(whole && older ? drawArrow(older, whole, "rl-whole") : []),
     ...programs.map((at) =>
       svg("path", { class: `rl-program${at.program.old ? " rl-hollow" : ""}`, d: diamond(at) }),
@@ -69,17 +66,23 @@ export function drawStrip(scene: Scene, draft: boolean): SVGElement[] {
   }
   nameDots(labels, dots, scene, scene.plotted ? NAMES_IN_STRIP : 3 * NAMES_IN_STRIP);
   scene.labelled.strip = labels.taken;
-  const marks = [
-    ...roofs.map(({ roof, segment }) => line(segment, roofClass(roof))),
-    ...drawDots(dots, draft),
-    ...drawArrows(scene, true),
-    ...drawRanks(dots, scene),
-    ...labels.nodes,
-  ];
+  const marks = [...drawMarks(scene, roofs, dots, true, draft), ...labels.nodes];
   return [...drawStripAxis(x, box), clipped(box, marks)];
 }
 
-function drawArrows(scene: Scene, inStrip: boolean): SVGElement[] {
-  const changes = scene.changes.flatMap((change) => arrowOf(scene, change, inStrip));
-  return [...changes, ...drawFixed(scene, inStrip)];
+/** What the plot and the strip both have: roofs, dots, arrows and ranks. */
+function drawMarks(
+  scene: Scene,
+  roofs: { roof: Roof; segment: Segment }[],
+  dots: Dot[],
+  inStrip: boolean,
+  draft: boolean,
+): SVGElement[] {
+  return [
+    ...roofs.map(({ roof, segment }) => line(segment, roofClass(roof))),
+    ...drawDots(dots, draft),
+    ...scene.changes.flatMap((change) => arrowOf(scene, change, inStrip)),
+    ...drawFixed(scene, inStrip),
+    ...drawRanks(dots, scene),
+  ];
 }

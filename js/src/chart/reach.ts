@@ -3,7 +3,7 @@ import { contains, distance, type Point } from "./geometry";
 import { type Dot, panelOf, type Scene } from "./scene";
 
 export const REACH = 8;
-/** A hand cannot choose between centres that are closer. */
+/** The least distance between two centres that a user can still choose between. */
 const APART = 4;
 
 export function inSight(scene: Scene, dot: Dot): boolean {
@@ -14,7 +14,7 @@ export function reaches(point: Point, dot: Dot): boolean {
   return Math.abs(dot.x - point.x) <= dot.r + REACH && distance(dot, point) <= dot.r + REACH;
 }
 
-/** The nearest centre wins, so a small dot can be reached on top of a large one. */
+/** The dot at a point. The nearest centre wins, so a small dot on a large one can be reached. */
 export function dotAt(scene: Scene, point: Point): Dot | undefined {
   let [best, nearest]: [Dot | undefined, number] = [undefined, Infinity];
   for (const dot of scene.dots) {
@@ -33,7 +33,7 @@ export function pileOf(dots: Dot[], dot: Dot): Dot[] {
   });
 }
 
-/** Every dot in one pile, which the heaviest starts. */
+/** Groups the dots into piles, each of which starts with its heaviest. */
 export function* piles(dots: Dot[]): Generator<Dot[]> {
   let left = dots;
   while (left[0]) {

@@ -1,7 +1,7 @@
 // Where roofs run.
 import { number, shorten } from "../format";
 import type { Limit, Roof } from "../payload";
-import { clip, type Segment } from "./geometry";
+import { clip, type Segment, segmentDown } from "./geometry";
 import { peaks, type Scene } from "./scene";
 
 type Axes = Pick<Scene, "plot" | "x" | "y">;
@@ -45,16 +45,7 @@ export function slope(scene: Axes, peak: number, compute: number | null): Segmen
 
 /** A memory roof in the bandwidth strip. */
 export function upright({ strip }: Scene, peak: number): Segment | null {
-  if (!strip) return null;
-  const { box } = strip;
-  const x = strip.x(peak);
-  return clip(
-    [
-      { x, y: box.y },
-      { x, y: box.y + box.height },
-    ],
-    box,
-  );
+  return strip && clip(segmentDown(strip.box, strip.x(peak)), strip.box);
 }
 
 /** The scene's roofs that are in sight, in the order in which they get room for a label. */

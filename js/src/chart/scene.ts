@@ -3,8 +3,7 @@
 import { type ScaleLogarithmic, scaleLog } from "d3-scale";
 import type { ZoomTransform } from "d3-zoom";
 import limits from "../../../tvm_roofline_widget/view/limits.json";
-import type { Mark } from "../link";
-import type { Change, Program, Roof, Row } from "../payload";
+import type { Change, Mark, Program, Roof, Row } from "../payload";
 import type { Store } from "../store";
 import type { Box, Circle } from "./geometry";
 
@@ -173,7 +172,7 @@ export function dotOf(scene: Scene, id: number | undefined): Dot | undefined {
   return scene.dots[scene.places.get(id ?? -1) ?? -1];
 }
 
-/** Wide enough for every dot, and for the corner of every roof. */
+/** The ranges of both axes: wide enough for every dot, and for the corner of every roof. */
 export function domains(xs: (number | null)[], ys: (number | null)[], roofs: Roof[]) {
   const compute = peaks(roofs, "compute");
   const memory = peaks(roofs, "memory");

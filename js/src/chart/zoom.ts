@@ -5,6 +5,17 @@ import type { Box, Point } from "./geometry";
 
 const STEP = 1.5;
 
+export interface Zoomable {
+  zoom(direction: 1 | -1): void;
+  resetZoom(): void;
+}
+
+/** The keys that zoom in, zoom out and reset. */
+export function zoomKeys(view: Zoomable): Record<string, () => void> {
+  const zoomIn = () => view.zoom(1);
+  return { "+": zoomIn, "=": zoomIn, "-": () => view.zoom(-1), "0": () => view.resetZoom() };
+}
+
 export class Zoom {
   private readonly behaviour = zoom<HTMLElement, unknown>()
     .scaleExtent([0.5, 200])
@@ -43,7 +54,7 @@ export class Zoom {
     this.set(zoomIdentity.translate(shift(x, "x", "width"), shift(y, "y", "height")).scale(k));
   }
 
-  /** In or out, around a point or else the middle. */
+  /** Zooms in or out, around a point or else the middle. */
   step(direction: 1 | -1, around?: Point): void {
     this.behaviour.scaleBy(select(this.node), STEP ** direction, around && [around.x, around.y]);
   }
@@ -64,7 +75,7 @@ export class Zoom {
   }
 }
 
-/** A plain wheel, and one finger, scroll the page. */
+/** Whether an event zooms or pans. A plain wheel, and one finger, scroll the page. */
 function movesPlot(event: MouseEvent | TouchEvent): boolean {
   if ("touches" in event) return event.touches.length > 1;
   return event.type === "wheel" ? event.ctrlKey || event.metaKey : event.button === 0;

@@ -25,7 +25,7 @@ export interface Bar extends Box {
   index: number;
 }
 
-/** Each pixel goes to the item that fills most of it. */
+/** Lays items out as bars. Each pixel goes to the item that fills most of it. */
 export function barsOf(indices: number[], extents: Extents, [from, to]: Span, box: Box): Bar[] {
   const width = Math.floor(box.width);
   const scale = width / (to - from || 1);
@@ -80,7 +80,7 @@ export function drawBars(
   for (const bar of bars) {
     const className = colour(bar.index);
     if (!byColour.get(className)?.push(bar)) byColour.set(className, [bar]);
-    const label = bar.width > 28 && fitted(name(bar.index), bar.width - 9);
+    const label = bar.width > 28 && fittedName(name(bar.index), bar.width - 9);
     const at = { x: bar.x + 4, y: bar.y + bar.height / 2 + 4 };
     if (label) names.push(text(at, `rl-bar-name rl-start ${className}`, label));
   }
@@ -88,8 +88,8 @@ export function drawBars(
   return [...paths, ...names];
 }
 
-/** A path loses its start, since the end says most; another name, with room, its middle. */
-function fitted(name: string, room: number): string | null {
+/** Shortens a name to fit. A path loses its start, since the end says most; others their middle. */
+function fittedName(name: string, room: number): string | null {
   const chars = [...printable(name)];
   for (let letters = Math.floor(room / 4.5); letters >= MIN_LETTERS; ) {
     const endOnly = chars.length > letters && (letters < FEW_LETTERS || /[/.]/.test(name));
@@ -101,7 +101,7 @@ function fitted(name: string, room: number): string | null {
   return null;
 }
 
-/** By percent of roof; in an estimate, where all is at its roof, by bound. */
+/** A bar's colour: by percent of roof; in an estimate, where all is at its roof, by bound. */
 export function colourOf(estimate: boolean, pct: number | null, bound: Limit | null): string {
   if (estimate) return `rl-${bound ?? "no-roof"}`;
   return pct === null ? "rl-no-roof" : `rl-step${STEPS.filter((step) => pct >= step).length}`;

@@ -42,7 +42,7 @@ export class Icicle extends Pane {
       ...{ ArrowRight: go(along(1)), ArrowLeft: go(along(-1)) },
       ...{ ArrowDown: go(heaviestChild), ArrowUp: go((from) => from.parent) },
       ...pinKeys((add) => this.enter(add)),
-      "0": () => store.narrow({ block: null }),
+      "0": () => store.updateFilter({ block: null }),
     });
   }
 
@@ -135,6 +135,6 @@ export class Icicle extends Pane {
     const cell = this.cells[index] as Cell;
     const block = cell === this.focus ? cell.parent : cell;
     if (cell.portion) this.store.pin([cell.portion.row], add, true);
-    else this.store.narrow({ block: block?.parent ? block : null });
+    else this.store.updateFilter({ block: block?.parent ? block : null });
   }
 }

@@ -1,7 +1,7 @@
 // The memory that a run holds, stacked by kind, and the table of what holds it at the peak.
 import { scaleLinear } from "d3-scale";
 import { gridAcross } from "../chart/axes";
-import { type Box, line, round, text } from "../chart/geometry";
+import { type Box, line, round, segmentDown, text } from "../chart/geometry";
 import type { Entry } from "../chart/legend";
 import { square } from "../chart/marks";
 import { html, svg } from "../dom";
@@ -39,7 +39,7 @@ export function memoryKey({ timeline }: Run, kinds: Run["live"]): Entry[] {
   ]);
 }
 
-/** Only `kinds` are stacked, but the peak is that of all. */
+/** Draws the memory held. Only `kinds` are stacked, but the peak is that of all. */
 export function drawMemory(
   run: Run,
   kinds: Run["live"],
@@ -69,10 +69,9 @@ export function drawMemory(
   const onLeft = peakX > box.x + box.width / 2;
   const at = { x: peakX + (onLeft ? -5 : 5), y: box.y + 11 };
   const label = `peak: ${byteSize(peak_bytes)}${kinds.length < run.live.length ? " with weights" : ""}`;
-  const ends = [box.y, bottom].map((level) => ({ x: peakX, y: level }));
   return [
     ...nodes,
-    line([ends[0] ?? at, ends[1] ?? at], "rl-peak"),
+    line(segmentDown(box, peakX), "rl-peak"),
     text(at, `rl-label ${onLeft ? "rl-end" : "rl-start"}`, label),
   ];
 }

@@ -1,17 +1,13 @@
-// What the icicle and the timeline share: an element with a picture, an overlay and a card.
-import { Card } from "../chart/card";
+// What the icicle and the timeline share: a cursor over items that stand for rows.
+import { Drawing } from "../chart/drawing";
 import type { Box, Point } from "../chart/geometry";
-import { adds, type Child, html, replace, svg } from "../dom";
+import { addsToSelection, type Child, replace } from "../dom";
 import type { Row } from "../payload";
 import type { Store } from "../store";
 import { type Bar, drawOutlines } from "./bars";
 
 /** A pane's items are known by their indices. */
-export abstract class Pane {
-  readonly picture = svg("svg", { class: "rl-picture" });
-  readonly overlay = svg("svg", { class: "rl-overlay" });
-  private readonly card = new Card();
-  readonly node: HTMLElement;
+export abstract class Pane extends Drawing {
   protected width = 0;
   /** The item under the pointer, or that the keys have reached. */
   protected cursor: number | undefined;
@@ -21,21 +17,16 @@ export abstract class Pane {
     className: string,
     help: string,
   ) {
-    const attributes = { tabindex: 0, role: "application", "aria-label": help };
-    const layers = [this.picture, this.overlay, this.card.node];
-    const node = html("div", { class: `rl-pane ${className}`, ...attributes }, ...layers);
-    this.node = node;
-    const aim = ({ clientX, clientY }: MouseEvent) => {
-      const { left, top } = node.getBoundingClientRect();
-      this.moveTo(this.itemAt({ x: clientX - left, y: clientY - top }));
-    };
-    node.addEventListener("pointermove", (event) => event.buttons || aim(event));
+    super(`rl-pane ${className}`, help);
+    const { node } = this;
+    const moveToPointer = (event: MouseEvent) => this.moveTo(this.itemAt(this.pointOf(event)));
+    node.addEventListener("pointermove", (event) => event.buttons || moveToPointer(event));
     node.addEventListener("click", (event) => {
       if (event.detail > 1) return;
-      aim(event);
-      this.enter(adds(event));
+      moveToPointer(event);
+      this.enter(addsToSelection(event));
     });
-    for (const type of ["pointerleave", "blur"]) node.addEventListener(type, () => this.moveTo());
+    this.onLeave(() => this.moveTo());
     store.on(["filter"], () => this.redraw());
     store.on(["hovered", "selected"], () => this.highlight());
   }
@@ -45,10 +36,7 @@ export abstract class Pane {
     this.width = this.node.clientWidth;
     if (!this.width) return;
     const { nodes, height } = this.draw();
-    for (const layer of [this.picture, this.overlay]) {
-      layer.setAttribute("width", String(this.width));
-      layer.setAttribute("height", String(height));
-    }
+    this.setSize(this.width, height);
     replace(this.picture, ...nodes);
     this.highlight();
   }

@@ -1,5 +1,5 @@
 // Under the plot: the table alone, or with the model's layers, a run's timeline or memory, or all runs.
-import type { LineChart } from "../chart/lines";
+import type { Drawing } from "../chart/drawing";
 import { button, html, prose, replace } from "../dom";
 import { shorten } from "../format";
 import { onKeys } from "../keys";
@@ -8,7 +8,6 @@ import type { Store } from "../store";
 import { tables } from "../table/tables";
 import { Icicle } from "./icicle";
 import { holdersTable } from "./memory";
-import type { Pane } from "./pane";
 import { Run } from "./run";
 import { stepsView } from "./steps";
 import { TimelinePane } from "./timeline";
@@ -19,7 +18,7 @@ type Tab = "Table" | "Layers" | "Timeline" | "Memory" | "Runs";
 export class Tabs {
   readonly node: HTMLElement;
   /** What the open tab draws. */
-  pane: Pane | LineChart | undefined;
+  pane: Drawing | undefined;
   private readonly content = html("div", { class: "rl-tab-content" });
   private readonly buttons = new Map<Tab, HTMLElement>();
   private readonly rows: ReturnType<typeof tables>;

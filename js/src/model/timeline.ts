@@ -1,8 +1,8 @@
 // One run from left to right: its calls, allocations and copies, and over them the memory held.
 import { scaleLinear } from "d3-scale";
-import { type Box, contains, line, type Point, text } from "../chart/geometry";
+import { type Box, contains, line, type Point, segmentDown, text } from "../chart/geometry";
 import { drawLegend, type Entry } from "../chart/legend";
-import { Zoom } from "../chart/zoom";
+import { Zoom, zoomKeys } from "../chart/zoom";
 import { type Child, html } from "../dom";
 import { byteSize, count, duration, shorten, signed } from "../format";
 import { onKeys, pinKeys } from "../keys";
@@ -28,7 +28,7 @@ const HELP =
 export class TimelinePane extends Pane {
   private readonly zoomer = new Zoom(this.node, (byGesture) => this.moved(byGesture), true);
   private withMemory = false;
-  /** They may be so large that the rest cannot be seen. */
+  /** Whether weights are drawn: they may be so large that the rest cannot be seen. */
   withWeights = true;
   private boxes = new Map<string, Box>();
   private area: Box = { x: LEFT, y: 0, width: 1, height: 0 };
@@ -53,8 +53,7 @@ export class TimelinePane extends Pane {
     onKeys(this.node, {
       ...{ ArrowRight: step(1), ArrowLeft: step(-1), Home: step(-Infinity), End: step(Infinity) },
       ...pinKeys((add) => this.enter(add)),
-      ...{ "+": () => this.zoom(1), "=": () => this.zoom(1), "-": () => this.zoom(-1) },
-      "0": () => this.resetZoom(),
+      ...zoomKeys(this),
     });
     this.node.addEventListener("dblclick", () => this.resetZoom());
   }
@@ -66,7 +65,7 @@ export class TimelinePane extends Pane {
     this.redraw();
   }
 
-  /** Around the event that was reached, or else the peak or the middle. */
+  /** Zooms around the event that was reached, or else the peak or the middle. */
   zoom(direction: 1 | -1): void {
     this.redraw();
     const index = this.cursor ?? (this.withMemory ? this.run.timeline.memory?.peak : undefined);
@@ -147,13 +146,7 @@ export class TimelinePane extends Pane {
     const ticks = x.ticks(area.width / 110).filter((value) => x(value) < this.width - 20);
     return [
       ...ticks.flatMap((value) => [
-        line(
-          [
-            { x: x(value), y: area.y },
-            { x: x(value), y: bottom + 3 },
-          ],
-          "rl-grid",
-        ),
+        line(segmentDown({ ...area, height: bottom + 3 - area.y }, x(value)), "rl-grid"),
         text(
           { x: x(value), y: bottom + 15 },
           "rl-tick",
@@ -172,7 +165,7 @@ export class TimelinePane extends Pane {
     return index < 0 ? undefined : index;
   }
 
-  /** With the memory, from the top of that down to the event's own lane. */
+  /** An event's box. With memory shown, it reaches from the top of that to the event's lane. */
   protected placeOf(index: number): Box | undefined {
     const box = this.boxes.get(this.run.laneOf(index));
     const [bar] = box ? barsOf([index], this.run, this.span, box) : [];

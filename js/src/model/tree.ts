@@ -41,8 +41,8 @@ export class Tree {
   }
 
   private add(block: Block, parent?: Cell, portion?: Portion): Cell {
-    const elder = parent?.children.at(-1);
-    const start = elder ? elder.start + elder.weight : (parent?.start ?? 0);
+    const previous = parent?.children.at(-1);
+    const start = previous ? previous.start + previous.weight : (parent?.start ?? 0);
     const [depth, weight] = [(parent?.depth ?? -1) + 1, (portion ?? block).weight ?? 0];
     const cell = { index: this.cells.length, block, portion, parent, children: [], depth };
     const placed = { ...cell, start, weight };

@@ -1,6 +1,7 @@
 // Under the plot: the choice of axis, zoom, and a toggle for each roof.
 import type { Chart } from "../chart/chart";
 import { rate } from "../chart/roofs";
+import type { Zoomable } from "../chart/zoom";
 import { button, type Child, html } from "../dom";
 import { shorten } from "../format";
 import type { Roof } from "../payload";
@@ -29,8 +30,8 @@ export function chartControls(store: Store, chart: Chart): Child {
   );
 }
 
-/** `what` tells a screen reader one set of these buttons from another. */
-export function zoomControls(view: Pick<Chart, "zoom" | "resetZoom">, what = ""): HTMLElement[] {
+/** The zoom buttons. `what` tells a screen reader one set of them from another. */
+export function zoomControls(view: Zoomable, what = ""): HTMLElement[] {
   return [
     html("span", { class: "rl-hint" }, "Ctrl + scroll zooms, drag pans"),
     html(

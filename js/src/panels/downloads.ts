@@ -1,4 +1,5 @@
 // The CSV, SVG and PNG buttons. Files are made in the browser, so they need no kernel.
+import type { Drawing } from "../chart/drawing";
 import { text } from "../chart/geometry";
 import { textWidth } from "../chart/labels";
 import { button, html, svg } from "../dom";
@@ -18,12 +19,6 @@ const SHAPE_STYLES = [
   "stroke-linecap",
 ];
 const TEXT_STYLES = ["fill", "font-family", "font-size", "font-weight", "text-anchor"];
-
-interface Drawing {
-  node: HTMLElement;
-  picture: SVGSVGElement;
-  overlay: SVGSVGElement;
-}
 
 export function downloadButtons(
   payload: Pick<Payload, "stem" | "csv" | "headline">,

@@ -24,7 +24,7 @@ const TIMINGS = {
   none: "not measured",
 };
 
-/** Not a <dl>: JupyterLab lays out every one in an output in its own way. */
+/** A list of names and values. It is no <dl>, which JupyterLab would lay out in its own way. */
 export function factList(facts: Fact[]): HTMLElement {
   const items = facts.flatMap(([name, value]) => [
     html("span", { role: "term" }, name),
@@ -84,7 +84,7 @@ export function portionFacts({ row, calls, weight, share, efficiency_pct }: Port
   return [ofRow, ["Total time", time], ["Of roof", signed(row.sign, percent(efficiency_pct))]];
 }
 
-/** Nothing if they are not known. */
+/** The line that names a row's layers; nothing if they are not known. */
 export function layersLine(layers: string): Child {
   return !!layers && html("p", { class: "rl-layers" }, layers);
 }

@@ -1,7 +1,7 @@
 // "Try the fix" for the pinned row: the button, its progress and outcome, or else the call to make.
 import { button, type Child, html, prose, replace } from "../dom";
-import { isPending, type Trial } from "../link";
-import type { Row } from "../payload";
+import { isPending } from "../link";
+import type { Row, Trial } from "../payload";
 import type { Store } from "../store";
 
 const COPIED_MS = 2_000;

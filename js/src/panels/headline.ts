@@ -85,7 +85,7 @@ export function warnings({ warnings: texts }: Headline): Child {
   );
 }
 
-/** For the page, which starts in the system's theme. In a notebook we follow the notebook. */
+/** Switches the page's theme, which starts as the system's. A widget follows its notebook. */
 export function themeButton(): HTMLElement {
   const root = document.documentElement;
   root.classList.toggle("rl-dark", matchMedia("(prefers-color-scheme: dark)").matches);

@@ -1,5 +1,5 @@
 // The pinned row: all about it beside the plot, and in brief under the table.
-import { adds, button, type Child, html, inView, prose, replace } from "../dom";
+import { addsToSelection, button, type Child, html, inView, prose, replace } from "../dom";
 import { duration, printable, shorten } from "../format";
 import type { Row } from "../payload";
 import type { Store } from "../store";
@@ -57,7 +57,7 @@ function layerList(row: Row, store: Store): Child {
   const leaves = store.tree.leavesOf(row).sort((a, b) => b.weight - a.weight);
   const buttons = leaves.map(({ block, parent = null, portion }) => {
     const name = html("span", { class: "rl-layers" }, printable(block.layer ?? block.name));
-    const node = button(name, () => store.narrow({ block: parent }));
+    const node = button(name, () => store.updateFilter({ block: parent }));
     node.append(html("span", { class: "rl-muted" }, duration(portion?.weight ?? null)));
     return node;
   });
@@ -70,10 +70,14 @@ function pile(pinnedRow: Row, store: Store): Child {
   const rows = store.state.pile;
   if (rows.length < 2 || !rows.includes(pinnedRow)) return null;
   const buttons = rows.map((row) =>
-    button(shorten(row.key, 36), (event) => row === pinnedRow || store.pin([row], adds(event)), {
-      class: "rl-chip",
-      "aria-pressed": String(row === pinnedRow),
-    }),
+    button(
+      shorten(row.key, 36),
+      (event) => row === pinnedRow || store.pin([row], addsToSelection(event)),
+      {
+        class: "rl-chip",
+        "aria-pressed": String(row === pinnedRow),
+      },
+    ),
   );
   return html(
     "div",
@@ -83,7 +87,7 @@ function pile(pinnedRow: Row, store: Store): Child {
   );
 }
 
-/** On a small screen the side panel is far from the table. Whichever is near the click shows. */
+/** Repeats the pinned row under the table, since on a small screen the side panel is far away. */
 export function briefUnderTable(store: Store, side: HTMLElement): HTMLElement {
   const node = html("section", { class: "rl-under-table" });
   store.watch(["selected"], () => {

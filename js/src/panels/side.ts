@@ -1,5 +1,5 @@
 // Beside the plot: what to fix first or, once a row is pinned, all about that row.
-import { adds, button, type Child, html, prose, replace } from "../dom";
+import { addsToSelection, button, type Child, html, prose, replace } from "../dom";
 import { shorten } from "../format";
 import type { Row } from "../payload";
 import type { Store } from "../store";
@@ -26,7 +26,7 @@ export function sidePanel(store: Store, script: HTMLElement, fix: HTMLElement): 
 function rowButton(store: Store, row: Row, className: string, ...content: Child[]): HTMLElement {
   const pin = (event: MouseEvent) => {
     store.set("hovered", null);
-    store.pin([row], adds(event));
+    store.pin([row], addsToSelection(event));
   };
   const node = button(null, pin, { class: className });
   replace(node, ...content);

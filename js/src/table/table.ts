@@ -1,5 +1,5 @@
 // A sortable table that is linked to the plot. Only the lines near the viewport are in the DOM.
-import { adds, button, type Child, html, replace } from "../dom";
+import { addsToSelection, button, type Child, html, replace } from "../dom";
 import { onKeys, pinKeys } from "../keys";
 import type { Row } from "../payload";
 import { NO_FILTER, type Store } from "../store";
@@ -150,7 +150,7 @@ export class Table<T> {
     const line = html("tr", { "aria-rowindex": index + 2 }, ...cells);
     line.addEventListener("pointermove", () => this.hover(item));
     line.addEventListener("click", (event) =>
-      this.store.pin(this.source.rowsOf(item), adds(event), true),
+      this.store.pin(this.source.rowsOf(item), addsToSelection(event), true),
     );
     return line;
   }
@@ -214,7 +214,7 @@ export class Table<T> {
 
 const NATURAL = new Intl.Collator("en", { numeric: true });
 
-/** What is unknown comes last in either direction. */
+/** Orders two values. What is unknown comes last in either direction. */
 function compare(a: number | string | null, b: number | string | null, sign: number): number {
   if (a === null || b === null) return Number(a === null) - Number(b === null);
   return sign * (typeof a === "number" ? a - Number(b) : NATURAL.compare(a, String(b)));

@@ -60,7 +60,7 @@ export function tables(store: Store) {
 
 /** Names the chosen layer, and lets it go. */
 function layerChip(store: Store): HTMLElement {
-  const node = button(null, () => store.narrow({ block: null }), {
+  const node = button(null, () => store.updateFilter({ block: null }), {
     class: "rl-chip rl-chosen-layer",
     title: "Show the whole model",
   });
@@ -73,7 +73,7 @@ function layerChip(store: Store): HTMLElement {
 }
 
 function filters(store: Store): Child[] {
-  const change = store.narrow.bind(store);
+  const change = store.updateFilter.bind(store);
   const named = store.payload.rows.some((row) => row.layers);
 
   const search = html("input", {
