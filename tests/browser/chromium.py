@@ -25,9 +25,18 @@ class Watch:
     def __init__(self, page):
         self.errors = []
         self.outside = []
-        page.on("pageerror", lambda error: self.errors.append(f"{error}\n{error.stack}"))
-        page.on("console", self._console)
-        page.on("request", self._request)
+        self._page = page
+        self._listeners = {
+            "pageerror": lambda error: self.errors.append(f"{error}\n{error.stack}"),
+            "console": self._console,
+            "request": self._request,
+        }
+        for event, listener in self._listeners.items():
+            page.on(event, listener)
+
+    def stop(self):
+        for event, listener in self._listeners.items():
+            self._page.remove_listener(event, listener)
 
     def _console(self, message):
         if message.type == "error":

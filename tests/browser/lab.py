@@ -84,16 +84,39 @@ class Lab:
         return self.open(page, name)
 
     def open(self, page, name):
-        """Open a notebook of `root`, alone in a new workspace, and wait for its kernel."""
+        """Open a notebook of `root`, in the page's JupyterLab if it has loaded one."""
+        if not page.url.startswith(self.url):
+            return self.load(page, name)
+        Notebook(page, self.root / name).command("docmanager:open", path=name)
+        return self._when_idle(page, name)
+
+    def load(self, page, name):
+        """Load JupyterLab afresh, with that notebook alone in a new workspace."""
         workspace = secrets.token_hex(4)
         page.goto(f"{self.url}/lab/workspaces/{workspace}/tree/{name}?token={self.token}")
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'",
-            timeout=_START_S * 1000,
-        )
+        notebook = self._when_idle(page, name)
         page.evaluate("jupyterapp.shell.collapseLeft()")
         expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+        return notebook
+
+    def _when_idle(self, page, name):
+        page.wait_for_function(
+            """(name) => {
+                const session = window.jupyterapp?.shell.currentWidget?.sessionContext;
+                return session?.path == name && session.kernelDisplayStatus == "idle";
+            }""",
+            arg=name,
+            timeout=_START_S * 1000,
+            polling=100,
+        )
         return Notebook(page, self.root / name)
+
+    def close_notebooks(self, page):
+        """Unsaved changes are dropped."""
+        page.evaluate(
+            """[...window.jupyterapp?.shell.widgets("main") ?? []]
+                .forEach((widget) => widget.context && widget.dispose())"""
+        )
 
     def stop_kernels(self):
         for session in json.loads(self._request("GET", "sessions")):

@@ -126,7 +126,7 @@ def test_a_trial_waits_for_the_cell_and_shows_in_both_views(lab, page):
     expect(panel(first).locator("code")).to_have_text("report.kernel('transpose').suggest()")
 
     notebook.command("docmanager:save")
-    reopened = lab.open(page, notebook.path.name).view()
+    reopened = lab.load(page, notebook.path.name).view()
     expect(reopened.chart.locator("svg svg .rl-fixed")).to_have_count(1)
 
 

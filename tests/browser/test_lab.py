@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import nbconvert
 import nbformat
 import pytest
 from playwright.sync_api import expect
@@ -130,13 +131,13 @@ def test_a_notebook_after_a_reload_and_after_a_restart(lab, page):
     notebook.run_all()
     notebook.view(2)
     notebook.command("docmanager:save")
-    assert_side_by_side(lab.open(page, notebook.path.name))
+    assert_side_by_side(lab.load(page, notebook.path.name))
     expect(pictures(page)).to_have_count(0)
 
     page.goto("about:blank")
     lab.stop_kernels()
     page.set_viewport_size({"width": 1280, "height": 2400})
-    lab.open(page, notebook.path.name)
+    lab.load(page, notebook.path.name)
     errors = page.get_by_text("model not found")
     expect(errors).to_have_count(3)
     assert [error.is_visible() for error in errors.all()] == [False, False, True]  # not ours
@@ -144,15 +145,25 @@ def test_a_notebook_after_a_reload_and_after_a_restart(lab, page):
     assert sizes == [[988, 2 * sizes[1][1]], [988, sizes[1][1]]]
 
 
-@pytest.mark.parametrize("widget_state", [True, False])
-def test_nbconvert_shows_the_picture_once_with_no_network(page, watch, tmp_path, widget_state):
+@pytest.fixture(scope="module")
+def executed(tmp_path_factory):
+    """The file of a notebook that nbconvert has run."""
+    folder = tmp_path_factory.mktemp("nbconvert")
     cell = nbformat.v4.new_code_cell(f"{IMPORTS}report")
-    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "report.ipynb")
-    command = [sys.executable, "-m", "nbconvert", "--execute", "--to=html", "report.ipynb"]
-    command.append(f"--ExecutePreprocessor.store_widget_state={widget_state}")
-    subprocess.run(
-        command, cwd=tmp_path, env=private_environment(tmp_path), check=True, timeout=180
-    )
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), folder / "report.ipynb")
+    command = [sys.executable, "-m", "nbconvert", "--execute", "--inplace", "report.ipynb"]
+    subprocess.run(command, cwd=folder, env=private_environment(folder), check=True, timeout=180)
+    return folder / "report.ipynb"
+
+
+@pytest.mark.parametrize("widget_state", [True, False])
+def test_nbconvert_shows_the_picture_once_with_no_network(page, executed, tmp_path, widget_state):
+    notebook = nbformat.read(executed, as_version=4)
+    assert notebook.metadata.widgets
+    if not widget_state:
+        del notebook.metadata["widgets"]
+    html, _ = nbconvert.HTMLExporter().from_notebook_node(notebook)
+    (tmp_path / "report.html").write_text(html, encoding="utf-8")
     page.goto((tmp_path / "report.html").as_uri())
     expect(pictures(page)).to_have_count(1)
     assert pictures(page).evaluate("image => image.naturalWidth") == 988

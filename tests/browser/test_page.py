@@ -213,8 +213,9 @@ def test_downloads(show, sample, tmp_path):
     assert blue > 3000
 
 
-def test_page_follows_the_system_theme_and_switches(show, page):
+def test_page_follows_the_system_theme_and_switches(show, page, request):
     page.emulate_media(color_scheme="dark")
+    request.addfinalizer(lambda: page.emulate_media(color_scheme="light"))
     view = show(samples.single())
     background, text = view.brightness()
     assert background < 60 < 200 < text

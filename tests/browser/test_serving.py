@@ -14,12 +14,17 @@ pytestmark = pytest.mark.browser
 DECODE, PREFILL = "batch_decode_paged_kv_cpu", "batch_prefill_ragged_kv"
 
 
-def served(sequences):
-    """Each has a prompt of 10 tokens, and 20 steps."""
+@pytest.fixture(scope="module")
+def model():
     module, weights = llama()
     with rl.record(**QUICK):
-        executable = tvm.compile(module, "llvm")
-        servers = [Server(executable, weights) for _ in range(sequences)]
+        return tvm.compile(module, "llvm"), weights
+
+
+def served(model, sequences):
+    """Each has a prompt of 10 tokens, and 20 steps."""
+    with rl.record(**QUICK):
+        servers = [Server(*model) for _ in range(sequences)]
     with rl.record(**QUICK) as recording:
         for server in servers:
             server.prefill(range(10))
@@ -29,8 +34,8 @@ def served(sequences):
 
 
 @pytest.fixture(scope="module")
-def data():
-    return served(1)
+def data(model):
+    return served(model, 1)
 
 
 @in_both_browsers
@@ -73,8 +78,8 @@ def test_the_curve_has_each_step_at_its_context(show, data):
     assert "Context (tokens)" in view.download("SVG").decode()
 
 
-def test_several_sequences_are_drawn_in_order_of_their_runs(show):
-    view = show(served(2))
+def test_several_sequences_are_drawn_in_order_of_their_runs(show, model):
+    view = show(served(model, 2))
     view.open("Runs")
     expect(view.pane.locator(".rl-dot:not(.rl-dashed)")).to_have_count(40)
     expect(view.pane).not_to_contain_text("Context (tokens)")

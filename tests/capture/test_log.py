@@ -41,11 +41,11 @@ def test_very_many_distinct_calls_are_decoded_as_they_come(monkeypatch, decoded)
     monkeypatch.setattr(backlog, "_UNDECODED_BYTES", 10_000)
     with rl.record(**QUICK) as recording:
         library, vm, a = tvm.compile(put, "llvm"), vm_of(Dense), ones(4, dtype="int32")
-        for n in range(3000):
+        for n in range(600):
             library(a, n)
             vm["main"](ones(1 + n % 2, 32), ones(32, 16))
         assert decoded
-    calls = {"put": 3000} | dict.fromkeys(["matmul", "matmul#2", "relu", "relu#2"], 1500)
+    calls = {"put": 600} | dict.fromkeys(["matmul", "matmul#2", "relu", "relu#2"], 300)
     assert kernels(recording.report).calls.to_dict() == calls
 
 

@@ -3,6 +3,7 @@ import functools
 import pytest
 
 from tests.cuda.stand_in.process import StandIn, compile_libraries
+from tests.heap import frozen_heap as frozen_heap
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +17,8 @@ def stand_in(libraries, tmp_path):
     return functools.partial(StandIn, libraries, tmp_path)
 
 
-@pytest.fixture(scope="module")
+# Not for the whole session: a later recording would warn of a worker process.
+@pytest.fixture(scope="package")
 def gpus(libraries, tmp_path_factory):
     """An Ampere as cuda:0, and a Hopper as cuda:1."""
     with StandIn(libraries, tmp_path_factory.mktemp("gpus"), "80,90") as process:

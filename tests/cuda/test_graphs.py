@@ -1,5 +1,6 @@
 """A model with CUDA graphs has the true calls of its kernels, whenever the graphs were captured."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -12,12 +13,21 @@ import tvm_roofline_widget as rl
 from tests.models import kernels, module_of, warned
 
 LAYERS, RUNS = 5, 3
+OPTIONS = {"machine": "t4", "budget": 0.05}
 
 
 def layers(x):
     for _ in range(LAYERS):
         x = relax.op.nn.softmax(x)
     return x
+
+
+@functools.cache
+def executable():
+    graphs = tvm.transform.PassContext(config={"relax.backend.use_cuda_graph": True})
+    with rl.record(**OPTIONS), graphs:
+        target = tvm.target.Target.from_device("cuda")
+        return tvm.compile(module_of(layers, x=((8, 64), "float32")), target)
 
 
 def launches():
@@ -28,12 +38,7 @@ def launches():
 @pytest.mark.parametrize("runs_before", [0, 2])
 def test_recorded_runs(gpus, runs_before):
     def there():
-        options = {"machine": "t4", "budget": 0.05}
-        graphs = tvm.transform.PassContext(config={"relax.backend.use_cuda_graph": True})
-        with rl.record(**options), graphs:
-            target = tvm.target.Target.from_device("cuda")
-            executable = tvm.compile(module_of(layers, x=((8, 64), "float32")), target)
-        main = relax.VirtualMachine(executable, tvm.cuda())["main"]
+        main = relax.VirtualMachine(executable(), tvm.cuda())["main"]
         x = tvm.runtime.tensor(np.ones((8, 64), "float32"), tvm.cuda())
 
         def launched():
@@ -43,7 +48,7 @@ def test_recorded_runs(gpus, runs_before):
 
         for _ in range(runs_before):
             launched()
-        with rl.record(**options) as recording:
+        with rl.record(**OPTIONS) as recording:
             inside = [launched() for _ in range(RUNS)]
         report = recording.report
         after = [launched() for _ in range(2)]

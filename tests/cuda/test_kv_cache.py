@@ -1,5 +1,6 @@
 """A paged KV cache on a GPU. The host writes its tables, so they are real over the stand-in too."""
 
+import functools
 import os
 from pathlib import Path
 from unittest import mock
@@ -12,24 +13,29 @@ import tvm_roofline_widget as rl
 from tests.estimate.helpers import CPU
 from tests.llama import PAGE, Config, Server, llama
 from tests.models import kernels
+from tvm_roofline_widget.measure.timing import on_device
 
 pytestmark = [pytest.mark.slow, pytest.mark.latest_only]
 CONFIG, DECODE = Config(layers=2, head_size=64), "batch_decode_paged_kv"
 PROMPT, STEPS = 10, 40
 
 
-def serve():
-    """The kernels' rows, the runs, the warnings, and the contexts at which decode was timed."""
-    from tvm_roofline_widget.measure.timing import on_device
-
+@functools.cache
+def compiled():
     target = tvm.target.Target({"kind": "cuda", "arch": "sm_80"}, host="llvm")
     module, weights = llama(CONFIG, target)
+    with rl.record(machine=CPU), target:
+        return tvm.compile(module, target), weights
+
+
+def serve():
+    """The kernels' rows, the runs, the warnings, and the contexts at which decode was timed."""
+    executable, weights = compiled()
     with (
         mock.patch.object(on_device, "place", wraps=on_device.place) as place,
         rl.record(machine=CPU, budget=0.1) as recording,
     ):
-        with target:
-            server = Server(tvm.compile(module, target), weights, device=tvm.cuda())
+        server = Server(executable, weights, device=tvm.cuda())
         server.prefill(range(PROMPT))
         for _ in range(STEPS):
             server.decode()

@@ -47,23 +47,19 @@ def test_no_driver(stand_in, tmp_path):
         process.run(profile)
 
 
-def test_no_runtime(stand_in, tmp_path):
-    def attempt():
+def test_a_tvm_that_found_no_runtime_names_it_or_is_given_the_extras(stand_in, tmp_path):
+    def without_the_extra():
         with without_wheels():
             profile()
 
-    (tmp_path / RUNTIME).touch()
-    expected = rf"runtime \(libcudart.so.13\) is missing.*{EXTRA}"
-    with stand_in("80") as process, pytest.raises(rl.RooflineError, match=expected):
-        process.run(attempt)
-
-
-def test_the_extras_runtime_is_given_to_a_tvm_that_found_none(stand_in, tmp_path):
     def has_runtime():
         return tvm.get_global_func("device_api.cuda", allow_missing=True) is not None
 
     (tmp_path / RUNTIME).touch()
     with stand_in("80") as process:
+        expected = rf"runtime \(libcudart.so.13\) is missing.*{EXTRA}"
+        with pytest.raises(rl.RooflineError, match=expected):
+            process.run(without_the_extra)
         assert not process.run(has_runtime)
         # That is NVIDIA's own runtime, which sees through our driver.
         with pytest.raises(rl.RooflineError, match=r"driver is too old|CUDA says"):
@@ -89,14 +85,15 @@ def test_a_cause_in_the_environment(gpus, variables, cause):
         gpus.run(attempt)
 
 
-def test_no_headers(stand_in):
+def test_no_headers(gpus):
     def attempt():
-        with without_wheels():
+        with without_wheels(), mock.patch.dict(os.environ):
+            os.environ.pop("CUDA_PATH", None)  # An earlier test had it set from the wheel.
             profile()
 
     expected = rf"headers \(cuda_runtime.h\) are missing.*{EXTRA}"
-    with stand_in("80") as process, pytest.raises(rl.RooflineError, match=expected):
-        process.run(attempt)
+    with pytest.raises(rl.RooflineError, match=expected):
+        gpus.run(attempt)
 
 
 def test_no_bindings_is_named_and_leaves_no_failed_roofs_behind(gpus):

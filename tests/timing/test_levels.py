@@ -22,7 +22,7 @@ def _chain(weights, products):
     return module_of(build, x=(SIDE,), **{f"w{n}": (SIDE, SIDE) for n in range(weights)})
 
 
-@pytest.mark.parametrize("budget", [0, 1], ids=["observed", "in_model"])
+@pytest.mark.parametrize("budget", [0, 0.2], ids=["observed", "in_model"])
 @pytest.mark.parametrize(("weights", "level"), [(1, "L2"), (4, "L3"), (16, "DRAM")])
 def test_chain_of_products(weights, level, budget):
     report = rl.profile(_chain(weights, 16), machine=MACHINE, budget=budget)

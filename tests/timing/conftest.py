@@ -1,0 +1,1 @@
+from tests.heap import frozen_heap as frozen_heap
