@@ -214,6 +214,7 @@ def test_threads(executable):
     assert kernels(recording.report).calls.tolist() == [600, 600]
 
 
+@pytest.mark.latest_only
 def test_our_own_runs_stay_out_of_a_recording(vm):
     with rl.record(**QUICK) as recording:
         inner = rl.profile(double, **QUICK)

@@ -25,6 +25,7 @@ def decoded(monkeypatch):
     return records
 
 
+@pytest.mark.latest_only
 def test_nothing_is_decoded_in_the_block_and_each_record_once(decoded):
     with rl.record(machine=QUICK["machine"], budget=0) as recording:
         vm = vm_of(chain_of_adds(50))
@@ -36,6 +37,7 @@ def test_nothing_is_decoded_in_the_block_and_each_record_once(decoded):
     assert len(decoded) < 20
 
 
+@pytest.mark.latest_only
 def test_very_many_distinct_calls_are_decoded_as_they_come(monkeypatch, decoded):
     monkeypatch.setattr(log, "_WORD_LIMIT", 500)
     monkeypatch.setattr(backlog, "_UNDECODED_BYTES", 10_000)

@@ -32,6 +32,7 @@ def fail(*_, **__):
         ("report.assemble.advise", False, False),
     ],
 )
+@pytest.mark.latest_only
 def test_the_report_keeps_its_times(monkeypatch, step, counted, judged):
     monkeypatch.setattr(f"tvm_roofline_widget.{step}", fail)
     machine = None if "roofs" in step else MACHINE

@@ -76,6 +76,7 @@ def test_a_forked_worker(runs_tvm):
 
 
 @pytest.mark.parametrize("started", ["before", "inside"])
+@pytest.mark.latest_only
 def test_a_worker_that_cannot_tell_us(started):
     worker = multiprocessing.get_context("spawn").Process(target=time.sleep, args=(60,))
     try:

@@ -48,6 +48,7 @@ def test_work_on_the_sums_is_new_after_each_multiply():
 
 
 @pytest.mark.slow
+@pytest.mark.latest_only
 def test_it_is_timed_and_its_roof_is_probed(gpus):
     report = gpus.run(lambda: kernels(rl.profile(hopper.product(), target="cuda:1", budget=0)))
     (row,) = report.to_dict("records")

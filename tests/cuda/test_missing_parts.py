@@ -41,25 +41,31 @@ def test_the_extra_alone_is_enough_to_compile(gpus):
     assert gpus.run(lambda: os.environ["CUDA_PATH"]).endswith("nvidia/cu13")
 
 
+@pytest.mark.latest_only
 def test_no_driver(stand_in, tmp_path):
     (tmp_path / DRIVER).touch()
     with stand_in("80") as process, pytest.raises(rl.RooflineError, match=r"NVIDIA's driver \("):
         process.run(profile)
 
 
-def test_a_tvm_that_found_no_runtime_names_it_or_is_given_the_extras(stand_in, tmp_path):
-    def without_the_extra():
+@pytest.mark.latest_only
+def test_no_runtime(stand_in, tmp_path):
+    def attempt():
         with without_wheels():
             profile()
 
+    (tmp_path / RUNTIME).touch()
+    expected = rf"runtime \(libcudart.so.13\) is missing.*{EXTRA}"
+    with stand_in("80") as process, pytest.raises(rl.RooflineError, match=expected):
+        process.run(attempt)
+
+
+def test_the_extras_runtime_is_given_to_a_tvm_that_found_none(stand_in, tmp_path):
     def has_runtime():
         return tvm.get_global_func("device_api.cuda", allow_missing=True) is not None
 
     (tmp_path / RUNTIME).touch()
     with stand_in("80") as process:
-        expected = rf"runtime \(libcudart.so.13\) is missing.*{EXTRA}"
-        with pytest.raises(rl.RooflineError, match=expected):
-            process.run(without_the_extra)
         assert not process.run(has_runtime)
         # That is NVIDIA's own runtime, which sees through our driver.
         with pytest.raises(rl.RooflineError, match=r"driver is too old|CUDA says"):

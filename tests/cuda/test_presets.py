@@ -31,6 +31,7 @@ def tensor_warnings(report):
 
 
 @pytest.mark.parametrize("machine", GBYTE_PER_S)
+@pytest.mark.latest_only
 def test_a_half_precision_matrix_vector_product_must_read_its_weights(machine):
     report = rl.estimate(product((1, 1, 2048), (2048, 2048)), machine)
     table = kernels(report)
@@ -101,12 +102,14 @@ TERA_OPS = {
 
 
 @pytest.mark.parametrize(("machine", "dtype", "out_dtype"), TERA_OPS)
+@pytest.mark.latest_only
 def test_the_least_time_of_a_matmul_is_the_machines(machine, dtype, out_dtype):
     report = rl.estimate(product((4096, 4096), (4096, 4096), dtype, out_dtype), machine)
     rate = 2 * 4096**3 / kernels(report).roof_time_us.sum() / 1e6
     assert rate == pytest.approx(TERA_OPS[machine, dtype, out_dtype])
 
 
+@pytest.mark.latest_only
 def test_what_the_schedule_leaves_unused_is_advice(tmp_path):
     report = rl.estimate(product((4096, 4096), (4096, 4096)), "h100-sxm")
     (advice,) = kernels(report).advice
@@ -137,6 +140,7 @@ def test_only_a_matrix_product_gets_the_tensor_roof(module, roof, target):
     assert set(kernels(rl.estimate(module, "h100-sxm", target)).compute_roof.dropna()) == {roof}
 
 
+@pytest.mark.latest_only
 def test_a_sweep_reaches_the_tensor_roof():
     module = product((1, tvm.tirx.Var("n", "int64"), 4096), (4096, 4096))
     table = rl.sweep(module, {"n": [1, 4096]}, machine="h100-sxm", estimate=True).to_dataframe()
@@ -145,6 +149,7 @@ def test_a_sweep_reaches_the_tensor_roof():
 
 
 @pytest.mark.parametrize(("out_dtype", "peak"), [("float16", 330_300), ("float32", 165_200)])
+@pytest.mark.latest_only
 def test_a_geforce_adds_up_in_float32_at_half_the_rate(out_dtype, peak):
     table = kernels(
         rl.estimate(product((1024, 1024), (1024, 1024), out_dtype=out_dtype), "rtx-4090")
@@ -152,6 +157,7 @@ def test_a_geforce_adds_up_in_float32_at_half_the_rate(out_dtype, peak):
     assert table.peak_gflop_per_s.tolist() == [peak]
 
 
+@pytest.mark.latest_only
 def test_the_manual_lists_every_rate_of_every_preset():
     text = (Path(__file__).parents[2] / "docs" / "roofs.md").read_text(encoding="utf-8")
     lines = text.partition("## Presets")[2].partition("\n### ")[0].splitlines()
@@ -167,6 +173,7 @@ def test_the_manual_lists_every_rate_of_every_preset():
 
 
 @pytest.mark.parametrize(("gigabytes", "verdict"), [(82, "barely fits"), (86, "does not fit")])
+@pytest.mark.latest_only
 def test_an_h100_holds_more_than_80_billion_bytes(gigabytes, verdict):
     module = module_of(relax.op.nn.relu, x=(gigabytes, 125_000_000))  # in and out
     assert f"{verdict} in the 85.5 GB" in repr(rl.estimate(module, "h100-sxm"))

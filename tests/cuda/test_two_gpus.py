@@ -50,6 +50,7 @@ def test_code_is_compiled_for_the_gpu_that_runs_it(gpus, call, index):
     assert table.time_us.tolist() == [pytest.approx(1000 * (index + 1))]
 
 
+@pytest.mark.latest_only
 def test_the_targets_arch_is_kept_where_the_gpu_runs_it(stand_in):
     with stand_in("86") as process:
         process.run(lambda: kernels(rl.profile(product(), target="nvidia/nvidia-a100", **QUICK)))
@@ -63,6 +64,7 @@ def test_a_target_that_the_gpu_cannot_run_is_refused_before_it_is_compiled(gpus)
     assert not gpus.events("load")
 
 
+@pytest.mark.latest_only
 def test_a_recorded_run_is_held_to_the_roofs_of_its_own_gpu(gpus):
     def record(index):
         with rl.record(budget=0) as recording:
@@ -77,6 +79,7 @@ def test_a_recorded_run_is_held_to_the_roofs_of_its_own_gpu(gpus):
     assert (0, "fma_float32_kernel") in gpus.events("launch")
 
 
+@pytest.mark.latest_only
 def test_kernels_on_another_model_of_gpu_keep_their_times_and_get_no_roof(gpus):
     def record():
         with rl.record(budget=0) as recording:
@@ -92,6 +95,7 @@ def test_kernels_on_another_model_of_gpu_keep_their_times_and_get_no_roof(gpus):
     assert any("tir_exp on cuda:0 (Stand-in 80) have none" in warning for warning in warnings)
 
 
+@pytest.mark.latest_only
 def test_a_new_version_of_a_kernel_is_tried_where_the_kernel_ran(gpus):
     def attempt():
         kernel = rl.profile(product(), target="cuda:1", **QUICK).kernel("matmul")

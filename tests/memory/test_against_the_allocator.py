@@ -49,7 +49,7 @@ def resnet50():
     "network",
     [
         convolutions,
-        pytest.param(encoder, marks=pytest.mark.slow),
+        pytest.param(encoder, marks=[pytest.mark.slow, pytest.mark.latest_only]),
         pytest.param(resnet50, marks=[pytest.mark.slow, pytest.mark.latest_only]),
     ],
 )

@@ -73,7 +73,7 @@ def test_a_view_keeps_its_storage_and_is_counted_once():
     ("module", "shapes"),
     [
         (modules.Plumbing, {"x": (500, 4), "s": (700,)}),
-        (modules.Plumbing, {"x": (2, 4), "s": (1,)}),
+        pytest.param(modules.Plumbing, {"x": (2, 4), "s": (1,)}, marks=pytest.mark.latest_only),
         (modules.Closures, None),
         (modules.InPlace, {"s": (3,)}),
         (modules.Extern, {"x": (3, 8)}),
@@ -104,6 +104,7 @@ def test_what_an_extern_returns_is_held():
 
 
 @pytest.mark.parametrize("sizes", [(4, 900, 30), (900, 4), (4, 4, 900, 900)])
+@pytest.mark.latest_only
 def test_the_peak_is_that_of_the_largest_run(sizes):
     with rl.record(**OBSERVED) as recording:
         vm = vm_of(Dense)
@@ -167,6 +168,7 @@ def test_a_bare_kernel_has_no_peak():
 @pytest.mark.parametrize(
     ("room", "says"), [(2.0, ": fits in"), (1.05, "barely fits"), (0.99, "does not fit")]
 )
+@pytest.mark.latest_only
 def test_an_estimate_says_whether_it_fits(room, says):
     dram = MemoryRoof("DRAM", "read", 1000.0, round(room * dense_bytes(1000)))
     machine = dataclasses.replace(MACHINE, memory=(dram,))
@@ -175,6 +177,7 @@ def test_an_estimate_says_whether_it_fits(room, says):
     assert warned(report, "128 kB of activations") is (room < 2)
 
 
+@pytest.mark.latest_only
 def test_a_preset_knows_its_memory():
     shapes = {"x": (90_000_000, 32)}
     assert 4 * 90_000_000 * (32 + 16) > 15360 * 2**20

@@ -5,6 +5,8 @@ import pytest
 from tvm_roofline_widget.core.work import Work, unknown_work
 from tvm_roofline_widget.measure.timing.hang_limit import hang_limit_s
 
+pytestmark = pytest.mark.latest_only
+
 # 10⁹ operations and 5·10⁸ accesses of 4 bytes, at 5·10⁷ a second.
 COUNTED = Work(8 * 10**8, 0, 2 * 10**8, 1000, 0, 2 * 10**9, "exact")
 

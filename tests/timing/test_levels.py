@@ -24,12 +24,14 @@ def _chain(weights, products):
 
 @pytest.mark.parametrize("budget", [0, 0.2], ids=["observed", "in_model"])
 @pytest.mark.parametrize(("weights", "level"), [(1, "L2"), (4, "L3"), (16, "DRAM")])
+@pytest.mark.latest_only
 def test_chain_of_products(weights, level, budget):
     report = rl.profile(_chain(weights, 16), machine=MACHINE, budget=budget)
     assert kernels(report).memory_roof.tolist() == [f"{level} read"]
 
 
 @pytest.mark.slow
+@pytest.mark.latest_only
 def test_weights_of_four_times_this_machines_largest_cache():
     machine = roofs_of(rl.measure_machine())
     caches = [roof.capacity_bytes for roof in machine.memory if roof.level != "DRAM"]
@@ -45,6 +47,7 @@ def test_weights_of_four_times_this_machines_largest_cache():
     assert from_dram(1, 256) == 0
 
 
+@pytest.mark.latest_only
 def test_observed_runs_that_go_round_many_weights():
     weights = [ones(SIDE, SIDE) for _ in range(16)]
     with rl.record(machine=MACHINE, budget=0) as recording:
@@ -69,6 +72,7 @@ def test_scratch_is_in_the_working_set(scratch, level):
     assert row.memory_roof == f"{level} read"
 
 
+@pytest.mark.latest_only
 def test_a_fresh_intermediate_is_nearer_than_the_weights():
     def build(x, w):
         return relax.op.nn.relu(relax.BlockBuilder.current().emit(relax.op.matmul(w, x)))
@@ -82,6 +86,7 @@ def test_a_fresh_intermediate_is_nearer_than_the_weights():
     assert (table.bytes["relu"], table.roof_bytes["relu"]) == (8192, pytest.approx(2731, rel=0.01))
 
 
+@pytest.mark.latest_only
 def test_only_the_weights_of_a_chain_cross_dram():
     def build(x, *weights):
         for weight in weights:

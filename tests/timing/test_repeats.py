@@ -170,6 +170,7 @@ def test_a_nested_call_is_counted_once(naps):
     assert len(naps) == 1 + 16  # 0.5 s hold 16 whole runs
 
 
+@pytest.mark.latest_only
 def test_a_run_longer_than_the_budget_is_not_repeated(naps):
     with rl.record(machine=MACHINE, budget=0.02) as recording:
         vm_of(Sleepy)["main"](ones(4))
@@ -178,6 +179,7 @@ def test_a_run_longer_than_the_budget_is_not_repeated(naps):
     assert any("budget of 0.02 s" in warning for warning in recording.report.warnings)
 
 
+@pytest.mark.latest_only
 def test_wall_time_sums_the_users_runs(naps):
     with rl.record(machine=MACHINE, budget=1) as recording:
         vm = vm_of(Sleepy)
@@ -220,6 +222,7 @@ def test_runs_that_branch_differently_have_no_wall_time():
     assert recording.report.wall_time_us is None
 
 
+@pytest.mark.latest_only
 def test_argument_sets_are_capped(monkeypatch, clock):
     monkeypatch.setattr(saved_arguments, "MAX_SETS", 2)
     with rl.record(machine=MACHINE, budget=0.3) as recording:
@@ -234,6 +237,7 @@ def test_argument_sets_are_capped(monkeypatch, clock):
 
 
 @pytest.mark.slow
+@pytest.mark.latest_only
 def test_a_long_loop_takes_bounded_memory():
     x, y, z = ones(1, 32), ones(64), ones(64)
     with rl.record(**QUICK) as recording:
@@ -252,6 +256,7 @@ def test_a_long_loop_takes_bounded_memory():
 
 
 @pytest.mark.parametrize("budget", [-1, float("nan"), float("inf"), "2", None])
+@pytest.mark.latest_only
 def test_bad_budget(budget):
     with pytest.raises(rl.RooflineError, match="budget"):
         rl.profile(double, budget=budget)

@@ -61,6 +61,7 @@ def total_ms(recording, name):
     return row.total_time_us / 1e3
 
 
+@pytest.mark.latest_only
 class TestUnrepeatedCalls:
     @pytest.fixture
     def record(self, clock):
@@ -149,6 +150,7 @@ class TestDataDependentKernels:
         assert (row.timing, row.time_us) == ("in_model", pytest.approx(9000))
 
 
+@pytest.mark.latest_only
 class TestRepeatsAreHeldToTheObservedTimes:
     """The kernel's TIR does not show why its time varies, as with denormal numbers."""
 
@@ -176,6 +178,7 @@ class TestRepeatsAreHeldToTheObservedTimes:
 
 
 @pytest.mark.parametrize("unhooked_ms", [2, 9])
+@pytest.mark.latest_only
 def test_rows_are_held_to_the_wall_time(costs, unhooked_ms):
     times_ms = itertools.chain([2], itertools.cycle([2, unhooked_ms]))
     costs(lambda _: next(times_ms))

@@ -43,6 +43,7 @@ def simulated(calls, each_us, loop_us, *, empty_us, unseen_us=0.0, speed=1.0, wa
     return np.median(samples_us, axis=1), np.median(loop_us), np.median(wall_us)
 
 
+@pytest.mark.latest_only
 class TestCalibration:
     CALLS, EACH_US = (200, 200, 200), (0.01, 0.12, 0.004)
     RUN_US = 200 * 0.134 + 18
@@ -95,6 +96,7 @@ def test_it_is_one_call_for_each_run(recorded):
     assert loop.time_us > 0 and share(recorded) == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.latest_only
 def test_every_view_of_the_run_holds_it(recorded, tmp_path):
     total_us = rows(recorded).total_time_us.sum()
     for by in ("layer", "operator", "entry", "run"):
@@ -111,12 +113,14 @@ def test_every_view_of_the_run_holds_it(recorded, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")  # A CSV does not name its machine.
+@pytest.mark.latest_only
 def test_a_saved_report_without_it_is_not_faster(recorded, tmp_path):
     table = recorded.to_dataframe()
     table[table.name != "vm.loop"].to_csv(tmp_path / "old.csv", index=False)
     assert rl.compare(rl.load(tmp_path / "old.csv"), recorded).speedup == pytest.approx(1)
 
 
+@pytest.mark.latest_only
 def test_the_reports_of_an_interleaved_comparison():
     comparison = rl.compare(chain_of_adds(100), chain_of_adds(10), ones(16), budget=0.3)
     for data in comparison._data.before, comparison._data.after:

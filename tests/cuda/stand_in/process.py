@@ -15,8 +15,11 @@ from pathlib import Path
 from unittest import mock
 
 import cloudpickle
+from tvm.support import nvcc
+from tvm.target import Target
 
 DRIVER, RUNTIME = "libcuda.so.1", "libcudart.so.13"
+_compile, _binaries = nvcc.compile_cuda, {}
 
 
 def compile_libraries(folder):
@@ -71,8 +74,16 @@ class StandIn:
 
 def _call(pickled):
     # Before anything looks for one, the toolkit is made to be absent.
-    with mock.patch("tvm.support.nvcc.find_cuda_path", _only_cuda_path):
+    with mock.patch.multiple(nvcc, find_cuda_path=_only_cuda_path, compile_cuda=_compile_once):
         return pickle.loads(pickled)()
+
+
+def _compile_once(*arguments, **options):
+    """NVRTC takes a second or more. What it makes also depends on the target and the variables."""
+    key = repr((arguments, options, str(Target.current(allow_none=True)), dict(os.environ)))
+    if key not in _binaries:
+        _binaries[key] = _compile(*arguments, **options)
+    return _binaries[key]
 
 
 def _only_cuda_path():
