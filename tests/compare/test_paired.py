@@ -11,7 +11,7 @@ import pytest
 from tests.compare.helpers import op, run
 from tvm_roofline_widget.core.paired import PairedSamples, group_speedup, student_t, total_speedup
 from tvm_roofline_widget.measure.timing import interleave as loop
-from tvm_roofline_widget.report.compare.interleaved import compare_interleaved
+from tvm_roofline_widget.report.compare.changes import compare_interleaved
 
 pytestmark = pytest.mark.latest_only
 

@@ -13,7 +13,7 @@ from tests.models import MACHINE, kernels, matmul, module_of
 from tests.rules.helpers import AVX2, AVX512, arguments_of
 from tests.rules.operators import OPERATORS, Draw
 from tvm_roofline_widget.optimizer.rules.candidates import candidates
-from tvm_roofline_widget.tvm_glue.relax_patches import quick_tvmscript
+from tvm_roofline_widget.tvm_glue.patches import quick_tvmscript
 
 N = tvm.tirx.Var("n", "int64")
 

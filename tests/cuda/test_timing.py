@@ -143,7 +143,7 @@ def test_profile_stays_in_this_process_and_agrees_with_an_estimate(gpu, monkeypa
         return device
 
     monkeypatch.setattr(Device, "of", find)
-    monkeypatch.setattr("tvm_roofline_widget.profiler.profile.findings_from_child", None)
+    monkeypatch.setattr("tvm_roofline_widget.measure.child_process.ChildProcess.call", None)
     report = rl.profile(lookup(), target=gpu.target, machine=CPU, budget=0)
     assert kernels(report).timing.tolist() == ["isolated"]
     assert_same_calls_and_counts(report, rl.estimate(lookup(), CPU, gpu.target))

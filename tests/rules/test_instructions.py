@@ -13,7 +13,7 @@ from tvm.script import tirx as T
 import tvm_roofline_widget as rl
 from tests.optimize.helpers import applied, dictate, said
 from tests.rules.helpers import AVX2
-from tvm_roofline_widget.core.suggestion import Suggestion
+from tvm_roofline_widget.core.findings import Suggestion
 from tvm_roofline_widget.core.work import TensorSpec
 from tvm_roofline_widget.optimizer.rules import candidates
 from tvm_roofline_widget.optimizer.rules.instructions import INSTRUCTIONS, CpuInstruction

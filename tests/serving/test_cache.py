@@ -12,7 +12,7 @@ from tvm import relax
 import tvm_roofline_widget as rl
 from tests.llama import SMALL, Server, decode_bytes, decode_flops
 from tests.models import QUICK, kernels, rows, warned
-from tvm_roofline_widget.report.phases import phases_of
+from tvm_roofline_widget.report.rollup_lines import phases_of
 from tvm_roofline_widget.report.table import rollup_frame
 from tvm_roofline_widget.tvm_glue import kv_cache, provenance
 from tvm_roofline_widget.tvm_glue.self_check import self_check

@@ -153,7 +153,8 @@ class Trial(Comparison):
         return f"{self._verdict()}\n\n{super().__repr__()}"
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
-        from ..view.display import mimebundle, publish
+        from ..view.display import mimebundle
+        from ..view.forms import publish
 
         # A front end shows the widget or the picture alone, so the verdict is an output of its own.
         publish({"text/plain": self._verdict()})

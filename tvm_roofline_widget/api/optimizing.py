@@ -67,7 +67,8 @@ class Optimization:
         return self._above(repr(self.comparison))
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
-        from ..view.display import mimebundle, publish
+        from ..view.display import mimebundle
+        from ..view.forms import publish
 
         # A front end shows the widget or the picture alone, so the notes are their own output.
         if notes := self._above(""):

@@ -21,7 +21,7 @@ from ..models.tir_file import is_library_path
 from ..profiler.libraries import opened
 from ..profiler.reporting import DEFAULT_BUDGET_S
 from ..profiler.sweep import sweep_workload
-from ..report.sweep_lines import FIGURES, sweep_lines
+from ..report.rollup_lines import FIGURES, sweep_lines
 from ..view.sweep.payload import sweep_csv, sweep_page
 from ..view.sweep.summary import sweep_text
 from .machine import roofs_of

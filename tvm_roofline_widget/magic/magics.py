@@ -14,9 +14,10 @@ from ..api.comparison import Comparison
 from ..api.report import Report
 from ..core.errors import NothingRanError, RooflineError
 from ..core.progress import silenced, waiting, watching
-from ..measure.capture.saved_builds import forget_abandoned
 from ..profiler.record import record_cell, save_builds
-from ..view.display import attempt, load_drawing, say
+from ..tvm_glue.provenance import forget_abandoned
+from ..view.display import load_drawing
+from ..view.forms import attempt, say
 from .cell import Cell
 from .options import HELP, Options, cell_options, help_needs_no_body, line_options, split_label
 from .tracebacks import show_as_users_own

@@ -17,8 +17,7 @@ from ..core.progress import waiting
 from ..models.inputs import ON_THE_COMMAND_LINE
 from ..models.layers.tracing import TRACE_LAYERS
 from ..models.workload import CANNOT_COMPILE, Workload
-from ..tvm_glue.patches import all_of
-from ..tvm_glue.relax_patches import quick_tvmscript
+from ..tvm_glue.patches import all_of, quick_tvmscript
 from ..tvm_glue.runtime_modules import (
     EXECUTABLE_KIND,
     libraries_in,
@@ -33,7 +32,7 @@ from ..tvm_glue.vm_fields import exchange_constants
 from .capture.build import Build
 from .capture.saved_builds import SAVE_BUILDS, builds_of, remember
 from .child_process import Resident
-from .machine.cuda_arch import compiling_for
+from .machine.targets import compiling_for
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,7 +23,7 @@ from .machine.device import Device
 from .predict.predict import predict
 from .predict.values import Given, KernelCall, Operand, Written
 from .timing.device_arguments import ArgumentSource, HostTensor, hazards_of, index_inputs
-from .timing.real_arguments import Intermediates
+from .timing.on_device import Intermediates
 
 _NO_GRAPH = "a library does not say which of its kernels they reach"
 _BEYOND_ANY_TABLE = 1 << 24

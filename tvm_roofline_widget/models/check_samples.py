@@ -21,7 +21,7 @@ from ..tvm_glue.tensors import as_tensor, leaves, map_leaves
 from .fills import is_plain
 from .inputs import Invocation, SyntheticInput, realise
 from .relax_specs import dims_of
-from .shape_inputs import shape_inputs
+from .signatures import shape_inputs
 from .workload import Workload
 
 SYNTHETIC = "synthetic inputs"

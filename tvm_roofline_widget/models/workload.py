@@ -15,8 +15,7 @@ from ..counting.signature import bind_arguments, parameters, symbol_names
 from .inputs import Invocation, SyntheticInput
 from .npz import Arrays
 from .relax_specs import ScalarSpec, Shapes, Spec, checked_shapes, relax_specs, symbol_sizes
-from .shape_inputs import shape_inputs
-from .signatures import own_name
+from .signatures import own_name, shape_inputs
 
 CANNOT_COMPILE = "TVM cannot compile the module"
 

@@ -12,7 +12,7 @@ import tvm
 from tvm.s_tir import Schedule, Trace
 
 from ..core.errors import tvm_errors
-from ..tvm_glue.relax_patches import quick_tvmscript
+from ..tvm_glue.patches import quick_tvmscript
 from .rewrites.packing import Packing
 
 

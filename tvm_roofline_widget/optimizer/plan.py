@@ -12,7 +12,7 @@ import tvm_ffi
 
 from ..core.errors import tvm_errors
 from ..models.layers.tracing import TRACE_LAYERS
-from ..tvm_glue.relax_patches import quick_tvmscript
+from ..tvm_glue.patches import quick_tvmscript
 from ..tvm_glue.unscheduled import remember_form
 from . import replay
 from .implementation import Implementation

@@ -10,7 +10,6 @@ from ..core.findings import Finding, Findings
 from ..core.paired import drift_factors
 from ..core.progress import waiting
 from ..measure.capture.build import Build
-from ..measure.capture.saved_builds import forget_abandoned
 from ..measure.compiling import Compiled, compile_workload
 from ..measure.machine.device import Device
 from ..measure.machine.targets import resolve_target
@@ -22,8 +21,9 @@ from ..models.pairs import SIDES, about, load_pair
 from ..models.relax_specs import Shapes
 from ..models.workload import Workload
 from ..report.assemble import row_names
-from ..report.compare.interleaved import compare_interleaved
+from ..report.compare.changes import compare_interleaved
 from ..tvm_glue.call_patches import unwatched
+from ..tvm_glue.provenance import forget_abandoned
 from ..tvm_glue.self_check import require_watching
 from .libraries import opened
 from .reporting import Settings, make_profile

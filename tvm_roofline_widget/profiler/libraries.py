@@ -13,8 +13,7 @@ from ..core.errors import RooflineError, tvm_errors
 from ..core.progress import waiting
 from ..core.writing import StrPath, replacing, write_text
 from ..measure.capture.build import Build
-from ..measure.capture.exported import exported_build, exported_tir
-from ..measure.capture.saved_builds import builds_of, forget_abandoned, remember
+from ..measure.capture.saved_builds import builds_of, exported_build, exported_tir, remember
 from ..measure.compiling import compile_workload
 from ..measure.machine.targets import check_runnable, resolve_target
 from ..models.npz import Arrays, PathWithInputs
@@ -22,6 +21,7 @@ from ..models.signatures import checked_signatures, signature
 from ..models.tir_file import is_library_path, tir_path, tir_text
 from ..models.workload import Workload, with_exports
 from ..tvm_glue.call_patches import unwatched
+from ..tvm_glue.provenance import forget_abandoned
 from ..tvm_glue.runtime_modules import EXECUTABLE_KIND, import_tree
 from ..tvm_glue.shared_library import load_copy, loaded_part, write_stamped
 

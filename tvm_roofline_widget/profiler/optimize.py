@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from ..core.changes import ComparisonData
 from ..core.progress import waiting
-from ..measure.capture.saved_builds import forget_abandoned
 from ..measure.machine.device import Device
 from ..measure.runner import Runner
 from ..models.inputs import ON_THE_COMMAND_LINE
 from ..optimizer.search import NAMES, Evidence, Optimized, Optimizer, OptimizeRequest
 from ..report.compare.changes import compare_data
 from ..tvm_glue.call_patches import unwatched
+from ..tvm_glue.provenance import forget_abandoned
 from ..tvm_glue.self_check import require_watching
 from .compare import comparison_of
 from .reporting import Settings, make_profile

@@ -10,7 +10,7 @@ from ..core.roofs import Roofs
 from ..core.work import TensorSpec
 from ..measure.capture.build import Build
 from ..measure.capture.own_runs import Trace, run_of
-from ..measure.capture.saved_builds import builds_of, forget_abandoned
+from ..measure.capture.saved_builds import builds_of
 from ..measure.compiling import Compiled, compile_workload, lower_relax
 from ..measure.findings import measure_run
 from ..measure.machine.compute_roofs import COMMON_DTYPES
@@ -20,12 +20,13 @@ from ..measure.predict.predict import folded_output_bytes, predict
 from ..measure.runner import Runner
 from ..measure.runs import measure_workload
 from ..measure.safe_inputs import with_safe_inputs
+from ..measure.timing.device_arguments import refuse_blind_run
 from ..measure.timing.measurements import Measurements
-from ..measure.timing.opaque_kernels import refuse_blind_run
 from ..models.inputs import ON_THE_COMMAND_LINE, Invocation, SyntheticInput
 from ..models.workload import Workload
 from ..tvm_glue.call_patches import unwatched
-from ..tvm_glue.relax_patches import without_large_folds
+from ..tvm_glue.placeholders import without_large_folds
+from ..tvm_glue.provenance import forget_abandoned
 from ..tvm_glue.self_check import require_counting, require_watching
 from .remote import profile_one_by_one, profile_remotely, profile_run_remotely
 from .reporting import Profile, Settings, make_profile, profile_run

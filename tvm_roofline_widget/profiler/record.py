@@ -15,8 +15,8 @@ from ..measure.capture.cache_kernels import SEE_CACHES
 from ..measure.capture.recorder import Recorder
 from ..measure.capture.run import Run
 from ..measure.capture.saved_arguments import ArgumentSaver
-from ..measure.capture.saved_builds import SAVE_BUILDS, builds_of, forget_abandoned, forget_all
-from ..measure.capture.workers import watching_workers
+from ..measure.capture.saved_builds import SAVE_BUILDS, builds_of
+from ..measure.capture.unseen import watching_workers
 from ..measure.findings import findings_of, measure_run
 from ..measure.machine.device import Device
 from ..measure.timing.measurements import Measurements
@@ -24,6 +24,7 @@ from ..models.loading import as_workload, is_workload_source
 from ..report.assemble import row_names, with_shares
 from ..report.verdicts import make_row
 from ..tvm_glue.call_patches import intercepted, unwatched
+from ..tvm_glue.provenance import forget_abandoned, forget_all
 from ..tvm_glue.self_check import require_watching
 from ..tvm_glue.unscheduled import SEE_SCHEDULING
 from .profile import profile_workload

@@ -13,10 +13,9 @@ from ..measure.compiling import Compiled, compile_lowered, lower_relax
 from ..measure.machine.device import Device
 from ..measure.predict.predict import predict
 from ..measure.safe_inputs import devices_of, with_safe_inputs
+from ..measure.timing.device_arguments import stays_on_the_gpu
 from ..measure.timing.measurements import Measurements
-from ..measure.timing.on_device import KernelJob, time_jobs
-from ..measure.timing.opaque_kernels import stays_on_the_gpu
-from ..measure.timing.real_arguments import Intermediates, jobs_for
+from ..measure.timing.on_device import Intermediates, KernelJob, jobs_for, time_jobs
 from ..models.inputs import Invocation, SyntheticInput, realise, synthetic_shape_notes
 from ..models.workload import Workload
 from ..tvm_glue.saved_tir import kernels_of

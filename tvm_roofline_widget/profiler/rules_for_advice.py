@@ -3,8 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
-from ..core.findings import Finding, Host
-from ..core.suggestion import Suggestion
+from ..core.findings import Finding, Host, Suggestion
 from ..measure.capture.build import Build
 from ..measure.capture.kernel_source import KernelSource
 from ..optimizer.rules.candidates import first_suggestion

@@ -11,7 +11,6 @@ from ..core.errors import RooflineError, tvm_errors
 from ..core.progress import waiting
 from ..core.sweep import INTERRUPTED, SweepData, SweepPoint, sizes_in_words
 from ..core.work import TensorSpec
-from ..measure.capture.saved_builds import forget_abandoned
 from ..measure.child_process import ChildLostError
 from ..measure.compiling import compile_workload
 from ..measure.machine.device import Device
@@ -24,6 +23,7 @@ from ..models.inputs import ON_THE_COMMAND_LINE, Invocation
 from ..models.relax_specs import CacheSpec, Shapes, UnknownShapeError
 from ..models.workload import Workload
 from ..tvm_glue.call_patches import unwatched
+from ..tvm_glue.provenance import forget_abandoned
 from ..tvm_glue.self_check import require_watching
 from .profile import Reporter, estimator, profile_compiled
 from .reporting import Profile, Settings, make_profile

@@ -29,7 +29,7 @@ from ..optimizer.kernels.proposals import rule_proposals
 from ..optimizer.kernels.search import KernelSearch, Searcher
 from ..optimizer.kernels.versions import new_module, nodes_of, old_module
 from ..optimizer.script import kernel_script
-from ..report.compare.interleaved import compare_interleaved
+from ..report.compare.changes import compare_interleaved
 from ..tvm_glue.call_patches import unwatched
 from .reporting import Settings, check_budget, profile_run
 

@@ -15,7 +15,7 @@ import tvm_ffi
 from ..core.rows import Tokens
 from ..core.work import TensorSpec
 from .abi import function_at, handle, type_index
-from .builtins import builtin as builtin
+from .builtins import builtin
 from .hook.native import HOOK, c_address, c_string
 from .patches import SharedContext, global_function
 from .runtime_modules import private_function

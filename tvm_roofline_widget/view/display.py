@@ -3,9 +3,6 @@
 from typing import Any
 
 from .forms import Bundle, Shown, bundle_of, in_terminal
-from .forms import attempt as attempt  # MOVED
-from .forms import publish as publish  # MOVED
-from .forms import say as say  # MOVED
 from .trials import Fixer
 
 

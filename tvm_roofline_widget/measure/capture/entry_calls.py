@@ -9,8 +9,8 @@ from typing import Any
 
 from ...core.rows import VM_LOOP, Tokens
 from ...tvm_glue.callees import Callee
-from ...tvm_glue.empty_calls import EmptyCall
 from ...tvm_glue.logged_call import CallEnd
+from ...tvm_glue.watched_vm import EmptyCall
 from .call_stats import CallStats, Sample
 from .log_reader import CallPattern, LoggedCalls, LoggedModule, add_to
 from .nan_outputs import NanCheck

@@ -8,8 +8,7 @@ from typing import Any
 from ...core.errors import tvm_cause
 from ...tvm_glue.callees import Callee, Runnable
 from ...tvm_glue.diversion import Unseen
-from ...tvm_glue.empty_calls import EmptyCall, EmptyCalls
-from ...tvm_glue.watched_vm import fingerprinter
+from ...tvm_glue.watched_vm import EmptyCall, EmptyCalls, fingerprinter
 from ..machine.disturbance import WaitMeter
 from .backlog import UNREADABLE_LOG, Backlog, CallLog
 from .build import Build

@@ -17,8 +17,7 @@ import tvm_ffi
 from ...core.errors import tvm_cause
 from ...core.work import is_float
 from ...tvm_glue.abi import handle
-from ...tvm_glue.callees import Callee
-from ...tvm_glue.closures import saved_closure
+from ...tvm_glue.callees import Callee, saved_closure
 from ...tvm_glue.runtime_modules import raw_function
 from ...tvm_glue.tensors import (
     as_tensor,

@@ -14,8 +14,6 @@ from ...tvm_glue.abi import twin
 from ...tvm_glue.ir_text import from_text, to_text
 from ...tvm_glue.patches import all_of
 from ...tvm_glue.provenance import BUILDS
-from ...tvm_glue.provenance import forget_abandoned as forget_abandoned  # MOVED
-from ...tvm_glue.provenance import forget_all as forget_all  # MOVED
 from ...tvm_glue.runtime_modules import import_tree
 from ...tvm_glue.shared_library import file_of, stamp_of
 from .build import Build

@@ -10,12 +10,12 @@ from typing import Any
 
 from ...core.words import listed, plural
 from ...tvm_glue.diversion import Unseen, can_divert
-from ...tvm_glue.held_handles import registered_handles
+from ...tvm_glue.earlier_handles import registered_handles
 from ...tvm_glue.patches import Patches
-from .exported import found_build
 from .kinds import ATTENTION
 from .log_reader import LoggedModule
 from .run import Entry, Run
+from .saved_builds import found_build
 
 
 def note_gaps(run: Run, entry: Entry, source: LoggedModule) -> None:

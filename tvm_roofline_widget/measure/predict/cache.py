@@ -15,8 +15,8 @@ from ...core.errors import RooflineError, tvm_errors
 from ...core.rows import Tokens
 from ...core.work import TABLE_DTYPES, Tables, is_float
 from ...models.relax_specs import CacheSpec
-from ...tvm_glue.builtins import global_func
-from ...tvm_glue.kv_cache import CREATE, builtin, with_kernels
+from ...tvm_glue.builtins import builtin, global_func
+from ...tvm_glue.kv_cache import CREATE, with_kernels
 from ...tvm_glue.tensors import address_of
 from .memory import Memory
 from .values import Closure, Given, Shape, Tensor, known

@@ -13,7 +13,7 @@ from ...models.inputs import Invocation, SyntheticInput, realise
 from ...models.layers.sites import site_bindings
 from ...models.relax_specs import CacheSpec, ScalarSpec, ShapeSpec
 from ...tvm_glue.kv_cache import CREATE
-from ...tvm_glue.relax_patches import LARGE_BYTES
+from ...tvm_glue.placeholders import LARGE_BYTES
 from ...tvm_glue.relax_reader import relax_functions
 from ...tvm_glue.tensors import size_of, spec_bytes, view_as
 from ..capture.build import Build

@@ -15,8 +15,7 @@ from ..capture.build import Build
 from ..capture.call_stats import CallStats
 from ..capture.kinds import PURE_EXTERNS
 from ..capture.liveness import Liveness, Span
-from ..capture.run import Entry, Run
-from ..capture.sites import BatchTotals, SiteCalls
+from ..capture.run import BatchTotals, Entry, Run, SiteCalls
 from ..capture.variants import small_integers
 from .memory import Fetch
 from .values import Allocation, KernelCall, Operand, Tensor, Written, as_argument, as_operand

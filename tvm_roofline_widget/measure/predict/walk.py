@@ -13,7 +13,7 @@ from ...core.rows import Kind
 from ...models.layers.sites import site_bindings
 from ...tvm_glue.saved_tir import symbol
 from ..capture.kinds import CUDA_GRAPH, INVOKE_CLOSURE, TO_DEVICE, is_generated, uses_cache
-from ..capture.sites import inside
+from ..capture.log_reader import inside
 from .builtins import Builtins, MismatchError
 from .cache import WalkedCache
 from .memory import Memory, learn_symbols

@@ -14,6 +14,7 @@ from ...core.findings import Times
 from ...core.rows import computes
 from ...core.work import TensorSpec
 from ...models.inputs import synthetic_tensor
+from ...tvm_glue.builtins import global_func
 from ...tvm_glue.runtime_modules import raw_function
 from ...tvm_glue.tensors import on_cpu, tensors_in
 from ..capture.call_stats import CallStats
@@ -129,7 +130,7 @@ def _time_copies(stats: CallStats, gpu: Any, seconds: float) -> Times:
     here, found = synthetic_tensor(spec, np.random.default_rng(0), tvm.cpu()), []
     for source, target in (here, gpu), (here.copyto(gpu), tvm.cpu()):
         arguments = (source, target.dlpack_device_type(), target.index, "global")
-        copy = functools.partial(tvm.get_global_func(TO_DEVICE), *arguments)
+        copy = functools.partial(global_func(TO_DEVICE), *arguments)
         timed = functools.partial(time_one_call_us, copy, gpu)
         left_s = seconds / 2 - timed() / 1e6  # The first one warms up.
         found.append(summarise(time_each([timed] * _COPY_SAMPLES, left_s), "isolated"))

@@ -14,10 +14,9 @@ import numpy as np
 import numpy.typing as npt
 
 from ...core.findings import SHORTEST_US
-from ...tvm_glue.empty_calls import EmptyCalls
 from ...tvm_glue.hook.records import Segment
 from ...tvm_glue.runtime_modules import set_instrument
-from ...tvm_glue.watched_vm import new_log, pc_address
+from ...tvm_glue.watched_vm import EmptyCalls, new_log, pc_address
 from ..capture.call_stats import CallStats
 from ..capture.log_reader import LoggedCalls, LogReader, add_to, summed
 from ..capture.run import Entry, Run

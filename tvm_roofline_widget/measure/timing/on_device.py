@@ -18,12 +18,12 @@ from ...core.findings import Times
 from ...core.progress import progress
 from ...core.work import TensorSpec
 from ...models.inputs import SyntheticInput, realise
+from ...tvm_glue.connection import ConnectionLostError
 from ...tvm_glue.runtime_modules import set_instrument
 from ...tvm_glue.tensors import as_tensor, describe, size_of, tensors_in, view_as
 from ..capture.call_stats import CallStats
 from ..capture.run import Entry, Run
 from ..machine.device import Device
-from ..machine.rpc import ConnectionLostError
 from ..predict.values import Given, KernelCall, Operand, Written
 from .device_arguments import (
     BLIND,

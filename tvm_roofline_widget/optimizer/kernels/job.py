@@ -14,8 +14,8 @@ from ...counting.signature import parameters
 from ...measure.capture.build import Build
 from ...measure.capture.kernel_source import KernelSource
 from ...measure.machine.device import Device
+from ...measure.timing.device_arguments import refuse_blind_run
 from ...measure.timing.hang_limit import hang_limit_s
-from ...measure.timing.opaque_kernels import refuse_blind_run
 from .arguments import ArgumentSpecs, ArgumentValues
 from .check import ASK, tolerance
 from .versions import nodes_of, old_module

@@ -10,7 +10,7 @@ from tvm.s_tir import dlight, meta_schedule
 
 from ...core.work import Argument
 from ...measure.machine.device import Device
-from ...tvm_glue.relax_patches import quick_tvmscript
+from ...tvm_glue.patches import quick_tvmscript
 from ..implementation import Implementation
 from ..rules.candidates import candidates
 from ..rules.cpu import Cpu

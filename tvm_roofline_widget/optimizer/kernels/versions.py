@@ -11,7 +11,7 @@ from ...core.errors import RooflineError, tvm_errors
 from ...core.work import TensorSpec
 from ...counting.signature import Header, Parameter, parameters
 from ...measure.capture.kernel_source import KernelSource
-from ...measure.machine.cuda_arch import compiling_for
+from ...measure.machine.targets import compiling_for
 from ...tvm_glue.call_patches import unwatched
 from ...tvm_glue.saved_tir import prim_funcs
 from ...tvm_glue.tir_pipelines import tir_pipeline_for

@@ -9,7 +9,7 @@ import tvm
 from tvm.s_tir import Schedule, ScheduleError
 
 from ...core.errors import RooflineError
-from ...core.suggestion import Suggestion
+from ...core.findings import Suggestion
 from ...core.work import Argument
 from ..rewrites.packing import Packing
 from . import dot_product, elementwise, rows, transpose, window

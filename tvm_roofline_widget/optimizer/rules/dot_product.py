@@ -6,7 +6,7 @@ Each lane of a vector keeps a partial sum, for a few rows at once. The lanes are
 import functools
 from collections.abc import Iterator
 
-from ...core.suggestion import Suggestion
+from ...core.findings import Suggestion
 from .scheduler import Problem, Scheduler, StagePlan
 from .stages import Stage
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 
-from ...core.suggestion import Suggestion
+from ...core.findings import Suggestion
 from .scheduler import Problem, Scheduler, StagePlan, vector_width
 from .stages import Stage
 

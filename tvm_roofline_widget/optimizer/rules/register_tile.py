@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...core.suggestion import Suggestion
+from ...core.findings import Suggestion
 from ...core.work import bits_of
 from .scheduler import Problem, StagePlan, vector_widths
 from .stages import Axis, Read, Stage

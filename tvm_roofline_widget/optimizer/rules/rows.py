@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import tvm
 
-from ...core.suggestion import Suggestion
+from ...core.findings import Suggestion
 from .scheduler import Problem, Scheduler, StagePlan, Tiles, vector_width
 from .stages import Stage
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tvm.s_tir import Schedule
 
-from ...core.suggestion import Suggestion
+from ...core.findings import Suggestion
 from ...tvm_glue.tir_nodes import Node
 from ..rewrites.packing import Packing
 from .cpu import Cpu

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 
-from ...core.suggestion import Suggestion
+from ...core.findings import Suggestion
 from ...core.work import bits_of
 from .scheduler import Problem, Scheduler, StagePlan
 from .stages import Axis, Stage

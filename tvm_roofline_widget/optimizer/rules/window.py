@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Iterator
 
-from ...core.suggestion import Suggestion
+from ...core.findings import Suggestion
 from .scheduler import Problem, Scheduler, StagePlan, Tiles, vector_width
 from .stages import Stage
 from .tiling import Tile, apply_tile, covered_by_tile

@@ -8,7 +8,6 @@ from ...core.errors import RooflineError
 from ...core.gc_pause import gc_paused
 from ...core.rows import ReportData
 from ...core.schema import (
-    CODE_PAGES,
     DAMAGED,
     MACHINE_FORMAT,
     MAX_BYTES,
@@ -16,8 +15,8 @@ from ...core.schema import (
     TIR_FORMAT,
     Unreadable,
     parse_json,
-    read_text,
 )
+from ...core.text import CODE_PAGES, read_text
 from ...core.writing import StrPath
 from .csv_read import is_header, read_csv
 from .old_profiler import is_old_header, mend_old_json, read_old_csv, read_old_json

@@ -18,11 +18,11 @@ from ...core.schema import (
     Unreadable,
     check_version,
     parse_json,
-    read_text,
     show,
     validated,
     without_nulls,
 )
+from ...core.text import read_text
 from ...core.words import shorten
 from ...core.writing import StrPath, write_text
 

@@ -7,7 +7,7 @@ from typing import Any
 import tvm
 from tvm.script import tirx
 
-from ....tvm_glue.relax_patches import quick_tvmscript
+from ....tvm_glue.patches import quick_tvmscript
 from ..targets import compiling_for
 
 

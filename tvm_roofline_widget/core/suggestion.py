@@ -1,2 +1,0 @@
-# MOVED
-from .findings import Suggestion as Suggestion

@@ -1,2 +1,0 @@
-# MOVED
-from .unseen import watching_workers as watching_workers

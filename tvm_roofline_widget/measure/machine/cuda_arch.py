@@ -1,2 +1,0 @@
-# MOVED
-from .targets import compiling_for as compiling_for

@@ -1,2 +1,0 @@
-# MOVED
-from ...tvm_glue.connection import ConnectionLostError as ConnectionLostError

@@ -1,2 +1,0 @@
-# MOVED
-from .signatures import shape_inputs as shape_inputs

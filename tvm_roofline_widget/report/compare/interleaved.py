@@ -1,3 +1,0 @@
-# MOVED
-from .changes import RowTurns as RowTurns
-from .changes import compare_interleaved as compare_interleaved

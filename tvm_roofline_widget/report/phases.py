@@ -1,2 +1,0 @@
-# MOVED
-from .rollup_lines import phases_of as phases_of

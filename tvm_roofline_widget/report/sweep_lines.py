@@ -1,3 +1,0 @@
-# MOVED
-from .rollup_lines import FIGURES as FIGURES
-from .rollup_lines import sweep_lines as sweep_lines

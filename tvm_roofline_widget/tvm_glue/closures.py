@@ -1,2 +1,0 @@
-# MOVED
-from .callees import saved_closure as saved_closure

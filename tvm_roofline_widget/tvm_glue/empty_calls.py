@@ -1,3 +1,0 @@
-# MOVED
-from .watched_vm import EmptyCall as EmptyCall
-from .watched_vm import EmptyCalls as EmptyCalls
