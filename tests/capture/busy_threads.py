@@ -1,5 +1,6 @@
 """Records 200 blocks while other threads run TVM in every way. test_threads.py starts it."""
 
+import gc
 import sys
 import threading
 
@@ -13,6 +14,7 @@ sys.setswitchinterval(1e-4)
 with rl.record(machine=MACHINE):
     executable = tvm.compile(chain_of_adds(50), "llvm")
     served, own = (tvm.compile(double, "llvm") for _ in range(2))
+gc.freeze()  # Each block searches the collector's objects for handles. Ours are made from here on.
 vms = [relax.VirtualMachine(executable, tvm.cpu()) for _ in range(4)]
 shared, turn = vm_of(chain_of_adds(3)), threading.Lock()
 handle, kernel = vms[1]["main"], served["double"]
