@@ -39,6 +39,18 @@ def _calm_machine(monkeypatch):
 
 
 @pytest.fixture(autouse=True, scope="module")
+def _frozen_heap():
+    """Hides what earlier imports and tests left behind from the collector.
+
+    Each recording searches all of the collector's objects for handles, which would take longer than
+    most tests do. The module's own fixtures and tests make their handles later, so those are found.
+    """
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
 def _forget_imported_models():
     """Passes are followed until those are forgotten, and other tests look at what is patched."""
     yield
@@ -46,12 +58,6 @@ def _forget_imported_models():
     if provenance and hasattr(sys.modules["tvm"].transform.Pass.__call__, "__wrapped__"):
         gc.collect()
         provenance.forget_abandoned()
-
-
-def pytest_collection_finish():
-    """Each recording looks through all of Python's objects. Those of the imports need no look."""
-    gc.collect()
-    gc.freeze()
 
 
 def pytest_addoption(parser):

@@ -28,7 +28,7 @@ def fail(*_, **__):
         ("measure.capture.build.Build.count", False, False),
         ("measure.capture.build.Build.tir_facts", False, False),
         ("measure.timing.measurements.reuse_of", False, False),
-        ("profiler.environment.measure_roofs", True, False),
+        ("measure.environment.measure_roofs", True, False),
         ("report.assemble.advise", False, False),
     ],
 )

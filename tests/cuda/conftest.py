@@ -3,7 +3,6 @@ import functools
 import pytest
 
 from tests.cuda.stand_in.process import StandIn, compile_libraries
-from tests.heap import frozen_heap as frozen_heap
 
 
 @pytest.fixture(scope="session")

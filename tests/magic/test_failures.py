@@ -65,7 +65,7 @@ def test_an_interrupt_in_any_step(notebook, monkeypatch, step, in_cell):
     [
         ("view.figure.to_png", "Drawing the picture", {WIDGET, "text/plain"}),
         ("view.widget.to_json", "Drawing the widget", {"image/png", "text/plain"}),
-        ("view.display.to_text", "Drawing the table", {WIDGET, "image/png", "text/plain"}),
+        ("view.text.to_text", "Drawing the table", {WIDGET, "image/png", "text/plain"}),
         ("magic.magics.compare", "The comparison", {WIDGET, "image/png", "text/plain"}),
         ("api.comparison.write_page", "Writing k.html", {WIDGET, "image/png", "text/plain"}),
         ("magic.magics.display", "Drawing", set()),

@@ -149,7 +149,7 @@ def test_a_point_that_crashes_is_a_line_with_its_reason():
 
 
 def test_a_point_that_is_cut_off_may_only_be_slow(monkeypatch):
-    def hang(*_):
+    def hang(*_, **_limits):
         raise child_process.ChildLostError("hung for 80 s", None, hung=True)
 
     monkeypatch.setattr(child_process.ChildProcess, "call", hang)

@@ -1,1 +1,0 @@
-from tests.heap import frozen_heap as frozen_heap
