@@ -236,7 +236,7 @@ def _sweep(given: argparse.Namespace) -> int:
 
 
 def _protect_inputs(given: argparse.Namespace, files: list[str], outputs: Sequence[str]) -> None:
-    """Before any work is done."""
+    """Refuse an output that would replace an input, before any work is done."""
     named = {f"--{flag}": getattr(given, flag) for flag in outputs}
     inputs = [*files, *filter(None, (given.machine, given.inputs))]
     if any(named.values()):

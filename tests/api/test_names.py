@@ -37,6 +37,9 @@ def test_the_architecture_page_names_real_types_and_a_short_reading_order(pytest
     order = re.findall(r"(?m)^\d+\. `(\S+\.py)`", page)
     assert 0 < len(glossary) <= 15 and order
     assert [name for name, file in glossary if name not in type_names(package / file)] == []
+    files = [file.relative_to(package).as_posix() for file in package.rglob("*.py")]
+    named = re.findall(r"`(?:tvm_glue/)?([\w/]+\.py)`", page)
+    assert [name for name in named if not {name, f"tvm_glue/{name}"} & set(files)] == []
     assert sum((package / file).read_bytes().count(b"\n") for file in order) < 1500
 
 

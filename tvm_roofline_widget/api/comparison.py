@@ -51,7 +51,7 @@ class Viewable:
 
 
 def full_text(result: Viewable) -> str:
-    """As `repr`, but with every row."""
+    """The text of a report or a comparison, with every row."""
     return to_text(result._data, max_rows=None)
 
 

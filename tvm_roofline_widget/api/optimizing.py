@@ -39,22 +39,22 @@ class Optimization:
 
     @property
     def mod(self) -> Any:
-        """An IRModule with the subject's signature, for `tvm.compile` with the same target."""
+        """An IRModule with the original's signature, for `tvm.compile` with the same target."""
         return self._optimized.module
 
     @functools.cached_property
     def comparison(self) -> Comparison:
-        """The subject against `mod`, timed interleaved."""
+        """The original against `mod`, timed interleaved."""
         return Comparison(self._data)
 
     @property
     def speedup(self) -> float:
-        """The subject's time over that of `mod`; 1 if `mod` is the subject itself."""
+        """The original's time over that of `mod`; 1 if `mod` is the original itself."""
         return self._data.speedup or 1.0
 
     @property
     def script(self) -> str:
-        """Python that needs only TVM and NumPy. Its `apply(subject)` gives `mod` again."""
+        """Python that needs only TVM and NumPy. Its `apply(original)` gives `mod` again."""
         return self._optimized.script
 
     def steps(self) -> pd.DataFrame:
@@ -94,7 +94,7 @@ def optimize(
 ) -> Optimization:
     """Rewrite the graph and schedule the kernels, where that is faster and gives the same outputs.
 
-    The subject is not changed, and the result is never slower. Ctrl-C returns the best so far.
+    The model is not changed, and the result is never slower. Ctrl-C returns the best so far.
 
     Args:
         subject: Anything that `profile` takes.
@@ -108,7 +108,7 @@ def optimize(
         samples: More real inputs to check on, each a tuple like `inputs`.
 
     Raises:
-        RooflineError: the subject does not compile or run, or a run of it changes state.
+        RooflineError: the model does not compile or run, or a run of it changes state.
     """
     return optimize_with(subject, inputs, target, entry, shapes, budget, trials, skip, samples)
 

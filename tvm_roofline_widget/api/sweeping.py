@@ -149,7 +149,7 @@ def _checked_symbols(symbols: Any, fixed: Shapes) -> dict[str, tuple[int, ...]]:
 
 
 def _checked_sizes(name: str, given: Any) -> tuple[int, ...]:
-    """Each once, in the order given."""
+    """Check a symbol's sizes, and give each once, in the order given."""
     try:
         sizes = [] if isinstance(given, str | bytes) else list(islice(given, MAX_POINTS + 1))
     except TypeError:

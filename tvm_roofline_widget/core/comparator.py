@@ -41,7 +41,7 @@ def type_tolerance(*dtypes: Any) -> float:
 def mismatches(
     expected: NDArray[Any], actual: NDArray[Any], rtol: float, nearby: Sequence[NDArray[Any]] = ()
 ) -> NDArray[Any]:
-    """True where an element is off by more than `rtol` of its size plus the typical size.
+    """Mark each element that is off by more than `rtol` of its size plus the typical size.
 
     Where terms cancel, or a value lies on a step, rounding counts for far more. How much more shows
     in `nearby`: what `expected` becomes on inputs that are off by a fraction of `rtol`.

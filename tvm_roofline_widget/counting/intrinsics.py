@@ -92,10 +92,10 @@ _ALIASES |= {"smin": "min", "smax": "max", "umin": "min", "umax": "max", "abs": 
 _SHORT_KINDS = {"f": "float", "fp": "float", "bf": "bfloat", "i": "int", "s": "int", "u": "uint"}
 _SHORT_TYPES = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "tf32": "float32", "b1": "int1"}
 
-_Row = TypeVar("_Row", DotProduct, MatrixCall)
+_TableRow = TypeVar("_TableRow", DotProduct, MatrixCall)
 
 
-def row_of(name: str, table: Sequence[_Row]) -> _Row | None:
+def row_of(name: str, table: Sequence[_TableRow]) -> _TableRow | None:
     return next((row for row in table if re.fullmatch(row.name, name)), None)
 
 

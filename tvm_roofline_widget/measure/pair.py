@@ -139,7 +139,7 @@ def _on_cpu_s(timed_run: Callable[[], float]) -> float:
 
 
 class _ModelSampler:
-    """A sample is a run with the hook, for the rows, and runs with none, for the total."""
+    """Samples a model: one run with the hook, for the rows, and runs with none, for the total."""
 
     def __init__(self, run: Run, side: str) -> None:
         (entry,), self._side = run.entries, side
@@ -174,7 +174,7 @@ def _sample_alike(models: Sequence[_ModelSampler]) -> None:
 
 
 class _KernelSampler:
-    """A sample is the median of a few readings of the device's timer."""
+    """Samples a kernel: the median of a few readings of the device's timer."""
 
     def __init__(self, run: Run, side: str) -> None:
         (self._entry,), self._side = run.entries, side

@@ -32,8 +32,7 @@ _BEYOND_ANY_TABLE = 1 << 24
 def with_safe_inputs(
     compiled: Compiled, calls: Sequence[Invocation], device: Device, library: Any = None
 ) -> tuple[list[Invocation], str | None]:
-    """The calls, with other synthetic integers where the usual ones would be bad indices; and
-    why they are not shown to be safe, if they are not.
+    """Change the synthetic integers that would be bad indices. Also say why, if none are safe.
 
     Kernels that make indices are run one by one, each after its own check. On this CPU, where a
     child process contains a crash, only those on integers are. `library` holds the kernels on a

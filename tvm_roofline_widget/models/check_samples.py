@@ -78,7 +78,7 @@ def synthetic_samples(
 
 
 def _other_sizes(sizes: dict[str, int]) -> Iterator[tuple[dict[str, int], str]]:
-    """Each symbol at 1, and at an awkward size; alone, since another may have to stay as it is."""
+    """Other sizes to check at: one symbol at a time, at 1 and at an awkward size."""
     for name, size in sizes.items():
         # A larger size may pass the end of a table of positions.
         awkward = next((n for n in _AWKWARD_SIZES if n < size), 5 if size == 3 else 3)
@@ -217,6 +217,6 @@ def _array_of(value: Any) -> NDArray[Any] | None:
 
 
 def _shape_of(value: Any) -> tuple[int, ...]:
-    """That of a tensor; the contents of a shape."""
+    """The shape of a tensor, or the contents of a Shape."""
     is_shape = isinstance(value, tvm_ffi.Shape)
     return tuple(value) if is_shape else tuple(getattr(value, "shape", ()))

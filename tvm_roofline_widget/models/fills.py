@@ -41,7 +41,7 @@ def choose_fills(hazards_of: Callable[[Fills], Sequence[Hazard]]) -> Choice:
 
 
 def _next_tries(fills: Fills, hazard: Hazard) -> Iterator[Fills]:
-    """An index that is the input plus an offset is cured by moving the input by the excess."""
+    """Fills that might cure a hazard. For an index with an offset, that is a move by the excess."""
     inputs = sorted(hazard.inputs)
     for changed in (*([at] for at in inputs), *([inputs] if inputs[1:] else ())):
         now = fills.get(changed[0], 1)

@@ -112,7 +112,7 @@ def _reworded(profile: Profile) -> Profile:
 def _item_symbols(
     symbols: Sequence[str], calls: Mapping[tuple[int, ...], Sequence[Invocation]]
 ) -> tuple[str, ...]:
-    """Those whose size is one of the first input's dimensions, at every point."""
+    """The symbols whose size is one of the first input's dimensions, at every point."""
 
     def first_shape(call: Invocation) -> Sequence[int]:
         return next((spec.shape for spec in call.synthetic if isinstance(spec, TensorSpec)), ())

@@ -114,7 +114,7 @@ def _best_of(
 
 
 def _run_trial_in_child(job: BenchJob, new: Any, budget: float) -> TrialResult:
-    """An untried kernel on synthetic inputs may well crash."""
+    """Run the trial in a child process, since an untried kernel may well crash."""
     try:
         with ChildProcess() as child:
             return child.call(run_trial, job, new, budget, limit_s=job.hang_limit_s)

@@ -24,7 +24,7 @@ from .saved_builds import builds_of
 
 
 class _OwnArguments(ArgumentSaver):
-    """No code of the user's runs before the repeats, so only what a kernel writes is copied."""
+    """Copies only what a kernel writes, since no code of the user's runs before the repeats."""
 
     def _to_copy(self, callee: Callee, arguments: Sequence[Any], tensors: list[Any]) -> list[Any]:
         builds = builds_of(callee.runnable.module)

@@ -44,7 +44,7 @@ class Placement:
         self.move()
 
     def move(self) -> None:
-        """A VM or a timer that was made earlier still has the old tensors."""
+        """Copy the tensors to new addresses. An earlier VM or timer still has the old ones."""
         moved: dict[Hashable, tuple[Any, Any]] = {}
         room = _MOVED_AT_ONCE
 

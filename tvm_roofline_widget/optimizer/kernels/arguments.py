@@ -186,7 +186,7 @@ class ArgumentSpecs:
 
 
 def _layout(name: str, spec: TensorSpec) -> tuple[tuple[int, ...], Any]:
-    """As NumPy holds it: a vector type's lanes are a last axis."""
+    """A tensor's shape and type in NumPy, where a vector type's lanes are a last axis."""
     dtype = tvm_ffi.dtype(spec.dtype)
     if dtype.bits < 8 and spec.dtype != "bool":
         raise RooflineError(

@@ -38,7 +38,7 @@ class BenchJob:
 
     @classmethod
     def of(cls, source: KernelSource, device: Device, inputs: Sequence[Any] = ()) -> BenchJob:
-        """With the user's `inputs`, or else synthetic ones that are safe on the device."""
+        """Make the job with the user's `inputs`, or synthetic ones that are safe on the device."""
         name, old = source.function, old_module(source)
         build = source.version(old, device.target)
         counted, divides = (

@@ -95,7 +95,7 @@ class KernelQueue:
         self._rest_us = max(sum(map(_total_us, rows)) - sum(k.total_us for k in kernels), 0)
 
     def worthwhile(self) -> list[ModelKernel]:
-        """Those with something left to try and to gain. More are, as the model gets faster."""
+        """The kernels with something left to try and to gain, against the model's time by now."""
         model_us = self._rest_us + sum(kernel.time_us for kernel in self.kernels)
         return [
             k for k in self.kernels if k.search.proposals and k.left_us > _NEGLIGIBLE * model_us

@@ -43,7 +43,7 @@ def dtype_of(expr: Any) -> str | None:
 
 
 def static_shape(ty: Any) -> list[int] | None:
-    """That of a tensor type whose sizes are all numbers."""
+    """The shape of a tensor type, if its sizes are all numbers."""
     sizes = getattr(ty.shape, "values", None) if isinstance(ty, relax.TensorType) else None
     if sizes is None or any(type(size).__name__ != "IntImm" for size in sizes):
         return None

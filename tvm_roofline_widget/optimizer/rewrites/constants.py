@@ -113,7 +113,7 @@ def _shown(call: Any, _: Any) -> Any:
 
 
 def _without_dropout(call: Any, builder: Any) -> Any:
-    """TVM's dropout only copies, and would end a change of layout."""
+    """Drop a dropout, which only copies, and would end a change of layout."""
     if operator_of(call) != "nn.dropout":
         return None
     return relax.Tuple([call.args[0], builder.emit(relax.op.ones_like(call.args[0]))])

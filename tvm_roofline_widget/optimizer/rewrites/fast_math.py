@@ -1,4 +1,4 @@
-"""LLVM calls the C library for each element of exp, erf or tanh. Polynomials are vectorised."""
+"""Replaces exp, erf and tanh, for which LLVM calls the C library, by vectorised polynomials."""
 
 import functools
 from collections.abc import Callable

@@ -29,8 +29,10 @@ def kernels_for_operators(mod: Any) -> Any:
 
 
 def _with_scalars_passed(call: Any, _: Any) -> Any:
-    """TVM writes a scalar's value into the kernel. A vector of one element is passed to it, so
-    that the kernel and its schedule still fit once the scalar has been trained."""
+    """Pass a scalar constant as a vector of one element.
+
+    TVM would write its value into the kernel, which would then not fit once it has been trained.
+    """
     if operator_of(call) not in _INLINE_A_SCALAR or call.ty.ndim < 1:
         return None
     arguments = list(call.args)
@@ -60,7 +62,7 @@ def fuse(mod: Any) -> Any:
 
 
 def _is_scheduled(func: Any) -> bool:
-    """Unless each block lies under serial loops, one for each of its variables."""
+    """Whether its loops are anything but serial ones, one for each variable of a block."""
     if func.attrs.get("tirx.is_scheduled") or type(func.body).__name__ != "SBlockRealize":
         return True
     waiting = [func.body.block.body]

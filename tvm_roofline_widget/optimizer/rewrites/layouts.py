@@ -1,4 +1,4 @@
-"""With channels last, a convolution's vectors run over channels, whatever the image's size.
+"""Puts channels last, so that a convolution's vectors run over them, whatever the image's size.
 
 A converted call is followed by a transpose back, so every value keeps its meaning. An operator that
 is listed here reads past that transpose. TVM's ConvertLayout also converts some that it gets wrong.

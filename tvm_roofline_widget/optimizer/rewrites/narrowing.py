@@ -1,4 +1,4 @@
-"""TVM's ONNX importer widens a quantised matmul's weights to int32: four times the bytes."""
+"""Narrows the weights of a quantised matmul, which TVM's ONNX importer widens to int32."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A batch norm scales and shifts each channel. The weights before it can do the scaling."""
+"""Moves the scale of each channel, as in a batch norm, into the weights before it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -44,7 +44,7 @@ def fold_scales(mod: Any) -> Any:
 
 
 def _values_before_a_step(mod: Any) -> set[int]:
-    """Those whose last bit can decide a bucket, a comparison or an index, or may do so unseen."""
+    """The values whose last bit can decide a bucket, a comparison or an index, seen or unseen."""
     inner = (func for func in relax_functions(mod).values() if "global_symbol" not in func.attrs)
     found = {key_of(result) for func in inner for result in operands(func.body.body)}
     for var, value in reversed(all_bindings(mod)):
@@ -70,7 +70,7 @@ def _is_step(value: Any) -> bool:
 
 
 def _channel_axes(call: Any) -> tuple[int, int] | None:
-    """In a product with a constant weight, the axis of output channels: the result's, and its."""
+    """The axis of output channels in a product's result, and in its constant weight."""
     operator = operator_of(call) or ""
     if operator != "matmul" and not operator.startswith("nn.conv"):
         return None

@@ -1,4 +1,4 @@
-"""An importer stores a tied weight again for each transpose of it. One copy is enough."""
+"""Stores a tied weight once, where an importer stores it again for each transpose."""
 
 from collections import defaultdict
 from typing import Any
@@ -45,7 +45,7 @@ def share_weights(mod: Any) -> Any:
 
 
 def _originals(weights: list[Any]) -> dict[int, tuple[Any, bool]]:
-    """By the key of each that repeats an earlier one: that one, and whether it is transposed."""
+    """Map the key of each weight that repeats an earlier one to that, and if it is transposed."""
     found = {}
     earlier: dict[bytes, list[Any]] = defaultdict(list)
     for weight in weights:

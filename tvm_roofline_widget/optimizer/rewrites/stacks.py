@@ -1,4 +1,4 @@
-"""TVM's ONNX importer adds tensors by stacking them, and summing along the stack."""
+"""Adds tensors in pairs, where TVM's ONNX importer stacks them and sums along the stack."""
 
 import functools
 from typing import Any

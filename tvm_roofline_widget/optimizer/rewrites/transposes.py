@@ -1,4 +1,4 @@
-"""A matmul can read its operand transposed, which saves a copy of the weights in each run."""
+"""Has a matmul read its operand transposed, which saves a copy of the weights in each run."""
 
 from typing import Any
 

@@ -40,7 +40,7 @@ _Let = Callable[[Any], Any]
 
 
 def _with_variables(form: Callable[[_Let, Any], Any]) -> Callable[[Any], Any]:
-    """TVM treats an expression as a tree, so a value that is used twice must be a variable."""
+    """Let a form name a value that it uses twice, since TVM treats an expression as a tree."""
 
     def expression(x: Any) -> Any:
         bindings: list[tuple[Any, Any]] = []
@@ -134,7 +134,7 @@ def _rescaled(power: Any, rest: Any) -> Any:
 
 
 def _negative_expm1(let: _Let, x: Any) -> Any:
-    """For x from -20 to 0. Where n is large enough for r to lose digits, they do not show."""
+    """expm1 from -20 to 0. Where n is large enough for r to lose digits, they do not show."""
     x = let(x)
     n, power = _nearest_power(let, x, 1 / _LOG_2, 0)
     return power * _small_expm1(let, n * -_LOG_2 + x) + (power - 1.0)
@@ -148,7 +148,7 @@ def _times_sigmoid(let: _Let, x: Any, power: Any, rest: Any) -> Any:
 
 @_with_variables
 def vector_exp(let: _Let, x: Any) -> Any:
-    """Above 0 the headroom is -1, since 2^128 is no float32."""
+    """exp(x). Above 0 the headroom is -1, since 2^128 is no float32."""
     negative = x < 0.0
     headroom = tirx.Select(negative, _float32(_HEADROOM), _float32(-1))
     clamped = let(tirx.Select(x > 89.0, _float32(89), _at_least(x, -_VANISHING)))
@@ -178,7 +178,7 @@ def vector_erf(let: _Let, x: Any) -> Any:
 
 @_with_variables
 def vector_sigmoid(let: _Let, x: Any) -> Any:
-    """It takes exp(-|x|), which cannot overflow."""
+    """sigmoid(x), by exp(-|x|), which cannot overflow."""
     small = let(_rescaled(*_exp_parts(let, let(-_magnitude(let, x, _VANISHING)))))
     return tirx.Select(x < 0.0, small, _float32(1)) / (small + 1.0)
 

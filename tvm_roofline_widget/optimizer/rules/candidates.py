@@ -102,7 +102,7 @@ def _variants(
 
 
 def _leading_plans(ranked: Sequence[Stage], problem: Problem) -> Iterator[StagePlan]:
-    """Those of the first stage that has any."""
+    """The plans of the first stage that has any."""
     for stage in ranked:
         plans = _plans(stage, problem)
         if first := next(plans, None):

@@ -29,7 +29,7 @@ def inline(stages: Sequence[Stage], kept: Collection[Node]) -> tuple[list[Stage]
 
 
 def _pays(stage: Stage, later: Sequence[Stage]) -> bool:
-    """It must not be computed more often than before, unless that is next to free."""
+    """Whether inlining computes it no more often than before, or that is next to free."""
     buffer = stage.writes[0].buffer
     users = [consumer for consumer in later for read in consumer.reads if read.buffer is buffer]
     if sum(user.size for user in users) <= stage.size:
@@ -42,7 +42,7 @@ def _pays(stage: Stage, later: Sequence[Stage]) -> bool:
 
 
 def _fits(stage: Stage, later: Sequence[Stage]) -> bool:
-    """No expression may grow too long to compile, and no variable be defined twice."""
+    """Whether inlining leaves no expression too long to compile, and no variable defined twice."""
     buffer = stage.writes[0].buffer
     if stage.binds and sum(consumer.loads[buffer] for consumer in later) > 1:
         return False
@@ -60,7 +60,7 @@ def _loads_with(outer: Counter[Node], buffer: Node, inner: Counter[Node]) -> Cou
 
 
 def is_aligned(stage: Stage, read: Read) -> bool:
-    """It reads the element that it writes."""
+    """Whether the stage reads the element that it writes."""
     write = stage.writes[0]
     return all(read.dimension_of(axis) == write.dimension_of(axis) for axis in stage.spatial)
 

@@ -99,7 +99,7 @@ class Stage:
 
     @functools.cached_property
     def spatial(self) -> list[Axis]:
-        """Those that are longer than 1, in the order of the dimensions that it writes."""
+        """The spatial axes that are longer than 1, in the order of the output's dimensions."""
         axes = [axis for axis in self.axes if not axis.reduces and _is_long(axis)]
         return sorted(axes, key=lambda axis: self.writes[0].dimension_of(axis) or 0)
 
@@ -129,7 +129,7 @@ class Stage:
         return elements * bits_of(read.buffer.dtype) // 8
 
     def period(self, axis: Axis) -> int:
-        """A vector along the axis must divide this, or its lanes are loaded one by one."""
+        """The number that a vector's width must divide, or its lanes are loaded one by one."""
         indices = (index for read in self.reads for index in read.indices)
         found = period((*indices, *self.conditions), axis.variable)
         divides = axis.static and (found or not axis.peelable)

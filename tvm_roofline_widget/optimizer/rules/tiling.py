@@ -119,7 +119,7 @@ def _outer_order(stage: Stage, tile: Tile) -> list[Axis]:
 
 
 def _reduction_order(stage: Stage, tile: Tile) -> list[Axis]:
-    """As the vectors lie in memory."""
+    """The reduced axes, in the order in which the vectors lie in memory."""
     return sorted(stage.reduced, key=lambda axis: tile.operand.dimension_of(axis) or 0)
 
 

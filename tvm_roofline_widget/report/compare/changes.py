@@ -24,7 +24,7 @@ _NO_SPREAD = (
 )
 _WORTH_INTERLEAVING = 0.01
 """A smaller change is not worth a pointer to interleaved runs."""
-RowTurns = Mapping[str, Sequence[float]]
+RowSamples = Mapping[str, Sequence[float]]
 """By a row's name, the time of all its calls in each of the interleaved runs."""
 
 _WIDE = 0.03
@@ -119,12 +119,12 @@ def _speedup(before_us: float | None, after_us: float | None) -> float | None:
 def compare_interleaved(
     before: ReportData,
     after: ReportData,
-    turns: PairedSamples,
-    rows_us: Sequence[RowTurns] = ({}, {}),
+    samples: PairedSamples,
+    rows_us: Sequence[RowSamples] = ({}, {}),
     outputs: OutputDifference | None = None,
 ) -> ComparisonData:
     """Compare two reports whose runs were interleaved. Two lone kernels need no `rows_us`."""
-    total, groups = total_speedup(turns), group(before, after)
+    total, groups = total_speedup(samples), group(before, after)
     timed = [found for found in groups if _all_sampled(found, rows_us)]
 
     def change_of(found: Group) -> Change:
@@ -135,7 +135,7 @@ def compare_interleaved(
             times_us = [np.sum([each[row.name] for row in rows], axis=0) for rows, each in sides]
             calls = max(sum(row.calls for row in rows) for rows in found.rows)
             speedup, interval = group_speedup(
-                turns,
+                samples,
                 times_us,
                 groups=len(timed),
                 calls=calls,
@@ -147,9 +147,9 @@ def compare_interleaved(
             _unjudged(found), speedup=speedup, significant=interval.excludes_one, interval=interval
         )
 
-    count, verdict, doubt = len(turns.blocks), total.interval.excludes_one, None
+    count, verdict, doubt = len(samples.blocks), total.interval.excludes_one, None
     margin = total.interval.high / total.ratio - 1
-    if not verdict and margin > _WIDE and not is_settled(turns):
+    if not verdict and margin > _WIDE and not is_settled(samples):
         doubt = (
             f"In {plural(count, 'turn')} each, a change under {percent(100 * margin)} cannot be "
             "told from noise. Raise the budget, or compare when the machine is quiet."
@@ -171,6 +171,6 @@ def compare_interleaved(
     )
 
 
-def _all_sampled(found: Group, rows_us: Sequence[RowTurns]) -> bool:
+def _all_sampled(found: Group, rows_us: Sequence[RowSamples]) -> bool:
     sides = zip(found.rows, rows_us, strict=True)
     return all(rows and all(row.name in each for row in rows) for rows, each in sides)

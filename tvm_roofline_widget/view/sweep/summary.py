@@ -189,9 +189,9 @@ def _bound_changes(data: SweepData) -> list[str]:
             bounds = ((size, main_bound(rows_of(report, function))) for size, report in done)
             for turn in _bound_flips(symbol, [(size, bound) for size, bound in bounds if bound]):
                 kernels[turn].append(shorten(function, 40))
-        turns = " and ".join(_bound_flips(symbol, whole))
+        flips = " and ".join(_bound_flips(symbol, whole))
         steady = f"is {whole[0][1]}-bound at every {symbol}"
-        own = [f"the whole program {f'turns {turns}' if turns else steady}"]
+        own = [f"the whole program {f'turns {flips}' if flips else steady}"]
         own += [
             f"{listed(names, _MAX_TRAILS)} turn{'' if names[1:] else 's'} {turn}"
             for turn, names in kernels.items()
