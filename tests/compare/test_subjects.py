@@ -91,6 +91,7 @@ def test_both_sides_get_the_same_tensors_and_they_move(monkeypatch):
     assert len({*first[0], *second[0]}) == 6
 
 
+@pytest.mark.latest_only
 def test_made_up_indices_run_in_a_child_whose_crash_names_the_side():
     def lookup(stride):
         return module_of(

@@ -48,6 +48,7 @@ def git_url(_folder):
     return f"git+{ROOT.as_uri()}"
 
 
+@pytest.mark.latest_only
 @pytest.mark.slow
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_installed(source, tmp_path):

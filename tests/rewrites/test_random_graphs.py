@@ -111,7 +111,7 @@ def versions_of(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.latest_only] * (n > 2)) for n in SEEDS]
+    "seed", [pytest.param(n, marks=[pytest.mark.latest_only] * (n not in (0, 2, 4))) for n in SEEDS]
 )
 def test_each_rewrite_gives_what_the_graph_gave(seed):
     (original, versions), inputs = versions_of(seed), list(drawn_inputs(seed))

@@ -138,6 +138,7 @@ def quotient(a: T.handle, b: T.handle):
         y[i] = y[i] // (T.popcount(x[i]) * n - 2)
 
 
+@pytest.mark.latest_only
 def test_a_point_that_crashes_is_a_line_with_its_reason():
     sweep = rl.sweep(quotient, {"n": [1, 2, 4]}, machine=MACHINE, budget=0)
     table = sweep.to_dataframe()

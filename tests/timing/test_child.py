@@ -51,6 +51,7 @@ def test_made_up_indices_are_timed_like_any_run():
     assert any("made up" in warning for warning in report.warnings)
 
 
+@pytest.mark.latest_only
 @pytest.mark.parametrize("kernel", [wild_index, wild_cast], ids=["index", "cast"])
 def test_a_crash_asks_for_real_inputs(kernel):
     with pytest.raises(rl.RooflineError, match=r"crashed \(SIG.*real inputs"):
