@@ -24,7 +24,7 @@ import tvm
 from tvm import relax
 
 import tvm_roofline_widget as rl
-from tvm_roofline_widget.models.onnx_file import import_onnx
+from tvm_roofline_widget.models.onnx.file import import_onnx
 from tvm_roofline_widget.tvm_glue.watched_vm import new_log
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

@@ -26,7 +26,7 @@ from .api.report import Report, load
 from .core.errors import RooflineError
 from .core.writing import require_distinct, require_folder, write_each, write_text
 from .models.npz import PathWithInputs, read_npz
-from .models.onnx_weights import weight_files
+from .models.onnx.weights import weight_files
 from .models.tir_file import is_library_path, tir_path
 from .report.compare.gate import gate_failure
 from .report.rollup_lines import GROUPINGS
@@ -153,7 +153,7 @@ def _models(given: argparse.Namespace, *files: str) -> tuple[Any, ...]:
     if any(map(is_library_path, files)):
         _refuse(given, ["fuse"], "is for a model. A library is already compiled.")
     require_tvm()
-    from .models.onnx_file import OnnxFile
+    from .models.onnx.file import OnnxFile
 
     return tuple((PathWithInputs if is_library_path(f) else OnnxFile)(f, arrays) for f in files)
 

@@ -9,8 +9,8 @@ import pytest
 
 import tvm_roofline_widget as rl
 from tests.workloads.onnx_models import I64, F, flops, node, write
-from tvm_roofline_widget.models import onnx_file
 from tvm_roofline_widget.models.npz import as_inputs, read_npz
+from tvm_roofline_widget.models.onnx import file as onnx_file
 
 SIZE = np.array([5, 16])
 

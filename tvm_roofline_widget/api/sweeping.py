@@ -15,7 +15,7 @@ from ..core.writing import StrPath, write_text
 from ..measure.machine.targets import resolve_target
 from ..models.loading import as_workload
 from ..models.model_import import import_model, is_model, is_onnx
-from ..models.onnx_file import import_onnx
+from ..models.onnx.file import import_onnx
 from ..models.relax_specs import Shapes, checked_shapes
 from ..models.tir_file import is_library_path
 from ..profiler.libraries import opened

@@ -13,7 +13,7 @@ from ..core.errors import RooflineError
 from ..counting.signature import parameters
 from .model_import import import_model, is_model, is_onnx
 from .npz import as_inputs
-from .onnx_file import as_onnx_file, graph_names, import_onnx
+from .onnx.file import as_onnx_file, graph_names, import_onnx
 from .relax_specs import Shapes, checked_shapes
 from .tir_file import is_library_path
 from .workload import Workload

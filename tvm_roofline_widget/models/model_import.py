@@ -9,7 +9,7 @@ from tvm import relax
 from ..core.errors import RooflineError, tvm_errors
 from .layers.importers import from_torch
 from .layers.tracing import TRACE_LAYERS
-from .onnx_file import OnnxFile, import_onnx
+from .onnx.file import OnnxFile, import_onnx
 from .relax_specs import Shapes, checked_shapes, fixed_symbols
 
 

@@ -11,7 +11,7 @@ from ..tvm_glue.tensors import describe
 from .inputs import Invocation, SyntheticInput
 from .loading import as_workload, load_workload
 from .model_import import is_onnx
-from .onnx_file import as_onnx_file, graph_names
+from .onnx.file import as_onnx_file, graph_names
 from .relax_specs import Shapes
 from .signatures import own_name
 from .workload import Workload

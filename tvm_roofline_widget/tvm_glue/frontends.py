@@ -35,7 +35,7 @@ def from_onnx(
         return original(importer, tensor) if (own := read(tensor)) is None else own
 
     importer = onnx_frontend.ONNXGraphImporter
-    with _on_this_thread(importer, _convert_operator=node, _parse_array=weight):
+    with on_this_thread(importer, _convert_operator=node, _parse_array=weight):
         return onnx_frontend.from_onnx(model, shape_dict=shapes)
 
 
@@ -60,12 +60,12 @@ def from_torch(
         return outputs
 
     importer = translator.ExportedProgramImporter
-    with _on_this_thread(importer, create_input_vars=inputs, _translate_fx_graph=graph):
+    with on_this_thread(importer, create_input_vars=inputs, _translate_fx_graph=graph):
         return translator.from_exported_program(program)
 
 
 @contextlib.contextmanager
-def _on_this_thread(owner: type, **wrappers: Wrapper) -> Iterator[None]:
+def on_this_thread(owner: type, **wrappers: Wrapper) -> Iterator[None]:
     thread, patches = threading.get_ident(), Patches()
 
     def call(wrapper: Wrapper, original: Any, *args: Any, **kwargs: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from ...tvm_glue import frontends
 from ...tvm_glue.batch_norms import decompose_norms
 from ...tvm_glue.relax_reader import CONSTANT, rank
-from ..onnx_weightless import Blanks
+from ..onnx.weightless import Blanks
 from .names import layer_of_weight
 from .origins import GivenNames, importing, origin_of
 from .tracing import TRACE_LAYERS, best_effort, read_module
@@ -29,7 +29,7 @@ def from_onnx(model: Any, shapes: dict[str, list[Any]], blanks: Blanks | None) -
         return result
 
     read = blanks.for_tensor if blanks else lambda _: None
-    return _import(names, lambda: frontends.from_onnx(model, shapes, convert, read))
+    return traced_import(names, lambda: frontends.from_onnx(model, shapes, convert, read))
 
 
 def from_torch(program: Any) -> Any:
@@ -39,10 +39,10 @@ def from_torch(program: Any) -> Any:
         modules = list(node.meta.get("nn_module_stack", {}).values())
         names.add(value, modules[-1][0] if modules else "", node.name)
 
-    return _import(names, lambda: frontends.from_torch(program, names.add_weight, name_node))
+    return traced_import(names, lambda: frontends.from_torch(program, names.add_weight, name_node))
 
 
-def _import(names: GivenNames, convert: Callable[[], Any]) -> Any:
+def traced_import(names: GivenNames, convert: Callable[[], Any]) -> Any:
     with TRACE_LAYERS.held():
         with importing(names):
             module = convert()

@@ -7,9 +7,9 @@ from typing import Any
 
 import tvm
 
-from ..core.errors import RooflineError
-from ..core.words import listed
-from .relax_specs import Shapes, bind_dimensions
+from ...core.errors import RooflineError
+from ...core.words import listed
+from ..relax_specs import Shapes, bind_dimensions
 
 Dimension = int | str | None
 """A size; a name, which may be a formula such as `past + seq`; or neither."""

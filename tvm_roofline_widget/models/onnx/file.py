@@ -8,20 +8,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.errors import RooflineError, tvm_errors
-from ..tvm_glue.placeholders import HAS_BLANKS
-from .layers.importers import from_onnx
-from .npz import Arrays, PathWithInputs, as_inputs
-from .onnx_dimensions import input_shapes, input_types
-from .onnx_weightless import Blanks
-from .onnx_weights import (
+from ...core.errors import RooflineError, tvm_errors
+from ...tvm_glue.placeholders import HAS_BLANKS
+from ..layers.importers import from_onnx
+from ..npz import Arrays, PathWithInputs, as_inputs
+from ..relax_specs import Shapes
+from .dimensions import input_shapes, input_types
+from .weightless import Blanks
+from .weights import (
     external_tensors,
     load_all_weights,
     load_deciding_weights,
     load_graph,
     numpy_dtype,
 )
-from .relax_specs import Shapes
 
 
 @dataclass(frozen=True, eq=False)

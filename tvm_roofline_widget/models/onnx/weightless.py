@@ -10,11 +10,11 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from ..core.work import TensorSpec, is_float
-from ..tvm_glue.placeholders import LARGE_BYTES, make_placeholder, mark_placeholder, transposition
-from ..tvm_glue.relax_reader import CONSTANT, tensor_of
-from ..tvm_glue.tensors import address_of, size_of, spec_bytes, spec_of, view_as
-from .onnx_weights import is_external, numpy_dtype
+from ...core.work import TensorSpec, is_float
+from ...tvm_glue.placeholders import LARGE_BYTES, make_placeholder, mark_placeholder, transposition
+from ...tvm_glue.relax_reader import CONSTANT, tensor_of
+from ...tvm_glue.tensors import address_of, size_of, spec_bytes, spec_of, view_as
+from .weights import is_external, numpy_dtype
 
 _serials = itertools.count()
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import RooflineError, tvm_cause
-from ..core.writing import StrPath
+from ...core.errors import RooflineError, tvm_cause
+from ...core.writing import StrPath
 
 _ALL_SET_A_SHAPE = {"ConstantOfShape", "If", "Range"}
 _LATER_ONES_SET_A_SHAPE = {
