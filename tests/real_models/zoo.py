@@ -99,13 +99,13 @@ class Case:
         if route == "torch":
             return torch.export.export(module, (), example, dynamic_shapes=shapes)
         torch.onnx.export(
-            # With gradients, the exporter fails on T5's attention and on buffers that change.
+            # With gradients, the exporter fails on T5's attention.
             module.requires_grad_(False),
             (),
             path,
             kwargs=example,
             dynamic_shapes=shapes,
-            opset_version=int(route.removeprefix("onnx")),
+            opset_version=_opset(route),
             verbose=False,
         )
         return path
@@ -210,6 +210,20 @@ def _buffers(model):
 class _Stateful(Case):
     def outputs(self, which=0):
         return Case(copy.deepcopy(self.module), self.arguments, None).outputs(which)
+
+    def export(self, route, path=None):
+        """As transformers does it: only a strict export sees that the cache is the buffers."""
+        with torch.no_grad():
+            module, example = copy.deepcopy((self.module, self.arguments[0]))
+            program = torch.export.export(module, (), example, strict=True)
+            if route == "torch":
+                return program
+            torch.onnx.export(program, (), path, opset_version=_opset(route), verbose=False)
+        return path
+
+
+def _opset(route):
+    return int(route.removeprefix("onnx"))
 
 
 def _decoder(model):
