@@ -120,6 +120,16 @@ def test_it_runs(name, tmp_path, monkeypatch):
     assert not re.search("^roofline: ", "\n".join(complaints), re.MULTILINE)
 
 
+@pytest.mark.slow
+def test_serving_takes_whichever_tokenizers_is_installed():
+    """Beside transformers it is 0.x, and else 1.x. CI has an environment with each."""
+    names = {}
+    first = next(cell for cell in read("serving").cells if "Tokenizer.from_file" in cell.source)
+    exec(re.sub("^%.*", "", first.source, flags=re.MULTILINE), names)
+    tokenizer = names["tokenizer"]
+    assert tokenizer.decode(tokenizer.encode("Why is the sky blue?").ids) == "Why is the sky blue?"
+
+
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_it_is_committed_with_its_pictures_and_no_noise(name):
     notebook = read(name)

@@ -1,4 +1,4 @@
-"""ONNX files as ONNX Runtime's tools write them. Each function reads one path and writes another."""
+"""ONNX files as ONNX Runtime's tools write them. Each tool reads one path and writes another."""
 
 import onnx
 import onnxruntime
