@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tvm.relax.frontend import nn
@@ -13,30 +13,6 @@ from .patches import Patches, Wrapper
 
 _one_import_at_a_time = threading.RLock()
 _exporting = threading.local()
-
-
-def from_onnx(
-    model: Any,
-    shapes: dict[str, list[Any]],
-    convert: Callable[[str, Sequence[Any], Any, Callable[[], Any]], Any],
-    read: Callable[[Any], Any],
-) -> Any:
-    """Import an ONNX model.
-
-    A node becomes `convert(operator, inputs, attributes, TVM's own conversion)`. A weight is
-    `read(its TensorProto)`, unless that is None.
-    """
-    from tvm.relax.frontend.onnx import onnx_frontend
-
-    def node(original: Any, importer: Any, op: str, inputs: Any, attrs: Any, *rest: Any) -> Any:
-        return convert(op, inputs, attrs, lambda: original(importer, op, inputs, attrs, *rest))
-
-    def weight(original: Any, importer: Any, tensor: Any) -> Any:
-        return original(importer, tensor) if (own := read(tensor)) is None else own
-
-    importer = onnx_frontend.ONNXGraphImporter
-    with on_this_thread(importer, _convert_operator=node, _parse_array=weight):
-        return onnx_frontend.from_onnx(model, shape_dict=shapes)
 
 
 def from_torch(

@@ -1,20 +1,16 @@
 """Reads an ONNX model as a Relax module."""
 
-import contextlib
-import io
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...core.errors import RooflineError, tvm_errors
+from ...core.errors import RooflineError
 from ...tvm_glue.placeholders import HAS_BLANKS
-from ..layers.importers import from_onnx
 from ..npz import Arrays, PathWithInputs, as_inputs
 from ..relax_specs import Shapes
 from .dimensions import input_shapes, input_types
-from .weightless import Blanks
+from .importer import from_onnx
 from .weights import (
     external_tensors,
     load_all_weights,
@@ -69,13 +65,7 @@ def import_onnx(
         load_deciding_weights(model, file)
     elif file is not None:
         load_all_weights(model, file)
-    symbols = {str(n): n for shape in extents.values() for n in shape if not isinstance(n, int)}
-    unbound = f" with {', '.join(symbols)} unbound, which shapes= can fix" if symbols else ""
-    # The importer prints and warns about things that its exception also says.
-    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")
-        with tvm_errors(f"TVM cannot import {shown}{unbound}"):
-            module = from_onnx(model, extents, None if weights else Blanks())
+    module = from_onnx(model, shown, extents, weights=weights)
     if not weights and any(external_tensors(model)):
         module = module.with_attr(HAS_BLANKS, True)
     return module, {names.index(n): a for n, a in arrays.items()}

@@ -14,7 +14,8 @@ from ...core.work import TensorSpec, is_float
 from ...tvm_glue.placeholders import LARGE_BYTES, make_placeholder, mark_placeholder, transposition
 from ...tvm_glue.relax_reader import CONSTANT, tensor_of
 from ...tvm_glue.tensors import address_of, size_of, spec_bytes, spec_of, view_as
-from .weights import is_external, numpy_dtype
+from .node import OnnxNode
+from .weights import numpy_dtype
 
 _serials = itertools.count()
 
@@ -25,11 +26,11 @@ class Blanks:
     def __init__(self) -> None:
         self._addresses: set[int] = set()
         self._by_place: dict[Hashable, Any] = {}
+        self._small: list[Any] = []
+        """Small tensors that were made of blanks. They are held, so that their addresses stay."""
 
     def for_tensor(self, tensor: Any) -> Any:
-        """The blank for a TensorProto; None unless its data is external."""
-        if not is_external(tensor):
-            return None
+        """The blank for a TensorProto whose data is external."""
         spec = TensorSpec(numpy_dtype(tensor.data_type).name, tuple(tensor.dims))
         place = {entry.key: entry.value for entry in tensor.external_data}
         # Tied weights may be the same bytes of a file. With no offset, as in a stub, we can't tell.
@@ -38,31 +39,41 @@ class Blanks:
             self._by_place[key] = self._new(spec, spec.dtype == "int32" and len(spec.shape) > 1)
         return self._by_place[key]
 
-    def convert(self, op: str, inputs: Sequence[Any], attrs: Any, own: Callable[[], Any]) -> Any:
-        """Convert a node as the importer's `own` does, but fold a large blank into a placeholder.
+    def convert(self, node: OnnxNode, own: Callable[[], list[Any]]) -> list[Any]:
+        """Convert a node as `own` does, but fold a large blank into a placeholder.
 
-        The importer's copies of weights would fill the memory.
+        The copies of weights would fill the memory.
         """
-        if op == "Constant" and "value" in attrs and is_external(attrs["value"]):
-            return relax.const(self.for_tensor(attrs["value"]))
-        moves = op in ("Transpose", "Cast") and type(inputs[0]) is CONSTANT
-        if moves and (moved := self._moved(op, tensor_of(inputs[0]), attrs)) is not None:
-            return relax.const(moved)
-        result = own()
-        if type(result) is not CONSTANT or size_of(tensor := tensor_of(result)) < LARGE_BYTES:
+        op, inputs = node.op_type, node.inputs
+        sources = [tensor_of(x) for x in inputs if type(x) is CONSTANT]
+        if self._addresses.isdisjoint(map(address_of, sources)):
+            return own()
+        if op.startswith("Gather") and self._is_blank(inputs[1]):  # Its numbers are no indices.
+            inputs[1] = relax.const(np.zeros(spec_of(tensor_of(inputs[1])).shape, "int64"), "int64")
+        moves = op in ("Transpose", "Cast") and not node.domain
+        if moves and (moved := self._moved(op, sources[0], node.attrs)) is not None:
+            return [relax.const(moved)]
+        others = [str(value) for value in inputs if type(value) is not CONSTANT]
+        operation = op, sorted(node.attrs.items()), others
+        return [self._stand_in(x, (operation, at), sources) for at, x in enumerate(own())]
+
+    def _is_blank(self, value: Any) -> bool:
+        return type(value) is CONSTANT and address_of(tensor_of(value)) in self._addresses
+
+    def _stand_in(self, result: Any, operation: object, sources: Sequence[Any]) -> Any:
+        if type(result) is not CONSTANT or self._is_blank(result):
             return result
-        blanks, sources = self._addresses, [tensor_of(x) for x in inputs if type(x) is CONSTANT]
-        if address_of(tensor) in blanks or blanks.isdisjoint(map(address_of, sources)):
+        if size_of(tensor := tensor_of(result)) < LARGE_BYTES:
+            self._small.append(tensor)
+            self._addresses.add(address_of(tensor))
             return result
         spec = spec_of(tensor)
         blank = self._new(spec, spec.dtype == "int32" and np.from_dlpack(tensor).max() > 255)
-        settings = sorted((key, value) for key, value in attrs.items() if key != "tvm_custom")
-        others = [str(value) for value in inputs if type(value) is not CONSTANT]
-        make_placeholder(blank, ((op, settings, others), 0), sources)
+        make_placeholder(blank, operation, sources)
         return relax.const(blank)
 
     def _moved(self, op: str, tensor: Any, attrs: Any) -> Any:
-        """What the importer would make of a large blank that it transposes, or casts to a float.
+        """What folding would make of a large blank that it transposes, or casts to a float.
 
         Most weights can go that way, and even copies that are dropped at once grow the heap.
         """
@@ -74,7 +85,7 @@ class Blanks:
             axes = attrs.get("perm", range(len(given.shape))[::-1])
             spec = TensorSpec(given.dtype, tuple(given.shape[axis] for axis in axes))
             operation = transposition(axes)
-        if address_of(tensor) not in self._addresses or not is_float(spec.dtype):
+        if not is_float(spec.dtype):
             return None
         if spec == given and op == "Cast":
             return tensor

@@ -1,0 +1,246 @@
+"""Works out a node during the import, if its inputs are constants or follow from sizes."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tvm import tirx
+
+from ...core.work import is_float
+from ..builder.builder import Builder
+from ..builder.sizes import (
+    all_hold,
+    any_holds,
+    as_expr,
+    as_size,
+    equal,
+    is_symbolic,
+    larger,
+    product,
+    select,
+    simplified,
+    size_array,
+    smaller,
+)
+from .node import OnnxNode
+from .weights import numpy_dtype
+
+Content = NDArray[Any]
+"""The elements of a tensor. If some are symbolic, it is an array of objects."""
+
+SMALL = 1024
+"""The most elements for which any operator is folded, or a tensor is filled, during the import."""
+_MOST_SIZES = 64
+
+_MOVES = {
+    *("Concat", "Flatten", "Gather", "GatherND", "Identity", "Reshape", "Slice", "Split"),
+    *("Squeeze", "Transpose", "Unsqueeze"),
+}
+_GROWS = {"Expand", "Tile"}
+_FOLDED_AT_ANY_SIZE = {
+    *("Abs", "Add", "And", "Cast", "Div", "Equal", "Greater", "GreaterOrEqual", "Less"),
+    *("LessOrEqual", "Log", "Max", "Min", "Mul", "Neg", "Not", "Or", "Pow", "Sub", "Where", "Xor"),
+    *_MOVES,
+}
+_FOLDED_IF_SMALL = {
+    *("Ceil", "Clip", "Cos", "CumSum", "Exp", "Floor", "GatherElements", "Mod", "NonZero", "Pad"),
+    *("Reciprocal", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum", "Relu", "Round"),
+    *("ScatterElements", "ScatterND", "Sign", "Sin", "Sqrt", "Sum", "Trilu", *_GROWS),
+}
+"""Exporters compute sizes, pads and masks with these. A quantised weight is not folded."""
+
+
+def fold(
+    builder: Builder, node: OnnxNode, contents: Sequence[Any], dtypes: Sequence[str]
+) -> list[tuple[Content, str]] | None:
+    """The content and the type of each output; None if the node is left to its converter."""
+    given = [content for content in contents if content is not None]
+    if node.domain or not given or not _is_cheap(node, given):
+        return None
+    if all(content.dtype != object for content in given):
+        results = _evaluate(node, contents)
+        return results and [(result, result.dtype.name) for result in results]
+    if max(content.size for content in given) > _MOST_SIZES:
+        return None
+    if node.op_type in _MOVES | _GROWS:
+        results = _moved(node, contents)
+        return results and [(result, dtypes[0]) for result in results]
+    return _computed(builder, node, given, dtypes)
+
+
+def _is_cheap(node: OnnxNode, given: Sequence[Content]) -> bool:
+    if node.op_type in _GROWS:
+        target = given[-1]
+        return target.dtype != object and given[0].size * np.prod(target, dtype=float) <= SMALL
+    small = node.op_type in _FOLDED_IF_SMALL and max(content.size for content in given) <= SMALL
+    return small or node.op_type in _FOLDED_AT_ANY_SIZE
+
+
+def _evaluate(node: OnnxNode, contents: Sequence[Any]) -> list[Content] | None:
+    """What ONNX's reference gives. If it fails, the converter will say what is wrong."""
+    from onnx.reference import ReferenceEvaluator
+
+    feeds = {name: x for name, x in zip(node.proto.input, contents, strict=True) if name}
+    try:
+        with np.errstate(all="ignore"):
+            evaluator = ReferenceEvaluator(node.proto, opsets={node.proto.domain: node.opset})
+            return [np.asarray(result) for result in evaluator.run(None, feeds)]
+    except Exception:
+        return None
+
+
+def _moved(node: OnnxNode, contents: Sequence[Any]) -> list[Content] | None:
+    """Move symbolic sizes about, by moving their numbers."""
+    count = len(contents) if node.op_type == "Concat" else 1
+    if any(content is not None and content.dtype == object for content in contents[count:]):
+        return None
+    sizes: list[Any] = []
+    numbers = []
+    for content in contents[:count]:
+        numbers.append(len(sizes) + np.arange(content.size).reshape(content.shape))
+        sizes += list(content.flat)
+    results = _evaluate(node, [*numbers, *contents[count:]])
+    return results and [size_array((sizes[n] for n in r.flat), r.shape) for r in results]
+
+
+def _computed(
+    builder: Builder, node: OnnxNode, given: Sequence[Content], dtypes: Sequence[str]
+) -> list[tuple[Content, str]] | None:
+    """Arithmetic on symbolic sizes. A float that holds a whole number stays an integer here."""
+    name, dtype = node.op_type, dtypes[-1 if node.op_type == "Where" else 0]
+    if name in _REDUCTIONS and given[0].ndim == 1 and not node.attrs.get("noop_with_empty_axes"):
+        total = simplified(functools.reduce(_REDUCTIONS[name], map(_exact, given[0].flat)))
+        return [(size_array([total], [1] * node.attrs["keepdims"]), dtype)]
+    function = _FUNCTIONS.get(name)
+    if name == "Cast":
+        dtype = numpy_dtype(node.attrs["to"]).name
+        function = _CASTS.get(dtype)
+    elif name == "Div" and not is_float(dtype):
+        function = _truncated_quotient
+    elif name == "Mod" and not is_float(dtype):
+        function = _truncated_remainder if node.attrs["fmod"] else _remainder
+    elif name in _CONDITIONS:
+        function, dtype = _CONDITIONS[name], "bool"
+    if function is None or not {dtype, *dtypes} <= _CASTS.keys():
+        return None
+    arrays = np.broadcast_arrays(*given)
+    rows = [list(map(_exact, row)) for row in zip(*(array.flat for array in arrays), strict=True)]
+    if name in ("Div", "Mod") and not is_float(dtype):
+        for _, divisor in rows:
+            builder.require(_negated(equal(divisor, 0)), "it divides by a size that is 0")
+    results = [simplified(function(*row)) for row in rows]
+    if dtype == "bool":
+        results = [x if (known := builder.decided(x)) is None else known for x in results]
+    return [(size_array(results, arrays[0].shape), dtype)]
+
+
+def _exact(value: Any) -> Any:
+    value = as_size(value)
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1 << 24
+    return int(value) if is_whole else value
+
+
+def _kind(value: Any) -> str:
+    return str(as_expr(value).ty)
+
+
+def _real(value: Any) -> Any:
+    return as_expr(value).astype("float32")
+
+
+def _alike(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, on operands that are all floats if one is."""
+    return lambda *xs: function(*(map(_real, xs) if "float32" in map(_kind, xs) else xs))
+
+
+def _negated(condition: Any) -> Any:
+    return tirx.Not(condition) if is_symbolic(condition) else not condition
+
+
+def _nonzero(divisor: Any) -> Any:
+    """The VM works out all sizes before it checks any, and a division by 0 ends the process."""
+    is_natural = simplified(divisor >= 0) is True
+    return larger(divisor, 1) if is_natural else select(equal(divisor, 0), 1, divisor)
+
+
+def _truncated_quotient(a: Any, b: Any) -> Any:
+    return select(a < 0, -1, 1) * select(b < 0, -1, 1) * (_size(a) // _nonzero(_size(b)))
+
+
+def _size(value: Any) -> Any:
+    return simplified(select(value < 0, -value, value))
+
+
+def _truncated_remainder(a: Any, b: Any) -> Any:
+    return a - b * _truncated_quotient(a, b)
+
+
+def _remainder(a: Any, b: Any) -> Any:
+    return a % _nonzero(b)
+
+
+def _rounded(value: Any, whole: Callable[[Any, Any], Any], rounding: Callable[[Any], Any]) -> Any:
+    """Round a float to an integer. The quotient of two integers needs no floats for that."""
+    if not is_float(_kind(value)):
+        return value
+    if isinstance(value, tirx.Div | tirx.Mul):
+        b = as_size(value.b)
+        b = 1 / b if isinstance(value, tirx.Mul) and not is_symbolic(b) and b else b
+        is_quotient = isinstance(value, tirx.Div) or not is_symbolic(b)
+        a, b = (_exact(x.value if isinstance(x, tirx.Cast) else x) for x in (value.a, b))
+        if is_quotient and _kind(a) == _kind(b) == "int64":
+            return whole(a, b)
+    return rounding(as_expr(value)).astype("int64")
+
+
+def _as_integer(value: Any) -> Any:
+    if _kind(value) == "bool":
+        return select(value, 1, 0)
+    return _rounded(value, _truncated_quotient, lambda x: x)
+
+
+def _as_float(value: Any) -> Any:
+    return select(value, 1, 0) if _kind(value) == "bool" else value
+
+
+_CASTS: dict[str, Callable[[Any], Any]] = {
+    "int32": _as_integer,
+    "int64": _as_integer,
+    "float32": _as_float,
+    "float64": _as_float,
+    "bool": lambda x: x if _kind(x) == "bool" else _negated(_alike(equal)(x, 0)),
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "Abs": _size,
+    "Add": _alike(operator.add),
+    "Ceil": lambda x: _rounded(x, lambda a, b: -(-a // _nonzero(b)), tirx.ceil),
+    "Div": lambda a, b: _real(a) / _real(b),
+    "Floor": lambda x: _rounded(x, lambda a, b: a // _nonzero(b), tirx.floor),
+    "Max": lambda *xs: functools.reduce(_alike(larger), xs),
+    "Min": lambda *xs: functools.reduce(_alike(smaller), xs),
+    "Mul": _alike(operator.mul),
+    "Neg": operator.neg,
+    "Sqrt": lambda x: tirx.sqrt(_real(x)),
+    "Sub": _alike(operator.sub),
+    "Where": lambda condition, *xs: _alike(functools.partial(select, condition))(*xs),
+}
+_CONDITIONS: dict[str, Callable[..., Any]] = {
+    "And": all_hold,
+    "Equal": _alike(equal),
+    "Greater": _alike(operator.gt),
+    "GreaterOrEqual": _alike(operator.ge),
+    "Less": _alike(operator.lt),
+    "LessOrEqual": _alike(operator.le),
+    "Not": _negated,
+    "Or": any_holds,
+    "Xor": lambda a, b: select(a, _negated(b), b),
+}
+_REDUCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "ReduceMax": _alike(larger),
+    "ReduceMin": _alike(smaller),
+    "ReduceProd": _alike(lambda *xs: product(xs)),
+    "ReduceSum": _alike(operator.add),
+}
