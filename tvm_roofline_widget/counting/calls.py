@@ -51,6 +51,8 @@ class CallWalker(ExpressionWalker):
         elif not intrinsics.does_no_work(name):
             if "packed" in name and args and args[0].op == "string":
                 name = args[0].tag
+            if intrinsics.SORTS.fullmatch(name):
+                return (yield from self._sort(name, args[1:]))
             return (yield from self.opaque(name, args, pure=node.tag in intrinsics.PURE))
         return self.varying([])
 
@@ -58,6 +60,17 @@ class CallWalker(ExpressionWalker):
         self.give_up(f"it calls {name}, which cannot be seen into")
         self.program.opaque |= not pure
         return self.varying((yield from self.numbers(args, self.results)))
+
+    def _sort(self, name: str, args: Sequence[Node]) -> Step[Computed]:
+        """Its work is unknown, but it only reads its first tensor and writes the others."""
+        self.give_up(f"it calls {name}, which cannot be seen into")
+        tensors = [arg for arg in args if arg.op == "call" and arg.tag == "tvm_stack_make_array"]
+        self.program.opaque |= not tensors
+        for at, tensor in enumerate(tensors):
+            view = yield from self.pointer(tensor.args[0])
+            anywhere = View(view.storage, view.base + unknown_value(), view.bits, dtype=view.dtype)
+            self.access(anywhere, (), view.bits, writes=at > 0)
+        return self.varying([])
 
     def store_across_threads(self, target: Node, own: Node) -> Step[None]:
         """Give the element that `target` loads a value made of this thread's `own` and others'."""

@@ -78,6 +78,8 @@ MATRIX_CALLS = (
 PURE = ("call_pure_extern", "vscale", "get_active_lane_mask")
 TRANSPARENT = ("likely", "tvm_thread_invariant", "ignore_loop_partition")
 JUMPS = ("break_loop", "continue_loop", "thread_return", "ret", "tvm_throw_last_error")
+SORTS = re.compile(r"tvm\.contrib\.sort\.(sort|argsort|topk)")
+"""The functions of TVM's runtime that sort on a CPU."""
 POINTERS = re.compile(r"buffer_data|address_of|tvm_access_ptr|(handle_add|ptr)_byte_offset")
 SHUFFLES = re.compile(r"tvm_warp_shuffle.*|cuda\.__shfl.*|(metal\.simd|webgpu\.subgroup)_shuffle.*")
 _NO_WORK = re.compile(

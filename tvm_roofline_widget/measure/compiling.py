@@ -32,6 +32,7 @@ from ..tvm_glue.vm_fields import exchange_constants
 from .capture.build import Build
 from .capture.saved_builds import SAVE_BUILDS, builds_of, remember
 from .child_process import Resident
+from .compile_failure import naming_the_layer
 from .machine.targets import compiling_for
 
 
@@ -95,6 +96,18 @@ def compile_workload(
     if workload.library is not None:
         kernels = None if workload.is_relax else workload.module
         return Compiled(workload.library, builds_of(workload.library)[0], kernels)
+
+    def attempt(module: Any) -> Compiled:
+        return compile_module(replace(workload, module=module), target, pipeline, tir_pipeline)
+
+    with naming_the_layer(workload.module, attempt):
+        return attempt(workload.module)
+
+
+def compile_module(
+    workload: Workload, target: Any, pipeline: Any = None, tir_pipeline: str | None = None
+) -> Compiled:
+    """Compile its module. A failure is not traced to a layer, which takes many more compiles."""
     with waiting("Compiling"):
         return compile_lowered(lower_relax(workload, target, pipeline), target, tir_pipeline)
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..core.errors import RooflineError, tvm_errors
@@ -11,6 +12,7 @@ from ..core.work import TensorSpec
 from ..measure.capture.build import Build
 from ..measure.capture.own_runs import Trace, run_of
 from ..measure.capture.saved_builds import builds_of
+from ..measure.compile_failure import naming_the_layer
 from ..measure.compiling import Compiled, compile_workload, lower_relax
 from ..measure.findings import measure_run
 from ..measure.machine.compute_roofs import COMMON_DTYPES
@@ -100,10 +102,15 @@ def estimate_workload(workload: Workload, target: Any, settings: Settings) -> Pr
 def estimator(workload: Workload, target: Any, settings: Settings) -> Reporter:
     """Lower it once, for estimates at any shapes."""
     require_counting()
-    with waiting("Lowering"):
-        lower = functools.partial(lower_relax, workload, target, settings.pipeline)
-        module = without_large_folds(workload.module, lower, folded_output_bytes)
-        build = Build.without_code(module, target)
+
+    def lowered(given: Any) -> tuple[Any, Build]:
+        part = replace(workload, module=given)
+        lower = functools.partial(lower_relax, part, target, settings.pipeline)
+        module = without_large_folds(given, lower, folded_output_bytes)
+        return module, Build.without_code(module, target)
+
+    with waiting("Lowering"), naming_the_layer(workload.module, lowered):
+        module, build = lowered(workload.module)
 
     def estimate(calls: Sequence[Invocation], own: Settings) -> Profile:
         with waiting("Finding the calls"):

@@ -1,7 +1,5 @@
 """TVM's runtime modules: their kinds, imports and functions, and their files."""
 
-import contextlib
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from tvm import relax
 
 from ..core.writing import require_room
 from .abi import own_function
+from .tvm_log import without_tvm_log
 
 VM_KIND = "relax.VirtualMachine"
 EXECUTABLE_KIND = "relax.VMExecutable"
@@ -78,22 +77,18 @@ def write_library(compiled: Any, folder: Path) -> None:
             if part.kind == "llvm":
                 part.write_to_file(str(folder / _KERNELS))
                 continue
-            with _without_log():  # TVM logs "Scope Saving" for each allocation.
+            with without_tvm_log():  # TVM logs "Scope Saving" for each allocation.
                 part.write_to_file(str(folder / _EXECUTABLE))
         for file in list(folder.iterdir()):  # TVM does not notice if it cuts bytecode short.
             require_room(folder, file.stat().st_size + 1)
     else:
-        compiled.export_library(str(folder / _LIBRARY))
+        export_library(compiled, folder / _LIBRARY)
 
 
-@contextlib.contextmanager
-def _without_log() -> Iterator[None]:
-    with open(os.dup(2), "wb") as stderr, open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(stderr.fileno(), 2)
+def export_library(module: Any, file: Path, **options: Any) -> None:
+    """TVM's own `export_library`, without the line that it logs for each allocation."""
+    with without_tvm_log():
+        module.export_library(str(file), **options)
 
 
 def link_library(file: Path, folder: Path) -> None:

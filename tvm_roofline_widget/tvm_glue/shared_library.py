@@ -13,7 +13,7 @@ import tvm_ffi
 from ..core.writing import scratch_folder
 from . import abi
 from .callees import code_address
-from .runtime_modules import import_tree, raw_function, require_room_for
+from .runtime_modules import export_library, import_tree, raw_function, require_room_for
 
 _ELF_64_LITTLE, _ELF_HEADER = b"\x7fELF\x02\x01", struct.Struct("<40xQ10xHH")
 _STAMP = "tvm_roofline_stamp"
@@ -45,7 +45,7 @@ def write_stamped(module: Any, file: Path, stamp: str, options: Mapping[str, Any
         source = folder / "stamp.c"
         source.write_text(_SOURCE.format(name=_STAMP, integer=abi.INT, text=stamp), "ascii")
         addons = [*(options.get("addons") or ()), str(source)]
-        module.export_library(str(file), **{**options, "addons": addons})
+        export_library(module, file, **{**options, "addons": addons})
 
 
 def loaded_part(module: Any) -> Any:
