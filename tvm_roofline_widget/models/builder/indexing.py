@@ -66,7 +66,8 @@ def gather(builder: Builder, data: Any, indices: Any, axis: int) -> Any:
             indices,
             dims[axis],
         )
-    return builder.emit(relax.op.take(data, indices, axis, "fast" if checked else "nan"))
+    # Where no index needs clipping, TVM's faster mode would still log a warning.
+    return builder.emit(relax.op.take(data, indices, axis, "clip" if checked else "nan"))
 
 
 def look_up(
@@ -83,7 +84,8 @@ def look_up(
     count from the end. If it is out of range, the result is NaN, the least integer, or False.
     """
     dtype = dtype_of(data)
-    missing = tirx.const(float("nan"), dtype) if is_float(dtype) else tirx.min_value(dtype)
+    least = np.iinfo(dtype).min if dtype.startswith("int") else 0
+    missing = tirx.const(float("nan") if is_float(dtype) else least, dtype)
 
     def element(at: list[Any], source: Any, *given: Any) -> Any:
         coordinates, inside = place(at, *given), []

@@ -31,8 +31,8 @@ class Graph(Builder, ABC):
         super().__init__(blocks)
         self._contents: dict[int, tuple[Any, Content]] = {}
         self._unbound: set[int] = set()
-        self.pieces: dict[int, list[Any]] = {}
-        """For a vector that was joined from sizes and data: its elements, with None for data."""
+        self.joined: dict[int, tuple[Any, list[Any]]] = {}
+        """Integers that a Concat joined along their last axis: the result, and its parts."""
 
     @abstractmethod
     def convert(self, node: OnnxNode) -> list[Any]:

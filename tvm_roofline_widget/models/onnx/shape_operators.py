@@ -47,14 +47,15 @@ def _sizes_from(
     graph: Graph, formula: Callable[..., Sequence[Size]], given: Any, *rest: Any
 ) -> Any:
     """As `Builder.sizes_from`, which here keeps what is known of a vector's elements."""
-    pieces = None if isinstance(given, list) else graph.pieces.get(handle(given))
-    if pieces is None:
+    if isinstance(given, list) or handle(given) not in graph.joined:
         return graph.sizes_from(formula, given, *rest)
+    parts = graph.joined[handle(given)][1]
+    pieces = [n for x in parts for n in graph.sizes(x) or [None] * graph.shape(x)[0]]
 
     def merged(read: list[Size], known: list[Size], *others: Any) -> Sequence[Size]:
         return formula([r if k is None else k for r, k in zip(read, known, strict=True)], *others)
 
-    return graph.sizes_from(merged, given, pieces[1:], *rest)
+    return graph.sizes_from(merged, given, pieces, *rest)
 
 
 def _shape(graph: Graph, node: OnnxNode) -> Any:
@@ -222,11 +223,11 @@ def _split(graph: Graph, node: OnnxNode) -> Any:
 
 def _concat(graph: Graph, node: OnnxNode) -> Any:
     rank = max(len(graph.shape(value)) for value in node.inputs)
-    result = broadcasting.concat(graph, node.inputs, graph.axis(node.attrs.get("axis", 1), rank))
-    length = graph.shape(result)[0]
-    if rank == 1 and graph.dtype(result) == "int64" and not is_symbolic(length) and length < 16:
-        known = (graph.sizes(x) or [None] * graph.shape(x)[0] for x in node.inputs)
-        graph.pieces.setdefault(handle(result), [result, *itertools.chain(*known)])
+    axis = graph.axis(node.attrs.get("axis", 1), rank)
+    result = broadcasting.concat(graph, node.inputs, axis)
+    is_new = not any(map(result.same_as, node.inputs))
+    if is_new and axis == rank - 1 and graph.dtype(result) == "int64":
+        graph.joined[handle(result)] = result, node.inputs
     return result
 
 
@@ -258,8 +259,10 @@ def _gather_nd(graph: Graph, node: OnnxNode) -> Any:
         raise UnsupportedError("the last size of its indices must be a number")
     for dim, size in zip(dims[:batch], outer, strict=False):
         broadcasting.common_size(graph, dim, size)
-    if count == 1:
-        indexing.check_indices(graph, indices, dims[batch])
+    _, columns = graph.joined.get(handle(indices), (None, [indices]))
+    if len(columns) == count and all(same(graph.shape(column)[-1], 1) for column in columns):
+        for column, dim in zip(columns, dims[batch:], strict=False):
+            indexing.check_indices(graph, column, dim)
 
     def place(at: list[Any], given: Any) -> list[Any]:
         read = ([given(*at[: len(outer)], n)] for n in range(count))
