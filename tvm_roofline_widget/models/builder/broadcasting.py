@@ -5,13 +5,15 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tvm import relax
+from tvm import relax, tirx
 
 from ...tvm_glue.abi import handle
 from .builder import Builder, shape_of
 from .sizes import (
     Size,
     any_holds,
+    as_size,
+    at_sample,
     equal,
     evaluated,
     is_symbolic,
@@ -30,9 +32,32 @@ _MOST_SAMPLES = 81
 
 def common_size(builder: Builder, a: Size, b: Size) -> Size:
     """The simpler of two sizes that must be equal."""
-    if not same(a, b):
+    if same(a, b):
+        return a
+    limits = _limits(a) + _limits(b)
+    if limits and _differ_only_past(limits, a - b):
+        for size, limit in limits:
+            message = f"it needs {shown(size)} entries of a table that has {shown(limit)}"
+            builder.require(size <= limit, message)
+    else:
         builder.require(equal(a, b), f"the sizes {shown(a)} and {shown(b)} must be equal")
     return min(a, b, key=lambda size: len(str(size)) if is_symbolic(size) else 0)
+
+
+def _limits(size: Size) -> list[tuple[Size, Size]]:
+    """Each size that is clamped inside this one, as the end of a slice is, with its limit."""
+    if not isinstance(size, tirx.Add | tirx.Sub | tirx.Mul | tirx.Min | tirx.Max):
+        return []
+    parts = as_size(size.a), as_size(size.b)
+    found = _limits(parts[0]) + _limits(parts[1])
+    if isinstance(size, tirx.Min):
+        found.append(parts if at_sample(parts[0] <= parts[1], 1) else parts[::-1])
+    return found
+
+
+def _differ_only_past(limits: Sequence[tuple[Size, Size]], difference: Size) -> bool:
+    within = simplified(difference, [size <= limit for size, limit in limits])
+    return same(within, 0) and not same(at_sample(difference, 1 << 30), 0)
 
 
 def broadcast_shape(builder: Builder, *shapes: Sequence[Size]) -> list[Size]:
@@ -91,6 +116,8 @@ def with_shape(builder: Builder, tensor: Any, shape: Sequence[Size]) -> Any:
         for other, dim, size in zip(differs, dims, shape, strict=True)
     ]
 
+    builder.copies += 1
+
     def element(index: list[Any], source: Any) -> Any:
         places = zip(index, source.shape, stretches, strict=True)
         return source(*(smaller(at, dim - 1) if stretched else at for at, dim, stretched in places))
@@ -110,7 +137,7 @@ def multipliable(builder: Builder, a: Any, b: Any) -> list[Any]:
     """The operands of a matrix product, in shapes that TVM knows to fit."""
     left, right = shape_of(a), shape_of(b)
     inner = -min(len(right), 2)
-    left[-1] = right[inner] = common_size(builder, left[-1], right[inner])
+    left[-1] = right[inner] = common_size(builder, right[inner], left[-1])
     batch = broadcast_shape(builder, left[:-2], right[:-2])
     pairs = (a, left), (b, right)
     return [fitted(builder, with_shape(builder, *pair), batch, skipped=2) for pair in pairs]

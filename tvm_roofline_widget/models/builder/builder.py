@@ -3,7 +3,7 @@
 import contextlib
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
@@ -57,6 +57,12 @@ def array_of(value: Any) -> NDArray[Any] | None:
     return raw.view(spec.dtype).reshape(spec.shape)
 
 
+class SizeCheck(NamedTuple):
+    condition: Any
+    message: str
+    place: str
+
+
 class Builder:
     """A BlockBuilder, and what is known of the sizes in the function that it builds."""
 
@@ -64,6 +70,10 @@ class Builder:
         self.blocks = blocks
         self.place = ""
         """The node or layer that is being built, which a failed check names."""
+        self.checks: list[SizeCheck] = []
+        """Those that every run makes, whichever branches it takes."""
+        self.copies = 0
+        """How many tensors were copied, as TVM could not prove that their sizes fit."""
         self._made: ChainMap[Hashable, Any] = ChainMap()
         self._facts: list[Any] = []
         self._extremes: dict[int, tuple[Any, Size, Size]] = {}
@@ -147,6 +157,8 @@ class Builder:
         kept = relax.Tuple([self.blocks.emit(check)])
         self.blocks.match_cast(kept, tvm.ir.TupleType([relax.ObjectType()]))
         self._facts.append(condition)
+        if len(self._made.maps) == 1:
+            self.checks.append(SizeCheck(condition, message, self.place))
 
     def from_sizes(self, sizes: NDArray[Any], dtype: str) -> Any:
         """A tensor of an array of sizes. It takes a kernel only if one of them is symbolic."""

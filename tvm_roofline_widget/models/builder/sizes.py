@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import math
 import operator
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -72,8 +74,8 @@ def simplified(size: Size, facts: Sequence[Any] = ()) -> Size:
         return as_size(analyzer.simplify(size))
 
 
-def evaluated(size: Size, values: Mapping[Any, int]) -> Size:
-    """Its value, where symbols have those values."""
+def evaluated(size: Size, values: Mapping[Any, Size]) -> Size:
+    """The size, with those values in place of some symbols."""
     if not is_symbolic(size):
         return size
     analyzer = Analyzer()
@@ -124,16 +126,30 @@ def quotient(dividends: Sequence[Size], divisors: Sequence[Size]) -> Size:
     """One product over another, rounded down. It never divides by 0, which would end a process."""
     above, below = _factors(dividends), []
     for factor in filter(is_symbolic, _factors(divisors)):
-        at = next((n for n, other in enumerate(above) if same(factor, other)), None)
-        if at is None:
-            below.append(factor)
+        for at, other in enumerate(above):
+            if (times := _multiple(other, factor)) is not None:
+                above[at] = times
+                break
         else:
-            del above[at]
+            below.append(factor)
     number = product(f for f in above if not is_symbolic(f))
     divisor = product(f for f in _factors(divisors) if not is_symbolic(f))
-    common = max(int(np.gcd(number, divisor)), 1)
+    common = max(math.gcd(number, divisor), 1)
     dividend = product([*filter(is_symbolic, above), number // common])
     return simplified(dividend // larger(product([*below, divisor // common]), 1))
+
+
+def _multiple(size: Size, of: Size) -> int | None:
+    """How many times a size is another, if that is a whole number. TVM cannot divide them."""
+    if not is_symbolic(size) or same(size, of):
+        return 1 if is_symbolic(size) else None
+    times = at_sample(size // larger(of, 1), 4099)
+    return times if not is_symbolic(times) and same(size, of * times) else None
+
+
+def at_sample(size: Size, value: int) -> Size:
+    """The size, where all its symbols have one value."""
+    return evaluated(size, dict.fromkeys(symbols_in(size), value))
 
 
 def _factors(sizes: Iterable[Size]) -> list[Size]:
@@ -151,5 +167,5 @@ def shown(*sizes: Size) -> str:
 def _spelled(size: Size) -> str:
     if isinstance(size, tvm.ir.Var):
         return str(size.name)
-    text = str(size).splitlines()[-1].replace("T.", "")
+    text = re.sub(r"int64\((-?\d+)\)", r"\1", str(size).splitlines()[-1].replace("T.", ""))
     return text if len(text) <= 80 else f"{text[:80]}…"

@@ -24,7 +24,7 @@ def follow_extremes(graph: Graph, node: OnnxNode, result: Any) -> None:
     name = node.op_type
     if node.domain or not (name in _KEEP_THEIR_ELEMENTS or name in ("Add", "Sub")):
         return
-    if result is None or rank(result) < 0 or graph.dtype(result) not in ("int32", "int64"):
+    if rank(result) < 0 or graph.dtype(result) not in ("int32", "int64"):
         return
     if (first := graph.extremes(node.inputs[0])) is None:
         return

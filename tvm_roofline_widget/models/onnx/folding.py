@@ -31,6 +31,8 @@ from .weights import numpy_dtype
 Content = NDArray[Any]
 """The elements of a tensor. If some are symbolic, it is an array of objects."""
 
+Decide = Callable[[Any], bool | None]
+
 SMALL = 1024
 """The most elements for which any operator is folded, or a tensor is filled, during the import."""
 _MOST_SIZES = 64
@@ -119,9 +121,12 @@ def _computed(
         dtype = numpy_dtype(node.attrs["to"]).name
         function = _CASTS.get(dtype)
     elif name == "Div" and not is_float(dtype):
-        function = _truncated_quotient
+        function = functools.partial(_truncated_quotient, decided=builder.decided)
     elif name == "Mod" and not is_float(dtype):
-        function = _truncated_remainder if node.attrs["fmod"] else _remainder
+        truncated = functools.partial(_truncated_remainder, decided=builder.decided)
+        function = truncated if node.attrs["fmod"] else _remainder
+    elif name in ("Max", "Min"):
+        function = functools.partial(_extreme, name, builder.decided)
     elif name in _CONDITIONS:
         function, dtype = _CONDITIONS[name], "bool"
     if function is None or not {dtype, *dtypes} <= _CASTS.keys():
@@ -162,20 +167,31 @@ def _negated(condition: Any) -> Any:
 
 def _nonzero(divisor: Any) -> Any:
     """The VM works out all sizes before it checks any, and a division by 0 ends the process."""
-    is_natural = simplified(divisor >= 0) is True
-    return larger(divisor, 1) if is_natural else select(equal(divisor, 0), 1, divisor)
+    return larger(divisor, 1) if _proven(divisor >= 0) else select(equal(divisor, 0), 1, divisor)
 
 
-def _truncated_quotient(a: Any, b: Any) -> Any:
-    return select(a < 0, -1, 1) * select(b < 0, -1, 1) * (_size(a) // _nonzero(_size(b)))
+def _proven(condition: Any) -> bool:
+    return simplified(condition) is True
 
 
-def _size(value: Any) -> Any:
-    return simplified(select(value < 0, -value, value))
+def _truncated_quotient(a: Any, b: Any, decided: Decide = _proven) -> Any:
+    if decided(a >= 0) and decided(b >= 0):
+        return a // _nonzero(b)
+    return tirx.truncdiv(as_expr(a), as_expr(_nonzero(b)))
 
 
-def _truncated_remainder(a: Any, b: Any) -> Any:
-    return a - b * _truncated_quotient(a, b)
+def _truncated_remainder(a: Any, b: Any, decided: Decide) -> Any:
+    return a - b * _truncated_quotient(a, b, decided)
+
+
+def _extreme(name: str, decided: Decide, *values: Any) -> Any:
+    def of_two(a: Any, b: Any) -> Any:
+        for least, greatest in ((a, b), (b, a)):
+            if decided(least <= greatest):
+                return least if name == "Min" else greatest
+        return smaller(a, b) if name == "Min" else larger(a, b)
+
+    return functools.reduce(_alike(of_two), values)
 
 
 def _remainder(a: Any, b: Any) -> Any:
@@ -214,13 +230,11 @@ _CASTS: dict[str, Callable[[Any], Any]] = {
     "bool": lambda x: x if _kind(x) == "bool" else _negated(_alike(equal)(x, 0)),
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "Abs": _size,
+    "Abs": lambda x: larger(x, -x),
     "Add": _alike(operator.add),
     "Ceil": lambda x: _rounded(x, lambda a, b: -(-a // _nonzero(b)), tirx.ceil),
     "Div": lambda a, b: _real(a) / _real(b),
     "Floor": lambda x: _rounded(x, lambda a, b: a // _nonzero(b), tirx.floor),
-    "Max": lambda *xs: functools.reduce(_alike(larger), xs),
-    "Min": lambda *xs: functools.reduce(_alike(smaller), xs),
     "Mul": _alike(operator.mul),
     "Neg": operator.neg,
     "Sqrt": lambda x: tirx.sqrt(_real(x)),

@@ -11,13 +11,14 @@ from tvm.ir.supply import UniqueNameSupply
 from ...core.errors import RooflineError, tvm_errors
 from ...core.words import listed
 from ...tvm_glue.relax_reader import bindings, called, name_of
+from ..builder.builder import SizeCheck
 from ..builder.ordering import checks_first
 from ..builder.precision import sum_in_float32
-from ..builder.refusals import Refusals, UnsupportedError
+from ..builder.refusals import UnsupportedError
 from ..builder.sizes import Size, evaluated, symbols_in
 from ..layers.importers import traced_import
 from ..layers.origins import GivenNames
-from .dimensions import input_types
+from .dimensions import input_types, learned_sizes
 from .layer_names import LayerNames
 from .operators.table import OPERATORS
 from .protos import all_nodes
@@ -40,9 +41,13 @@ def from_onnx(
     names = GivenNames()
 
     def convert() -> Any:
-        module, refusals = _build(model, shapes, names, weights)
-        if refusals:
-            raise refusals.error(shown, _advice(model, shapes, weights))
+        module, walker = _build(model, shapes, names, weights)
+        if walker.refusals:
+            raise walker.refusals.error(shown, _advice(model, shapes, weights))
+        if walker.copies:  # Knowing its checks from the start, a second walk may need none.
+            tied, checks = learned_sizes(shapes, walker.checks)
+            second, walker = _build(model, tied, names, weights, checks)
+            module = module if walker.refusals else second
         return sum_in_float32(module)
 
     # TVM's converters and NumPy warn about things that a refusal also says.
@@ -52,8 +57,13 @@ def from_onnx(
 
 
 def _build(
-    model: Any, shapes: Mapping[str, Sequence[Size]], names: GivenNames, weights: bool
-) -> tuple[Any, Refusals]:
+    model: Any,
+    shapes: Mapping[str, Sequence[Size]],
+    names: GivenNames,
+    weights: bool,
+    checks: Sequence[SizeCheck] = (),
+) -> tuple[Any, GraphWalker]:
+    """The module, unless something was refused; and the walker that tells what."""
     blocks, inputs = relax.BlockBuilder(), _parameters(model.graph, shapes)
     table, blanks = SHAPE_OPERATORS | OPERATORS, None if weights else Blanks()
     walker = GraphWalker(blocks, model, table, LayerNames(names), blanks)
@@ -63,6 +73,8 @@ def _build(
     with blocks.function("main", list(inputs.values()), {"num_input": len(inputs)}):
         with contextlib.nullcontext() if branches else blocks.dataflow():
             try:
+                for condition, message, walker.place in checks:
+                    walker.require(condition, message)
                 outputs = walker.main(model.graph, inputs)
                 result = blocks.normalize(outputs[0] if len(outputs) == 1 else relax.Tuple(outputs))
             except BaseException as error:  # TVM logs a warning if a function is left open.
@@ -72,9 +84,9 @@ def _build(
     if failure:
         raise failure
     if walker.refusals:
-        return None, walker.refusals
+        return None, walker
     module = _tidied(blocks.get())
-    return relax.transform.ConvertToDataflow(1)(module) if branches else module, walker.refusals
+    return relax.transform.ConvertToDataflow(1)(module) if branches else module, walker
 
 
 def _parameters(graph: Any, shapes: Mapping[str, Sequence[Size]]) -> dict[str, Any]:
@@ -108,7 +120,7 @@ def _advice(model: Any, shapes: Mapping[str, Sequence[Size]], weights: bool) -> 
     for trial in _TRIAL_SIZES if symbols else ():
         values = dict.fromkeys(symbols, trial)
         fixed = {name: [evaluated(n, values) for n in shape] for name, shape in shapes.items()}
-        if not _build(model, fixed, GivenNames(), weights)[1]:
+        if not _build(model, fixed, GivenNames(), weights)[1].refusals:
             open_ = listed((symbol.name for symbol in symbols), 9)
             return f"It imports with fixed sizes: give {open_} with shapes= or --shape."
     return _ADVICE

@@ -5,6 +5,7 @@ our table, TVM's converter, and the operator's definition in ONNX's schema.
 """
 
 import contextlib
+import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from ...tvm_glue.relax_reader import rank
 from ..builder.broadcasting import broadcastable, multipliable
 from ..builder.builder import constant, dtype_of, shape_of
 from ..builder.refusals import Refusals, UnsupportedError
-from ..builder.sizes import is_symbolic, key_of, shown, size_array
+from ..builder.sizes import is_symbolic, shown, size_array
 from .extremes import follow_extremes
 from .folding import fold
 from .graph import Graph
@@ -241,7 +242,9 @@ class GraphWalker(Graph):
             settings = (f"{name}={dict.get(node.attrs, name)!r:.40}" for name in ignored)
             raise UnsupportedError(f"its attribute {listed(settings, 9)} is not supported")
         results = self._outputs(node, made)
-        follow_extremes(self, node, results[0])
+        if results[0] is not None:
+            self._require_sizes(node, results[0])
+            follow_extremes(self, node, results[0])
         return results
 
     def _outputs(self, node: OnnxNode, made: Any) -> list[Any]:
@@ -278,16 +281,18 @@ class GraphWalker(Graph):
         if rank(value := self.emit(value)) < 0:
             return value
         shape = shape_of(value)
-        for size in shape:
-            if is_symbolic(size) and not isinstance(size, tvm.ir.Var):
-                self.once(("size", key_of(size)), lambda size=size: self._require_size(size))
-            elif not is_symbolic(size) and size < 0:
-                self._require_size(size)
         is_empty = not any(map(is_symbolic, shape)) and 0 in shape
         return constant(np.empty(shape, dtype_of(value))) if is_empty else value
 
-    def _require_size(self, size: Any) -> None:
-        self.require(size >= 0, f"its input is too small: its result has the size {shown(size)}")
+    def _require_sizes(self, node: OnnxNode, result: Any) -> None:
+        """A window may be larger than its input, which TVM does not check."""
+        if re.fullmatch("Conv|ConvInteger|ConvTranspose|QLinearConv|.*Pool|Pad", node.op_type):
+            for axis, size in enumerate(shape_of(result)):
+                least = int(
+                    axis > 1 and "Conv" in node.op_type and not isinstance(size, tvm.ir.Var)
+                )
+                message = f"its input is too small: its result has the size {shown(size)}"
+                self.require(size >= least, message)
 
 
 def _makes_sequence(node: OnnxNode) -> bool:
