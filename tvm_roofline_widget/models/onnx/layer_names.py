@@ -42,13 +42,13 @@ class LayerNames:
                 if name in self.fixed and rank(value) > 0 and "float" in str(value.ty.dtype):
                     origin = origin_of(value)
                     weights.append((origin and origin.name) or name)
-            layer = self._layer(node, weights)
+            layer = self.layer(node, weights)
             for name, result in zip(node.output, results, strict=False):
                 # Some nodes are folded, such as the transpose of a weight.
                 is_weight = weights and type(result) is CONSTANT
                 self.given.add(result, layer, weights[0] if is_weight else self._qualified(name))
 
-    def _layer(self, node: Any, weights: Sequence[str]) -> str:
+    def layer(self, node: Any, weights: Sequence[str]) -> str:
         if makes_weight := self.fixed.issuperset(filter(None, node.input)):
             self.fixed.update(node.output)
         if not _NO_NAME.fullmatch(node.name):

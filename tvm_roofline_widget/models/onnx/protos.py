@@ -25,7 +25,7 @@ def all_nodes(nodes: Iterable[Any]) -> Iterator[Any]:
             yield from all_nodes(graph.node)
 
 
-def _names_read(node: Any) -> list[str]:
+def names_read(node: Any) -> list[str]:
     names = [name for inner in all_nodes([node]) for name in inner.input]
     graphs = (graph for inner in all_nodes([node]) for graph in subgraphs(inner))
     return [*filter(None, names), *(value.name for graph in graphs for value in graph.output)]
@@ -39,7 +39,7 @@ def live_nodes(nodes: Sequence[Any], outputs: Iterable[str]) -> tuple[list[Any],
     waiting = [makers[name] for name in read if name in makers]
     while waiting:
         if (at := waiting.pop()) not in sources:
-            read.update(names := _names_read(nodes[at]))
+            read.update(names := names_read(nodes[at]))
             sources[at] = {makers[name] for name in names if name in makers}
             if subgraphs(nodes[at]):  # A name inside may be the same as that of its result.
                 sources[at].discard(at)
