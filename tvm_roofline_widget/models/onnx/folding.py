@@ -1,260 +1,158 @@
 """Works out a node during the import, if its inputs are constants or follow from sizes."""
 
 import functools
-import operator
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from tvm import tirx
 
-from ...core.work import is_float
 from ..builder.builder import Builder
-from ..builder.sizes import (
-    all_hold,
-    any_holds,
-    as_expr,
-    as_size,
-    equal,
-    is_symbolic,
-    larger,
-    product,
-    select,
-    simplified,
-    size_array,
-    smaller,
-)
 from .node import OnnxNode
+from .size_arithmetic import Content, computed
 from .weights import numpy_dtype
 
-Content = NDArray[Any]
-"""The elements of a tensor. If some are symbolic, it is an array of objects."""
-
-Decide = Callable[[Any], bool | None]
-
 SMALL = 1024
-"""The most elements for which any operator is folded, or a tensor is filled, during the import."""
+"""The most elements of a tensor that is filled, or folded by any operator, during the import."""
 _MOST_SIZES = 64
-
-_MOVES = {
-    *("Concat", "Flatten", "Gather", "GatherND", "Identity", "Reshape", "Slice", "Split"),
-    *("Squeeze", "Transpose", "Unsqueeze"),
-}
-_GROWS = {"Expand", "Tile"}
-_FOLDED_AT_ANY_SIZE = {
-    *("Abs", "Add", "And", "Cast", "Div", "Equal", "Greater", "GreaterOrEqual", "Less"),
-    *("LessOrEqual", "Log", "Max", "Min", "Mul", "Neg", "Not", "Or", "Pow", "Sub", "Where", "Xor"),
-    *_MOVES,
-}
-_FOLDED_IF_SMALL = {
-    *("Ceil", "Clip", "Cos", "CumSum", "Exp", "Floor", "GatherElements", "Mod", "NonZero", "Pad"),
-    *("Reciprocal", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum", "Relu", "Round"),
-    *("ScatterElements", "ScatterND", "Sign", "Sin", "Sqrt", "Sum", "Trilu", *_GROWS),
-}
-"""Exporters compute sizes, pads and masks with these. A quantised weight is not folded."""
 
 
 def fold(
     builder: Builder, node: OnnxNode, contents: Sequence[Any], dtypes: Sequence[str]
 ) -> list[tuple[Content, str]] | None:
     """The content and the type of each output; None if the node is left to its converter."""
-    given = [content for content in contents if content is not None]
-    if node.domain or not given or not _is_cheap(node, given):
+    name, given = node.op_type, [content for content in contents if content is not None]
+    if node.domain or not given or "broadcast" in dict.keys(node.attrs):
         return None
-    if all(content.dtype != object for content in given):
-        results = _evaluate(node, contents)
-        return results and [(result, result.dtype.name) for result in results]
-    if max(content.size for content in given) > _MOST_SIZES:
+    symbolic = [at for at, x in enumerate(contents) if x is not None and x.dtype == object]
+    largest = max(content.size for content in given)
+    if symbolic and largest > _MOST_SIZES:
         return None
-    if node.op_type in _MOVES | _GROWS:
-        results = _moved(node, contents)
-        return results and [(result, dtypes[0]) for result in results]
-    return _computed(builder, node, given, dtypes)
+    if name in _MOVES and (name == "Concat" or symbolic in ([], [0])):
+        results = _tried(_MOVES[name], node, *contents)
+    elif symbolic:
+        return computed(builder, node, given, dtypes)
+    elif name in _ARITHMETIC:
+        results = _tried(_ARITHMETIC[name], node, *contents)
+    elif name in _BY_REFERENCE and largest <= SMALL:
+        results = _tried(_by_reference, node, *contents)
+    else:
+        return None
+    return results and [(result, dtypes[0]) for result in results]
 
 
-def _is_cheap(node: OnnxNode, given: Sequence[Content]) -> bool:
-    if node.op_type in _GROWS:
-        target = given[-1]
-        return target.dtype != object and given[0].size * np.prod(target, dtype=float) <= SMALL
-    small = node.op_type in _FOLDED_IF_SMALL and max(content.size for content in given) <= SMALL
-    return small or node.op_type in _FOLDED_AT_ANY_SIZE
+def _tried(function: Callable[..., Any], *arguments: Any) -> list[Content] | None:
+    """The function's results. If it fails, the converter will say what is wrong."""
+    try:
+        with np.errstate(all="ignore"):
+            made = function(*arguments)
+    except Exception:
+        return None
+    return None if made is None else [*map(np.asarray, made if type(made) is list else [made])]
 
 
-def _evaluate(node: OnnxNode, contents: Sequence[Any]) -> list[Content] | None:
-    """What ONNX's reference gives. If it fails, the converter will say what is wrong."""
+def _by_reference(node: OnnxNode, *contents: Any) -> Any:
+    from onnx import helper
     from onnx.reference import ReferenceEvaluator
 
     feeds = {name: x for name, x in zip(node.proto.input, contents, strict=True) if name}
-    try:
-        with np.errstate(all="ignore"):
-            evaluator = ReferenceEvaluator(node.proto, opsets={node.proto.domain: node.opset})
-            return [np.asarray(result) for result in evaluator.run(None, feeds)]
-    except Exception:
-        return None
+    ends = ([helper.make_empty_tensor_value_info(n) for n in x] for x in (feeds, node.proto.output))
+    graph = helper.make_graph([node.proto], "folded", *ends)
+    return ReferenceEvaluator(graph, opsets={"": node.opset}).run(None, feeds)
 
 
-def _moved(node: OnnxNode, contents: Sequence[Any]) -> list[Content] | None:
-    """Move symbolic sizes about, by moving their numbers."""
-    count = len(contents) if node.op_type == "Concat" else 1
-    if any(content is not None and content.dtype == object for content in contents[count:]):
-        return None
-    sizes: list[Any] = []
-    numbers = []
-    for content in contents[:count]:
-        numbers.append(len(sizes) + np.arange(content.size).reshape(content.shape))
-        sizes += list(content.flat)
-    results = _evaluate(node, [*numbers, *contents[count:]])
-    return results and [size_array((sizes[n] for n in r.flat), r.shape) for r in results]
+def _integers(node: OnnxNode, given: Any, attribute: str) -> Any:
+    """An input, or the attribute that stood in its place in old opsets."""
+    return node.attrs.get(attribute) if given is None else given.ravel().tolist()
 
 
-def _computed(
-    builder: Builder, node: OnnxNode, given: Sequence[Content], dtypes: Sequence[str]
-) -> list[tuple[Content, str]] | None:
-    """Arithmetic on symbolic sizes. A float that holds a whole number stays an integer here."""
-    name, dtype = node.op_type, dtypes[-1 if node.op_type == "Where" else 0]
-    if name in _REDUCTIONS and given[0].ndim == 1 and not node.attrs.get("noop_with_empty_axes"):
-        total = simplified(functools.reduce(_REDUCTIONS[name], map(_exact, given[0].flat)))
-        return [(size_array([total], [1] * node.attrs["keepdims"]), dtype)]
-    function = _FUNCTIONS.get(name)
-    if name == "Cast":
-        dtype = numpy_dtype(node.attrs["to"]).name
-        function = _CASTS.get(dtype)
-    elif name == "Div" and not is_float(dtype):
-        function = functools.partial(_truncated_quotient, decided=builder.decided)
-    elif name == "Mod" and not is_float(dtype):
-        truncated = functools.partial(_truncated_remainder, decided=builder.decided)
-        function = truncated if node.attrs["fmod"] else _remainder
-    elif name in ("Max", "Min"):
-        function = functools.partial(_extreme, name, builder.decided)
-    elif name in _CONDITIONS:
-        function, dtype = _CONDITIONS[name], "bool"
-    if function is None or not {dtype, *dtypes} <= _CASTS.keys():
-        return None
-    arrays = np.broadcast_arrays(*given)
-    rows = [list(map(_exact, row)) for row in zip(*(array.flat for array in arrays), strict=True)]
-    if name in ("Div", "Mod") and not is_float(dtype):
-        for _, divisor in rows:
-            builder.require(_negated(equal(divisor, 0)), "it divides by a size that is 0")
-    results = [simplified(function(*row)) for row in rows]
-    if dtype == "bool":
-        results = [x if (known := builder.decided(x)) is None else known for x in results]
-    return [(size_array(results, arrays[0].shape), dtype)]
+def _reshape(node: OnnxNode, data: Any, shape: Any = None) -> Any:
+    sizes, copies_zero = _integers(node, shape, "shape"), not node.attrs.get("allowzero")
+    return data.reshape(
+        [data.shape[at] if copies_zero and not n else n for at, n in enumerate(sizes)]
+    )
 
 
-def _exact(value: Any) -> Any:
-    value = as_size(value)
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1 << 24
-    return int(value) if is_whole else value
+def _slice(node: OnnxNode, data: Any, *given: Any) -> Any:
+    names = "starts", "ends", "axes", "steps"
+    starts, ends, axes, steps = map(_integers, [node] * 4, [*given, *[None] * 4], names)
+    index = [slice(None)] * data.ndim
+    for at, axis in enumerate(axes or range(len(starts))):
+        index[axis] = slice(max(starts[at], -data.shape[axis]), ends[at], steps and steps[at])
+    return data[(*index, ...)]
 
 
-def _kind(value: Any) -> str:
-    return str(as_expr(value).ty)
+def _gather(node: OnnxNode, data: Any, indices: Any) -> Any:
+    axis = node.attrs["axis"] % data.ndim
+    shape = *data.shape[:axis], *indices.shape, *data.shape[axis + 1 :]
+    return np.take(data, indices.ravel(), axis).reshape(shape)
 
 
-def _real(value: Any) -> Any:
-    return as_expr(value).astype("float32")
+def _split(node: OnnxNode, data: Any, given: Any = None) -> Any:
+    total, count = data.shape[node.attrs["axis"]], len(node.used)
+    sizes = _integers(node, given, "split") or [total // count] * count
+    return (
+        np.split(data, np.cumsum(sizes)[:-1], node.attrs["axis"]) if sum(sizes) == total else None
+    )
 
 
-def _alike(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function, on operands that are all floats if one is."""
-    return lambda *xs: function(*(map(_real, xs) if "float32" in map(_kind, xs) else xs))
+def _expand(_: OnnxNode, data: Any, target: Any) -> Any:
+    shape = np.broadcast_shapes(data.shape, tuple(target))
+    return np.broadcast_to(data, shape) if math.prod(shape) <= max(SMALL, data.size) else None
 
 
-def _negated(condition: Any) -> Any:
-    return tirx.Not(condition) if is_symbolic(condition) else not condition
+def _cast(node: OnnxNode, data: Any) -> Any:
+    dtype = numpy_dtype(node.attrs["to"])
+    is_plain = dtype.kind in "biuf" or dtype.name == "bfloat16"
+    return data.astype(dtype) if is_plain and "float8" not in dtype.name else None
 
 
-def _nonzero(divisor: Any) -> Any:
-    """The VM works out all sizes before it checks any, and a division by 0 ends the process."""
-    return larger(divisor, 1) if _proven(divisor >= 0) else select(equal(divisor, 0), 1, divisor)
+def _divide(_: OnnxNode, a: Any, b: Any) -> Any:
+    if a.dtype.kind not in "iu":
+        return a / b
+    return (a - np.fmod(a, b)) // b if b.all() else None
 
 
-def _proven(condition: Any) -> bool:
-    return simplified(condition) is True
+def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda _, *contents: function(*contents)
 
 
-def _truncated_quotient(a: Any, b: Any, decided: Decide = _proven) -> Any:
-    if decided(a >= 0) and decided(b >= 0):
-        return a // _nonzero(b)
-    return tirx.truncdiv(as_expr(a), as_expr(_nonzero(b)))
-
-
-def _truncated_remainder(a: Any, b: Any, decided: Decide) -> Any:
-    return a - b * _truncated_quotient(a, b, decided)
-
-
-def _extreme(name: str, decided: Decide, *values: Any) -> Any:
-    def of_two(a: Any, b: Any) -> Any:
-        for least, greatest in ((a, b), (b, a)):
-            if decided(least <= greatest):
-                return least if name == "Min" else greatest
-        return smaller(a, b) if name == "Min" else larger(a, b)
-
-    return functools.reduce(_alike(of_two), values)
-
-
-def _remainder(a: Any, b: Any) -> Any:
-    return a % _nonzero(b)
-
-
-def _rounded(value: Any, whole: Callable[[Any, Any], Any], rounding: Callable[[Any], Any]) -> Any:
-    """Round a float to an integer. The quotient of two integers needs no floats for that."""
-    if not is_float(_kind(value)):
-        return value
-    if isinstance(value, tirx.Div | tirx.Mul):
-        b = as_size(value.b)
-        b = 1 / b if isinstance(value, tirx.Mul) and not is_symbolic(b) and b else b
-        is_quotient = isinstance(value, tirx.Div) or not is_symbolic(b)
-        a, b = (_exact(x.value if isinstance(x, tirx.Cast) else x) for x in (value.a, b))
-        if is_quotient and _kind(a) == _kind(b) == "int64":
-            return whole(a, b)
-    return rounding(as_expr(value)).astype("int64")
-
-
-def _as_integer(value: Any) -> Any:
-    if _kind(value) == "bool":
-        return select(value, 1, 0)
-    return _rounded(value, _truncated_quotient, lambda x: x)
-
-
-def _as_float(value: Any) -> Any:
-    return select(value, 1, 0) if _kind(value) == "bool" else value
-
-
-_CASTS: dict[str, Callable[[Any], Any]] = {
-    "int32": _as_integer,
-    "int64": _as_integer,
-    "float32": _as_float,
-    "float64": _as_float,
-    "bool": lambda x: x if _kind(x) == "bool" else _negated(_alike(equal)(x, 0)),
+_MOVES: dict[str, Callable[..., Any]] = {
+    "Concat": lambda node, *parts: np.concatenate(parts, node.attrs["axis"]),
+    "Expand": _expand,
+    "Flatten": lambda node, x: x.reshape(math.prod(x.shape[: node.attrs["axis"]]), -1),
+    "Gather": _gather,
+    "Reshape": _reshape,
+    "Slice": _slice,
+    "Split": _split,
+    "Squeeze": lambda node, x, axes=None: x.squeeze(
+        (*(_integers(node, axes, "axes") or ()),) or None
+    ),
+    "Tile": lambda _, x, times: np.tile(x, times) if x.size * times.prod() <= SMALL else None,
+    "Transpose": lambda node, x: x.transpose(node.attrs.get("perm")),
+    "Unsqueeze": lambda node, x, axes=None: np.expand_dims(x, _integers(node, axes, "axes")),
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "Abs": lambda x: larger(x, -x),
-    "Add": _alike(operator.add),
-    "Ceil": lambda x: _rounded(x, lambda a, b: -(-a // _nonzero(b)), tirx.ceil),
-    "Div": lambda a, b: _real(a) / _real(b),
-    "Floor": lambda x: _rounded(x, lambda a, b: a // _nonzero(b), tirx.floor),
-    "Mul": _alike(operator.mul),
-    "Neg": operator.neg,
-    "Sqrt": lambda x: tirx.sqrt(_real(x)),
-    "Sub": _alike(operator.sub),
-    "Where": lambda condition, *xs: _alike(functools.partial(select, condition))(*xs),
+"""These serve constants and symbolic sizes alike."""
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "Cast": _cast,
+    "Div": _divide,
+    "Max": lambda _, *xs: functools.reduce(np.maximum, xs),
+    "Min": lambda _, *xs: functools.reduce(np.minimum, xs),
+    "Pow": lambda _, a, b: np.power(a, b).astype(a.dtype),
+    **{
+        name: _plain(function)
+        for name, function in {
+            "Abs": np.abs, "Add": np.add, "Log": np.log, "Mul": np.multiply,
+            "Neg": np.negative, "Sub": np.subtract, "Where": np.where,
+            "And": np.logical_and, "Not": np.logical_not, "Or": np.logical_or,
+            "Equal": np.equal, "Greater": np.greater, "GreaterOrEqual": np.greater_equal,
+            "Less": np.less, "LessOrEqual": np.less_equal, "Xor": np.logical_xor,
+        }.items()
+    },
 }
-_CONDITIONS: dict[str, Callable[..., Any]] = {
-    "And": all_hold,
-    "Equal": _alike(equal),
-    "Greater": _alike(operator.gt),
-    "GreaterOrEqual": _alike(operator.ge),
-    "Less": _alike(operator.lt),
-    "LessOrEqual": _alike(operator.le),
-    "Not": _negated,
-    "Or": any_holds,
-    "Xor": lambda a, b: select(a, _negated(b), b),
+_BY_REFERENCE = {
+    *("Ceil", "Clip", "Cos", "CumSum", "Exp", "Floor", "GatherND", "Mod", "NonZero", "Reciprocal"),
+    *("ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum", "Relu", "Round", "ScatterND", "Sign"),
+    *("Sin", "Sqrt", "Sum", "Trilu"),
 }
-_REDUCTIONS: dict[str, Callable[[Any, Any], Any]] = {
-    "ReduceMax": _alike(larger),
-    "ReduceMin": _alike(smaller),
-    "ReduceProd": _alike(lambda *xs: product(xs)),
-    "ReduceSum": _alike(operator.add),
-}
+"""Exporters compute sizes, pads and masks with these too."""

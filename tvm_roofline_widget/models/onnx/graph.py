@@ -13,8 +13,8 @@ from ...tvm_glue.onnx_converters import convert_with_tvm
 from ..builder.builder import Builder, array_of, constant, dtype_of, shape_of
 from ..builder.refusals import UnsupportedError
 from ..builder.sizes import Size, as_size, is_symbolic, size_array
-from .folding import Content
 from .node import Attributes, OnnxNode
+from .size_arithmetic import Content
 
 _OPSET = 23
 """The version of the operators that converters emit."""
