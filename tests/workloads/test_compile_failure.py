@@ -9,7 +9,6 @@ from tvm import relax, te
 
 import tvm_roofline_widget as rl
 from tests.models import MACHINE
-from tvm_roofline_widget.tvm_glue.tvm_log import without_tvm_log
 
 op = relax.op
 
@@ -66,13 +65,18 @@ def test_no_layer_is_blamed_for_a_pipeline_that_fails_on_anything():
         rl.profile(model(lambda _, x: op.exp(x)), pipeline=broken)
 
 
-def test_only_the_log_of_tvm_is_kept_out(capfd, tmp_path):
-    executable = tvm.compile(model(lambda _, x: op.exp(x)), "llvm").mod
-    executable.write_to_file(str(tmp_path / "loud.vmexec"))
-    assert "Scope Saving" in capfd.readouterr().err
-    with without_tvm_log():
+def test_only_the_warnings_of_tvm_are_kept_out(capfd, tmp_path):
+    cube = model(lambda _, x: op.power(x, relax.const(3.0)))
+    tvm.compile(cube, "llvm")
+    assert "Warning: Detected pow" in capfd.readouterr().err
+
+    def chatty(module):
         os.write(2, b"the user's own\n")
-        executable.write_to_file(str(tmp_path / "quiet.vmexec"))
+        return module
+
+    rl.profile(cube, pipeline=chatty, budget=0, machine=MACHINE)
     assert capfd.readouterr().err == "the user's own\n"
-    rl.export(model(lambda _, x: op.exp(x)), tmp_path / "model.so")
+    rl.estimate(cube, MACHINE, "llvm")
+    rl.optimize(cube, budget=0, skip="fast_math")
+    rl.export(cube, tmp_path / "model.so")
     assert capfd.readouterr().err == ""

@@ -18,7 +18,6 @@ from ..models.layers.origins import origin_of
 from ..models.workload import CANNOT_COMPILE
 from ..tvm_glue.relax_reader import items, operands, relax_functions
 from ..tvm_glue.tir_pipelines import kernels_in
-from ..tvm_glue.tvm_log import without_tvm_log
 
 _Fails = Callable[[Any], bool]
 _LONGEST_NAME = 200
@@ -41,7 +40,7 @@ def naming_the_layer(module: Any, attempt: Callable[[Any], object]) -> Iterator[
         if error.__cause__ is None or not str(error).startswith(CANNOT_COMPILE):
             raise
         cause, place = tvm_cause(error.__cause__), None
-        with waiting("Finding what fails"), contextlib.suppress(Exception), without_tvm_log():
+        with waiting("Finding what fails"), contextlib.suppress(Exception):
             place = _place(module, functools.partial(fails_so, cause))
         if place is None:
             raise

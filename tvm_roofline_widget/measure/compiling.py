@@ -27,6 +27,7 @@ from ..tvm_glue.runtime_modules import (
     write_library,
 )
 from ..tvm_glue.tir_pipelines import require_device_target, tir_pipeline_for, with_tirx_left_alone
+from ..tvm_glue.tvm_log import without_tvm_log
 from ..tvm_glue.unscheduled import SEE_SCHEDULING
 from ..tvm_glue.vm_fields import exchange_constants
 from .capture.build import Build
@@ -114,7 +115,7 @@ def compile_module(
 
 def compile_lowered(lowered: Any, target: Any, tir_pipeline: str | None) -> Compiled:
     """Generate the code: a VM executable, or a library of kernels."""
-    with SAVE_BUILDS.held(), tvm_errors(CANNOT_COMPILE), compiling_for(target):
+    with SAVE_BUILDS.held(), tvm_errors(CANNOT_COMPILE), compiling_for(target), without_tvm_log():
         chosen = tir_pipeline or tir_pipeline_for(lowered)
         code = tvm.compile(lowered, target, relax_pipeline=None, tir_pipeline=chosen).jit()
     return Compiled(code, next(iter(builds_of(code)), None) or Build({}, {}, target), lowered)
@@ -130,7 +131,7 @@ def lower_relax(workload: Workload, target: Any, pipeline: Any) -> Any:
         return module
     module = with_tirx_left_alone(module)
     watched = all_of(SEE_SCHEDULING, TRACE_LAYERS).held()
-    with tvm_errors(CANNOT_COMPILE), quick_tvmscript(), watched, target:
+    with tvm_errors(CANNOT_COMPILE), quick_tvmscript(), watched, target, without_tvm_log():
         if pipeline is not None:
             passes = relax.get_pipeline(pipeline) if isinstance(pipeline, str) else pipeline
             if _is_lowered(module := passes(module)):

@@ -13,6 +13,7 @@ import tvm_ffi
 from ..core.errors import tvm_errors
 from ..models.layers.tracing import TRACE_LAYERS
 from ..tvm_glue.patches import quick_tvmscript
+from ..tvm_glue.tvm_log import without_tvm_log
 from ..tvm_glue.unscheduled import remember_form
 from . import replay
 from .implementation import Implementation
@@ -79,5 +80,5 @@ class Plan:
 def rewrite_module(module: Any, rewrite: Callable[[Any], Any]) -> Any:
     """Apply a rewrite as a TVM pass, since layers are followed through those."""
     as_pass = tvm.transform.module_pass(lambda mod, _: rewrite(mod.clone()), 0, "RooflineRewrite")
-    with tvm_errors("It failed"), quick_tvmscript(), TRACE_LAYERS.held():
+    with tvm_errors("It failed"), quick_tvmscript(), TRACE_LAYERS.held(), without_tvm_log():
         return as_pass(module)

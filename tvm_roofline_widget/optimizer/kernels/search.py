@@ -10,6 +10,7 @@ from ...core.errors import RooflineError, tvm_errors
 from ...measure.capture.kernel_source import KernelSource
 from ...measure.child_process import ChildLostError, ChildProcess
 from ...measure.machine.device import Device
+from ...tvm_glue.tvm_log import without_tvm_log
 from ..implementation import Implementation
 from .bench import TrialResult
 from .candidate_runner import CandidateRunner, PackedModule
@@ -67,7 +68,7 @@ class KernelSearch:
 
     def next_proposal(self) -> Implementation | None:
         try:
-            with tvm_errors("Making a schedule failed"):
+            with tvm_errors("Making a schedule failed"), without_tvm_log():
                 for proposal in self.proposals or ():
                     if proposal not in self.seen:
                         self.seen.add(proposal)

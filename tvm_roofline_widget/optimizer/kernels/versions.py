@@ -15,6 +15,7 @@ from ...measure.machine.targets import compiling_for
 from ...tvm_glue.call_patches import unwatched
 from ...tvm_glue.saved_tir import prim_funcs
 from ...tvm_glue.tir_pipelines import tir_pipeline_for
+from ...tvm_glue.tvm_log import without_tvm_log
 
 _KEEP = "A new version must take the same arguments, so that it can replace the old one."
 
@@ -46,14 +47,18 @@ def new_module(source: KernelSource, schedule: Any) -> Any:
 
 
 def compile_version(module: Any, target: Any, which: str) -> Any:
-    with tvm_errors(f"TVM cannot compile the {which} version"), compiling_for(target):
+    with (
+        tvm_errors(f"TVM cannot compile the {which} version"),
+        compiling_for(target),
+        without_tvm_log(),
+    ):
         return tvm.compile(module, target, tir_pipeline=tir_pipeline_for(module)).jit()
 
 
 def assembly_of(source: KernelSource) -> str:
     with unwatched(), tvm_errors(f"TVM cannot compile {source.function!r} on its own"):
         module = old_module(source)
-        with compiling_for(source.target):
+        with compiling_for(source.target), without_tvm_log():
             library = tvm.tirx.build(module, source.target, tir_pipeline_for(module))
         if library.imports:
             return "\n".join(str(part.inspect_source()) for part in library.imports)

@@ -1,5 +1,6 @@
 """Turns the operators into kernels, and joins each with the elementwise ones around it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tvm
@@ -45,12 +46,25 @@ def _with_scalars_passed(call: Any, _: Any) -> Any:
 
 def fuse(mod: Any) -> Any:
     """Fuse operators."""
-    mod = mod.clone()
+    mod = kernels_for_operators(_apart(mod, _is_scheduled))
+    try:
+        return _fused(mod)
+    except tvm.error.InternalError:
+        # TVM 0.26 fails on a group that is passed a size both alone and inside a shape.
+        return _fused(_apart(mod, _takes_a_size))
+
+
+def _apart(mod: Any, chosen: Callable[[Any], bool]) -> Any:
+    """Mark some kernels, so that they are fused with no other."""
+    marked = mod.clone()
     for var, func in mod.functions_items():
-        if isinstance(func, tvm.tirx.PrimFunc) and _is_scheduled(func):
-            mod[var] = func.with_attr("op_pattern", OPAQUE)
+        if isinstance(func, tvm.tirx.PrimFunc) and chosen(func):
+            marked[var] = func.with_attr("op_pattern", OPAQUE)
+    return marked
+
+
+def _fused(mod: Any) -> Any:
     for step in (
-        kernels_for_operators,
         relax.transform.AnnotateTIROpPattern(),
         relax.transform.FuseOps(),
         relax.transform.FuseTIR(),
@@ -59,6 +73,10 @@ def fuse(mod: Any) -> Any:
     ):
         mod = step(mod)
     return without_dead_code(mod)
+
+
+def _takes_a_size(func: Any) -> bool:
+    return any(isinstance(param.ty, tvm.ir.PrimType) for param in func.params)
 
 
 def _is_scheduled(func: Any) -> bool:
