@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from .core.errors import RooflineError
 
 if TYPE_CHECKING:
+    from .api.checking import check
     from .api.comparing import compare
     from .api.comparison import Comparison
     from .api.exporting import export
@@ -42,6 +43,7 @@ __all__ = [
     "RooflineWidget",
     "SaveLoweredTIR",
     "Work",
+    "check",
     "compare",
     "count",
     "estimate",
@@ -68,6 +70,7 @@ _WITHOUT_TVM = {
 }
 _WITH_TVM = {
     "SaveLoweredTIR": "measure.capture.instrument",
+    "check": "api.checking",
     "export": "api.exporting",
     "optimize": "api.optimizing",
     "sweep": "api.sweeping",

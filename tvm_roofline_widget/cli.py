@@ -44,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments[:1] == ["compare"]:
             return _compare(_compare_parser().parse_args(arguments[1:]))
         given = _profile_parser().parse_args(arguments)
+        if given.check and not _check(given):
+            return _GATE_FAILED
         return (_sweep if given.sweep else _optimize if given.optimize else _profile)(given)
     except RooflineError as error:
         _say(str(error))
@@ -71,6 +73,8 @@ def _profile_parser() -> _CommandParser:
     _add_model_flags(parser, budget="for repeats, 2 by default; or for --optimize, 120")
     estimate = "run nothing: give counts and times at the roofs"
     add("--estimate", action="store_true", default=None, help=estimate)
+    check = "first hold each layer against ONNX Runtime, and exit with 1 unless all agree"
+    add("--check", action="store_true", help=check)
     add("--csv", metavar="FILE", help="write the table")
     add("--html", metavar="FILE", help="write the interactive view as one offline page")
     add("--json", metavar="FILE", help="save the whole report, for `compare`")
@@ -163,6 +167,20 @@ def _not_negative(text: str) -> float:
         if 0 <= (number := float(text)) < math.inf:
             return number
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more")
+
+
+def _check(given: argparse.Namespace) -> bool:
+    """Print whether the model's import is right, and return that."""
+    _refuse(given, ["estimate"], "runs nothing, and --check must run the model.")
+    if is_report_path(given.model) or is_library_path(given.model):
+        raise RooflineError("--check is for an ONNX model, which ONNX Runtime can run too.")
+    (model,) = _models(given, given.model)
+    from .api.checking import check
+
+    first_point = {name: sizes[:1] for name, sizes in given.sweep or ()}
+    result = check(model, shapes=_shapes(given) | first_point)
+    _deliver(f"{result!r}\n", [])
+    return bool(result.agrees)
 
 
 def _optimize(given: argparse.Namespace) -> int:

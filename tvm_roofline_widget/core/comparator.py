@@ -30,6 +30,8 @@ class OutputPair(NamedTuple):
     """More results of `before`, for `mismatches`. They are asked for only where there is doubt."""
     detail: str = ""
     """Which of those inputs they are, like "n = 1"."""
+    sides: tuple[str, str] = ("before", "after")
+    """How a sentence tells the two apart."""
 
 
 def type_tolerance(*dtypes: Any) -> float:
@@ -82,7 +84,8 @@ def output_difference(
     """The verdict on each output, over all the pairs. `rtol` is by default that of its type."""
     for pair in pairs:
         if len(pair.before) != len(pair.after):
-            counts = f"there are {len(pair.before)} before and {len(pair.after)} after"
+            first, second = pair.sides
+            counts = f"there are {len(pair.before)} {first} and {len(pair.after)} {second}"
             return OutputDifference(False, f"The outputs differ: {counts}.")
     count = len(pairs[0].before)
     names = names if len(names) == count else [f"output {n}" for n in range(count)]
@@ -121,7 +124,8 @@ class _OutputAcrossInputs:
         for pair, old, new in self._sides:
             if old.shape != new.shape:
                 was, now = (TensorSpec(str(side.dtype), side.shape) for side in (old, new))
-                return f"The outputs differ: {self._shown} is {was} before and {now} after."
+                first, second = pair.sides
+                return f"The outputs differ: {self._shown} is {was} {first} and {now} {second}."
             if _identical(old, new).all():
                 continue
             wrong = mismatches(old, new, rtol := self._tolerance(old, new))

@@ -9,6 +9,7 @@ from typing import Any
 from IPython.core.magic import needs_local_scope, no_var_expand
 from IPython.display import display
 
+from ..api.checking import check
 from ..api.comparing import compare
 from ..api.comparison import Comparison
 from ..api.report import Report
@@ -66,8 +67,10 @@ def _roofline(shell: Any, options: Options, text: str, first_line: int, namespac
     try:
         cell = Cell(shell, text, first_line=first_line)
         with watching(lambda: cell.stage() or ("Counting" if cell.started else "Starting")):
-            run_cell = functools.partial(cell.run, namespace)
+            run_cell = functools.cache(functools.partial(cell.run, namespace))
             outcome, value = record_cell(run_cell, options.settings)
+            if options.check:
+                _check(shell, options, run_cell())
             if isinstance(outcome, NothingRanError):
                 _say_nothing_ran(shell, options, outcome)
             else:
@@ -79,6 +82,17 @@ def _roofline(shell: Any, options: Options, text: str, first_line: int, namespac
             show_as_users_own(shell, error, frames=in_cell)
         raise
     return None if cell.is_quiet else value
+
+
+def _check(shell: Any, options: Options, source: Any) -> None:
+    """Check the model that the cell ends in. Only a verdict that it agrees can be kept quiet."""
+    shell.user_ns.pop("_roofline_check", None)
+    with attempt("--check"):
+        shell.user_ns["_roofline_check"] = result = check(source)
+        if not result.agrees:
+            say(repr(result))
+        elif not options.quiet:
+            print(result)
 
 
 def _say_nothing_ran(shell: Any, options: Options, why: NothingRanError) -> None:

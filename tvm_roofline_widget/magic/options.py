@@ -41,6 +41,7 @@ def _parser() -> _MagicParser:
     add("--machine", metavar="NAME_OR_FILE", help="use these roofs in place of measured ones")
     add("--budget", metavar="SECONDS", type=float, default=DEFAULT_BUDGET_S, help="for repeats (2)")
     add("--no-replay", action="store_true", help="repeat nothing: time only the cell's own runs")
+    add("--check", action="store_true", help="hold the cell's model against its own framework")
     add("--csv", metavar="FILE", help="write the table")
     add("--html", metavar="FILE", help="write the view as one offline page")
     add("--trace", metavar="FILE", help="write one run's timeline, for Perfetto")
@@ -55,7 +56,7 @@ HELP = (
     "A cell that runs none, and ends in an IRModule, a PrimFunc or a Schedule, is compiled "
     f"and run.\n`%roofline [FLAGS] EXPRESSION` is the one-line form.\n\n{PARSER.format_help()}"
 )
-_SWITCHES = ("--no-replay", "--quiet", "--help", "-h")
+_SWITCHES = ("--no-replay", "--check", "--quiet", "--help", "-h")
 
 
 Options = argparse.Namespace

@@ -78,19 +78,19 @@ class OutputCheck:
         self._names = names or [name for each in written for name in each]
         self._nearby: dict[str, list[list[Output]]] = {}
         self._isolated = not runner.device.is_gpu and _may_crash(original.build, samples)
-        self._expected: list[tuple[CheckSample, list[Output]]] = []
+        self.expected: list[tuple[CheckSample, list[Output]]] = []
         for sample, outcome in zip(samples, self._run(original, samples, first), strict=True):
             if not isinstance(outcome, str):
-                self._expected.append((sample, outcome))
+                self.expected.append((sample, outcome))
             elif not sample.optional:
                 raise RooflineError(f"On {sample.name}, the model {outcome}")
-        if not self._expected:
+        if not self.expected:
             raise RooflineError("The model runs on none of the inputs.")
 
     @functools.cached_property
     def of_itself(self) -> OutputDifference:
         """The original against itself. Its `agrees` says whether the check can fail."""
-        pairs = [OutputPair(s.kind, old, old, detail=s.detail) for s, old in self._expected]
+        pairs = [OutputPair(s.kind, old, old, detail=s.detail) for s, old in self.expected]
         return output_difference(pairs, self._names)
 
     def of(
@@ -98,9 +98,9 @@ class OutputCheck:
     ) -> OutputDifference:
         """Compare a version. With no `pairing` it is to replace the original, so types count."""
         paired, pairs = pairing or Pairing(), []
-        samples = [s._replace(calls=list(map(paired.call, s.calls))) for s, _ in self._expected]
+        samples = [s._replace(calls=list(map(paired.call, s.calls))) for s, _ in self.expected]
         outcomes = self._run(version, samples, first)
-        for (sample, old), new in zip(self._expected, outcomes, strict=True):
+        for (sample, old), new in zip(self.expected, outcomes, strict=True):
             if isinstance(new, str):
                 return OutputDifference(False, f"On {sample.name}, only the new version {new}")
             if pairing is None and _types(old) != _types(new):

@@ -105,7 +105,7 @@ def run_on_copies(
         if entry.kernel is not None:
             writes, given = entry.kernel.traits.may_write, enumerate(call.inputs)
             results[at] = [v for n, v in given if as_tensor(v) is not None and writes(n)]
-    return run, [_as_array(value) for value in leaves(results)]
+    return run, as_arrays(results)
 
 
 def _refusal(who: str, reason: str) -> RooflineError:
@@ -128,6 +128,11 @@ def copies(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         return made[identity(tensor)]
 
     return tuple(map_leaves(copy, inputs))
+
+
+def as_arrays(values: Any) -> list[Output]:
+    """Tensors and numbers, however nested, as a list of NumPy's arrays."""
+    return [_as_array(value) for value in leaves(values)]
 
 
 def _as_array(value: Any) -> Output:

@@ -1,7 +1,7 @@
 """Makes a Workload of whatever a user passes as a model."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from ..counting.signature import parameters
 from .model_import import import_model, is_model, is_onnx
 from .npz import as_inputs
 from .onnx.file import as_onnx_file, graph_names, import_onnx
+from .onnx.reference import OnnxSource
 from .relax_specs import Shapes, checked_shapes
 from .tir_file import is_library_path
 from .workload import Workload
@@ -71,8 +72,20 @@ def load_workload(
         value, shapes = import_model(value, shapes), None
     workload = as_workload(value).with_entry(entry)
     if source is not None:
-        workload = replace(workload, output_names=tuple(graph_names(source)[1]))
+        names, original = graph_names(source)[1], OnnxSource(source, fixed=True)
+        workload = replace(workload, output_names=tuple(names), source=original)
     return workload.with_inputs(inputs, shapes, named or _named_tensors(workload))
+
+
+def every_import(value: Any, inputs: Sequence[Any], shapes: Shapes | None) -> Iterator[Workload]:
+    """A model as `load_workload` imports it, and then as `import_model` does, if that differs."""
+    yield (fixed := load_workload(value, None, inputs, shapes))
+    if isinstance(fixed.source, OnnxSource) and fixed.source.has_open_sizes:
+        try:
+            module = import_model(value, None)
+        except RooflineError:
+            return  # Nobody can be handed that module.
+        yield replace(fixed, module=module, source=OnnxSource(as_onnx_file(value), fixed=False))
 
 
 def _named_tensors(workload: Workload) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from .inputs import Invocation, SyntheticInput
 from .npz import Arrays
 from .relax_specs import ScalarSpec, Shapes, Spec, checked_shapes, relax_specs, symbol_sizes
 from .signatures import own_name, shape_inputs
+from .source import Source
 
 CANNOT_COMPILE = "TVM cannot compile the module"
 
@@ -36,6 +37,8 @@ class Workload:
     """What that was compiled for."""
     arrays: Arrays = field(default_factory=dict)
     """Inputs by name, which came with the library's path."""
+    source: Source | None = None
+    """The model of another framework that it was imported from."""
 
     @property
     def is_relax(self) -> bool:

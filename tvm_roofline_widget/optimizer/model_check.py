@@ -14,14 +14,24 @@ from ..core.words import listed
 from ..measure.compiling import Compiled, compile_workload
 from ..measure.output_check import OutputCheck, check_samples, with_checkable_inputs
 from ..measure.runner import Runner
+from ..measure.source_check import SourceCheck
 from ..models.check_samples import CheckSample
 from ..models.intermediates import with_intermediates
 from ..models.workload import Workload
 from .plan import Plan
 
+_WITHOUT_THE_SOURCE = "To optimize it without that check, pass `import_model(source)`."
+_WRONG_IMPORT = (
+    "So it was not optimized. `check(source, *inputs)` lists every such layer: write those with "
+    "other operators, and export the model again."
+)
+
 
 class ModelCheck:
-    """Checks the entry's outputs, the tensors before those that show nothing, and other entries."""
+    """Checks the entry's outputs, the tensors before those that show nothing, and other entries.
+
+    Making one raises if the workload was imported, and does not compute what its source does.
+    """
 
     def __init__(
         self,
@@ -36,6 +46,7 @@ class ModelCheck:
         self.warnings: list[str] = []
         samples = check_samples(workload, original, runner.device, _samples_of(workload, given))
         self._outputs = OutputCheck(runner, original, samples, workload.output_names, first)
+        self.notes = [self._held_against_the_source(workload)] if workload.source else []
         self.of_the_original = itself = self._outputs.of_itself
         self._earlier: tuple[Workload, OutputCheck] | None = None
         if not itself.agrees and workload.is_relax:
@@ -63,6 +74,16 @@ class ModelCheck:
         _required(before, "In the tensors before the outputs: ")
         instead = f"So the tensors before them were checked, and agree: {shown}."
         return outputs._replace(summary=f"{outputs.summary} {instead}")
+
+    def _held_against_the_source(self, workload: Workload) -> str:
+        """See that the original, to which every version is held, is the user's own model."""
+        try:
+            verdict = SourceCheck(self._runner, workload).of(self._outputs.expected)
+        except RooflineError as error:
+            raise RooflineError(f"{error} {_WITHOUT_THE_SOURCE}") from error
+        if verdict.agrees is False:
+            raise RooflineError(f"{verdict.summary} {_WRONG_IMPORT}")
+        return verdict.summary
 
     def _compile(self, workload: Workload) -> Compiled:
         return compile_workload(workload, self._runner.device.target)

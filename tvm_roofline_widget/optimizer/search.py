@@ -155,7 +155,8 @@ class Optimizer:
     def _result(self, plan: Plan, module: Any, refusals: Sequence[str]) -> Optimized:
         script = script_of(plan, self._workload, self._device.target)
         steps = tuple(self.log.steps(plan, " ".join(refusals)))
-        return Optimized(plan, module, script, (*self.log.summary(plan), *refusals), steps)
+        notes = *self.log.summary(plan), *refusals, *(self._check.notes if self.log.graph else ())
+        return Optimized(plan, module, script, notes, steps)
 
     def _plans(self) -> Iterator[Plan]:
         """The best plan, and what to fall back on where rounding has changed the outputs."""

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Collection, Iterable, Sequence
 
 from ..core.changes import ComparisonData, ViewData
+from ..core.import_check import ImportVerdict
 from ..core.roofs import Roofs
 from ..core.rows import ReportData, Row, heaviest_first, share_pct
 from ..core.words import UNKNOWN, byte_size, duration, number, percent, plural, printable, shorten
@@ -17,6 +18,7 @@ from .notes import in_brief, layers_of, roof_sign
 
 LINE_WIDTH = 100
 _NAME_WIDTH = 36
+_MOST_LAYERS = 10
 
 _EXTRA = {
     "runs_per_s": "runs/s",
@@ -68,6 +70,15 @@ def rollup_text(data: ReportData, by: str, depth: int | None = None) -> str:
 
     caveat = [f"Some lines hold {_SIGNS[sign]}."] if (sign := roof_sign(data.rows)) else []
     return under_headline(headline(data), _table(map(cells, lines)) + caveat, peak=_peak(data))
+
+
+def check_text(verdict: ImportVerdict) -> str:
+    """The verdict on an import, and the first few layers that differ."""
+    wrong = [line for line in verdict.lines if line.agrees is False]
+    cells = [list(map(_cell, line[:3])) for line in wrong[:_MOST_LAYERS]]
+    table = align(("<layer", "max_abs", "max_rel"), cells)
+    table += [f"and {plural(len(wrong) - len(cells), 'more layer')}"] * (len(wrong) > len(cells))
+    return "\n\n".join(filter(None, (_paragraph(verdict.summary, "", ""), "\n".join(table))))
 
 
 def _peak(data: ViewData) -> str | None:
