@@ -49,6 +49,7 @@ def without_large_folds(
     thread = threading.get_ident()
     contents_matter, heads = False, _heads_of_constants(module)
     skipped: list[tuple[Hashable, list[int]]] = []
+    built: dict[int, Any] = {}
 
     def skip_fold(_original: None, number: int, *tensors: Any) -> None:
         operation, outputs = skipped[number]
@@ -58,17 +59,24 @@ def without_large_folds(
                 make_placeholder(tensors[at], (operation, place), inputs)
 
     def build(original: Any, func: Any, *arguments: Any) -> Any:
+        if threading.get_ident() != thread or func.attrs.get("global_symbol") != _FOLDED:
+            return original(func, *arguments)
+        # FoldConstant would build the same kernel anew for each weight, as for its transpose.
+        if (key := tvm_ffi.structural_hash(func)) not in built and not contents_matter:
+            built[key] = original(stubbed(func), *arguments)
+        if contents_matter:
+            raise RuntimeError("FoldConstant leaves alone what it cannot build")
+        return built[key]
+
+    def stubbed(func: Any) -> Any:
         nonlocal contents_matter
-        if threading.get_ident() == thread and func.attrs.get("global_symbol") == _FOLDED:
-            outputs = output_bytes(func)
-            contents_matter |= min(outputs.values(), default=LARGE_BYTES) < LARGE_BYTES
-            if contents_matter:
-                raise RuntimeError("FoldConstant leaves alone what it cannot build")
-            if outputs:
-                skip = tvm.tirx.call_packed(_SKIP_FOLD, len(skipped), *func.params)
-                skipped.append((_operation_of(func), list(outputs)))
-                func = func.with_body(tvm.tirx.Evaluate(skip))
-        return original(func, *arguments)
+        outputs = output_bytes(func)
+        contents_matter = min(outputs.values(), default=LARGE_BYTES) < LARGE_BYTES
+        if not outputs:
+            return func
+        skip = tvm.tirx.call_packed(_SKIP_FOLD, len(skipped), *func.params)
+        skipped.append((_operation_of(func), list(outputs)))
+        return func.with_body(tvm.tirx.Evaluate(skip))
 
     builds, skips = global_function("tirx.build", build), global_function(_SKIP_FOLD, skip_fold)
     with _one_at_a_time, builds, skips:
