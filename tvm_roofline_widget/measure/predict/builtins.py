@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...models.builder.builder import CHECK_FAILED
 from ...tvm_glue.builtins import global_func
 from ...tvm_glue.tensors import CPU
 from .memory import Memory
@@ -65,6 +66,8 @@ class Builtins:
 
     def match_shape(self, value: Any, heap: Heap, rank: int, *rest: Any) -> None:
         extents = getattr(value, "shape", None)
+        if str(rest[-1]).startswith(CHECK_FAILED) and extents == (1,):  # an importer's own check
+            raise MismatchError(rest[-1].removeprefix(CHECK_FAILED).strip(" :."))
         if extents is not None and len(extents) != rank:
             raise MismatchError(f"{rest[-1]}expects {rank} dimensions, not {len(extents)}")
         for axis, extent in enumerate(extents or [None] * rank):

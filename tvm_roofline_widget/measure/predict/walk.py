@@ -88,6 +88,8 @@ class Walk:
         if isinstance(expr, tvm.ir.Var):
             return scope.get(expr)
         kind = type(expr).__name__
+        if kind == "IntImm":  # Most operands are, and `evaluate` is slow to start.
+            return int(expr.value)
         if kind == "Call":
             return self._call_site(expr, scope, NOWHERE)
         if kind == "SeqExpr":
