@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from tvm import relax, tirx
+from tvm import relax, te, tirx
 
 from ...core.work import is_float
 from .builder import Builder, constant, dtype_of, elements, shape_of
@@ -217,7 +217,7 @@ def _is_tensor(value: Any) -> bool:
 
 def _read(value: Any) -> Any:
     """Inside a kernel, a scalar tensor's element, or else the size itself."""
-    if not hasattr(value, "op") or is_symbolic(value):
+    if not isinstance(value, te.Tensor):
         return value
     element = value(*[0] * len(value.shape))
     return element if is_float(str(element.ty)) else element.astype("int64")

@@ -142,11 +142,22 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     **{
         name: _plain(function)
         for name, function in {
-            "Abs": np.abs, "Add": np.add, "Log": np.log, "Mul": np.multiply,
-            "Neg": np.negative, "Sub": np.subtract, "Where": np.where,
-            "And": np.logical_and, "Not": np.logical_not, "Or": np.logical_or,
-            "Equal": np.equal, "Greater": np.greater, "GreaterOrEqual": np.greater_equal,
-            "Less": np.less, "LessOrEqual": np.less_equal, "Xor": np.logical_xor,
+            "Abs": np.abs,
+            "Add": np.add,
+            "Log": np.log,
+            "Mul": np.multiply,
+            "Neg": np.negative,
+            "Sub": np.subtract,
+            "Where": np.where,
+            "And": np.logical_and,
+            "Not": np.logical_not,
+            "Or": np.logical_or,
+            "Equal": np.equal,
+            "Greater": np.greater,
+            "GreaterOrEqual": np.greater_equal,
+            "Less": np.less,
+            "LessOrEqual": np.less_equal,
+            "Xor": np.logical_xor,
         }.items()
     },
 }

@@ -45,7 +45,7 @@ def _axes(graph: Graph, node: OnnxNode, at: int) -> Any:
 
 def _sizes_from(
     graph: Graph, formula: Callable[..., Sequence[Size]], given: Any, *rest: Any
-) -> Any:
+) -> list[Size]:
     """As `Builder.sizes_from`, which here keeps what is known of a vector's elements."""
     if isinstance(given, list) or handle(given) not in graph.joined:
         return graph.sizes_from(formula, given, *rest)
@@ -134,8 +134,11 @@ def _unsqueeze(graph: Graph, node: OnnxNode) -> Any:
 
 def _target(graph: Graph, node: OnnxNode, at: int) -> list[Size]:
     """An input that holds sizes."""
-    given = _operand(graph, node, at)
-    return given if isinstance(given, list) else _sizes_from(graph, list, given)  # type: ignore[no-any-return]
+    if isinstance(given := _operand(graph, node, at), list):
+        return given
+    if handle(given) in graph.joined or is_symbolic(graph.shape(given)[0]):
+        return _sizes_from(graph, list, given)
+    return graph.read_sizes(given)  # With no kernel between, an estimate can read a real input.
 
 
 def _expand(graph: Graph, node: OnnxNode) -> Any:

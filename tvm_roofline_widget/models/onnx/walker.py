@@ -226,6 +226,12 @@ class GraphWalker(Graph):
     def _converted(self, node: OnnxNode) -> list[Any]:
         row = self._table.get((node.domain, node.op_type), Operator())
         node.inputs = [x if at in row.sizes else self.tensor(x) for at, x in enumerate(node.inputs)]
+        for value in node.inputs:
+            if (
+                isinstance(getattr(value, "ty", None), relax.TensorType)
+                and node.op_type != "Identity"
+            ):
+                shape_of(value)  # It refuses what branches of two ranks give.
         if not node.domain and node.op_type in _BROADCASTS and node.opset >= 7:
             node.inputs = broadcastable(self, *node.inputs)
         elif not node.domain and node.op_type in ("MatMul", "MatMulInteger"):
@@ -240,7 +246,8 @@ class GraphWalker(Graph):
             raise UnsupportedError(f"it needs the operator {_title(node.proto)}")
         if ignored := [name for name in node.ignored() if name not in row.ignores]:
             settings = (f"{name}={dict.get(node.attrs, name)!r:.40}" for name in ignored)
-            raise UnsupportedError(f"its attribute {listed(settings, 9)} is not supported")
+            reason = f"its attribute {listed(settings, 9)} is not supported"
+            self.refusals.add(_title(node.proto), self.place, reason)
         results = self._outputs(node, made)
         if results[0] is not None:
             self._require_sizes(node, results[0])

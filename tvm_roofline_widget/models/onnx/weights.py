@@ -8,6 +8,7 @@ from typing import Any
 
 from ...core.errors import RooflineError, tvm_cause
 from ...core.writing import StrPath
+from .protos import all_nodes, subgraphs
 
 _ALL_SET_A_SHAPE = {"ConstantOfShape", "If", "Range"}
 _LATER_ONES_SET_A_SHAPE = {
@@ -40,21 +41,14 @@ def numpy_dtype(element_type: int) -> Any:
     return tensor_dtype_to_np_dtype(element_type)
 
 
-def _graphs_in(graph: Any) -> Iterator[Any]:
-    """A graph, and then those inside its nodes."""
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _graphs_in(attribute.g)
-
-
 def external_tensors(model: Any) -> Iterator[tuple[str, Any]]:
     """Each tensor whose data is still in a file, with the name by which nodes take it."""
-    for graph in _graphs_in(model.graph):
-        named = [(tensor.name, tensor) for tensor in graph.initializer]
-        named += [(n.output[0], a.t) for n in graph.node if n.output for a in n.attribute]
-        yield from ((name, tensor) for name, tensor in named if is_external(tensor))
+    nodes = list(all_nodes(model.graph.node))
+    graphs = model.graph, *(graph for node in nodes for graph in subgraphs(node))
+    named = [(tensor.name, tensor) for graph in graphs for tensor in graph.initializer]
+    nodes += all_nodes(node for function in model.functions for node in function.node)
+    named += [(n.output[0], a.t) for n in nodes if n.output for a in n.attribute]
+    return ((name, tensor) for name, tensor in named if is_external(tensor))
 
 
 def is_external(tensor: Any) -> bool:
@@ -92,8 +86,7 @@ def load_deciding_weights(model: Any, file: StrPath | None) -> None:
 
 def _shape_setters(graph: Any) -> set[str]:
     """The values that no input changes, and from which a shape is computed."""
-    nodes = [node for inner in _graphs_in(graph) for node in inner.node]
-    nodes = [node for node in nodes if node.op_type not in _READ_NO_VALUES]
+    nodes = [node for node in all_nodes(graph.node) if node.op_type not in _READ_NO_VALUES]
     varying = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
     for node in nodes:
         if not varying.isdisjoint(node.input):

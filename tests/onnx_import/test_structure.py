@@ -1,0 +1,74 @@
+"""Branches, functions and narrow floats."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tvm_roofline_widget as rl
+from tests.models import MACHINE, kernels
+from tests.onnx_import.graphs import assert_agrees, calls, compiled, fixed, model_of, normal
+
+
+def branch(condition, then, otherwise, outputs="y"):
+    """Each arm computes the outputs' names with its own letter in front."""
+    arms = [
+        f"{arm} () => ({', '.join(letter + name for name in outputs.split(', '))}) {{ {nodes} }}"
+        for arm, letter, nodes in (("a", "t", then), ("b", "e", otherwise))
+    ]
+    return f"{outputs} = If({condition}) <then_branch = {arms[0]}, else_branch = {arms[1]}>"
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_nested_branches_on_data_and_on_sizes(fused):
+    inner = branch("long", "tty = Slice(r, #[0], #[3])", "ety = Concat<axis=0>(r, r)", "ty")
+    outer = branch("flag", f"{inner} tz = Neg(r)", "ey = Sin(r) ez = Identity(x)", "y, z")
+    nodes = f"r = Abs(x) n = Size(x) long = Greater(n, #4) {outer} w = Sqrt(y) sum = Add(z, x)"
+    model = model_of("float[n] x, bool flag", "y, sum", nodes)
+    samples = [(normal(n), np.array(flag)) for n in (6, 2) for flag in (True, False)]
+    assert_agrees(model, *samples, fused=fused, also_fixed=not fused)
+
+
+def test_only_the_branch_that_is_taken_is_checked():
+    lookup = "ids = Range(#0, n, #1) ty = Gather(#[1.0,2.0,3.0], ids)"
+    nodes = f"n = Size(x) short = Less(n, #4) {branch('short', lookup, 'ey = Neg(x)')}"
+    assert_agrees(model_of("float[n] x", "y", nodes), (normal(6),), (normal(3),))
+
+
+def test_a_branch_that_sizes_decide_is_gone_once_they_are_fixed():
+    choice = branch("one", "ty = Squeeze(x, #[0])", "ey = Identity(x)")
+    nodes = f"n = Shape<end=1>(x) one = Equal(n, #[1]) {choice} z = Softmax(y)"
+    model = model_of("float[batch,3] x", "z", nodes)
+    assert calls(fixed(model, normal(1, 3))) == ["squeeze", "nn.softmax"]
+    assert calls(fixed(model, normal(2, 3))) == ["nn.softmax"]
+    with pytest.raises(rl.RooflineError, match="give batch with shapes="):
+        rl.import_model(model)
+
+
+FUNCTIONS = """<domain: "my", opset_import: ["" : 18]>
+    Gelu <slope: float = 0.5> (a, w) => (b) { [fc] m = MatMul(a, w)
+                                              [act] b = LeakyRelu<alpha: float = @slope>(m) }
+    <domain: "my", opset_import: ["" : 18, "my" : 1]>
+    Block <tilt> (a, w) => (b) { [inner] b = my.Gelu<slope: float = @tilt>(a, w) }"""
+
+
+def test_functions_are_inlined_under_their_callers_names():
+    nodes = "[first] h = my.Gelu(x, w) [second] y = my.Block<tilt=0.25>(h, w)"
+    model = model_of("float[2,4] x", "y", nodes, functions=FUNCTIONS, w=normal(4, 4))
+    module = rl.import_model(model)
+    h = (x := normal(2, 4)) @ normal(4, 4)
+    y = np.where(h < 0, h / 2, h) @ normal(4, 4)
+    np.testing.assert_allclose(compiled(module)(x)[0], np.where(y < 0, y / 4, y), atol=1e-5)
+    layers = ", ".join(kernels(rl.estimate(module, MACHINE)).layer).split(", ")
+    assert set(layers) == {"first/fc", "first/act", "second/inner/fc", "second/inner/act"}
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("float16", "float16"), ("bfloat16", ml_dtypes.bfloat16)]
+)
+def test_narrow_floats_are_summed_in_float32(name, dtype):
+    """In their own type, a sum of ones stops growing at 2,048 or at 256."""
+    nodes = "y = MatMul(x, w) s = ReduceSum(x) p = Softmax(x)"
+    model = model_of(f"{name}[1,4096] x", "y, s, p", nodes, w=np.ones((4096, 1), dtype))
+    y, s, p = compiled(rl.import_model(model))(np.ones((1, 4096), dtype))
+    assert y.dtype == s.dtype == p.dtype == dtype
+    assert float(y[0, 0]) == float(s[0, 0]) == 1 / float(p[0, 0]) == 4096
