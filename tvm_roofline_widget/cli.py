@@ -73,7 +73,7 @@ def _profile_parser() -> _CommandParser:
     _add_model_flags(parser, budget="for repeats, 2 by default; or for --optimize, 120")
     estimate = "run nothing: give counts and times at the roofs"
     add("--estimate", action="store_true", default=None, help=estimate)
-    check = "first hold each layer against ONNX Runtime, and exit with 1 unless all agree"
+    check = "first hold each layer against ONNX Runtime, and exit with 1 if one differs"
     add("--check", action="store_true", help=check)
     add("--csv", metavar="FILE", help="write the table")
     add("--html", metavar="FILE", help="write the interactive view as one offline page")
@@ -179,8 +179,10 @@ def _check(given: argparse.Namespace) -> bool:
 
     first_point = {name: sizes[:1] for name, sizes in given.sweep or ()}
     result = check(model, shapes=_shapes(given) | first_point)
+    if result.agrees is None:
+        raise RooflineError(f"{result!r} Give real inputs with --inputs.")
     _deliver(f"{result!r}\n", [])
-    return bool(result.agrees)
+    return result.agrees
 
 
 def _optimize(given: argparse.Namespace) -> int:

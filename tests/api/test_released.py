@@ -9,6 +9,7 @@ import pytest
 import tvm_roofline_widget as rl
 from tests.models import QUICK, Dense, ones, vm_of
 from tvm_roofline_widget import cli
+from tvm_roofline_widget.api.checking import Check
 from tvm_roofline_widget.api.kernel import Trial
 from tvm_roofline_widget.api.optimizing import Optimization
 from tvm_roofline_widget.api.sweeping import Sweep
@@ -58,7 +59,7 @@ def members(cls):
 def test_names_and_signatures(recording):
     named = {name: getattr(rl, name) for name in rl.__all__}
     returned = (type(recording), type(recording.report.kernel("matmul")), Trial, Optimization)
-    returned += (Sweep,)
+    returned += (Sweep, Check)
     found = [spelt(name, value) for name, value in named.items()]
     for cls in (*filter(inspect.isclass, named.values()), *returned):
         found += members(cls)
@@ -89,8 +90,8 @@ def usage(text):
 def test_the_flags_of_the_magic():
     assert usage(PARSER.format_help()) == (
         "usage: %%roofline [--label TEXT] [--baseline VAR] [--machine NAME_OR_FILE] "
-        "[--budget SECONDS] [--no-replay] [--csv FILE] [--html FILE] [--trace FILE] "
-        "[--quiet] [-h] [VAR]"
+        "[--budget SECONDS] [--no-replay] [--check] [--csv FILE] [--html FILE] "
+        "[--trace FILE] [--quiet] [-h] [VAR]"
     )
 
 
@@ -101,7 +102,7 @@ def test_the_flags_of_the_magic():
             [],
             "[--shape NAME=1,32] [--inputs FILE.npz] [--entry NAME] "
             "[--fuse] [--budget SECONDS] [--machine NAME_OR_FILE] "
-            "[--estimate] [--csv FILE] [--html FILE] [--json FILE] "
+            "[--estimate] [--check] [--csv FILE] [--html FILE] [--json FILE] "
             "[--by {layer,operator,entry,run}] [--depth N] [--trace FILE] "
             "[--optimize] [--script FILE] [--trials N] [--skip NAME] "
             "[--sweep NAME=16,64] MODEL.onnx",

@@ -16,7 +16,7 @@ class Intermediate(NamedTuple):
     is_random: bool = False
 
 
-class Source(Protocol):
+class SourceModel(Protocol):
     """Inputs and outputs are in the order of the imported module's."""
 
     @property

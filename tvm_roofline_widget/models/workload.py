@@ -16,7 +16,7 @@ from .inputs import Invocation, SyntheticInput
 from .npz import Arrays
 from .relax_specs import ScalarSpec, Shapes, Spec, checked_shapes, relax_specs, symbol_sizes
 from .signatures import own_name, shape_inputs
-from .source import Source
+from .source import SourceModel
 
 CANNOT_COMPILE = "TVM cannot compile the module"
 
@@ -37,7 +37,7 @@ class Workload:
     """What that was compiled for."""
     arrays: Arrays = field(default_factory=dict)
     """Inputs by name, which came with the library's path."""
-    source: Source | None = None
+    source: SourceModel | None = None
     """The model of another framework that it was imported from."""
 
     @property
