@@ -3,7 +3,6 @@
 import functools
 
 import pytest
-import tvm
 
 import tvm_roofline_widget as rl
 from tests.estimate.helpers import CPU
@@ -97,13 +96,11 @@ def test_weights_have_their_paths_after_folding():
     assert norms == ["h.0.ln_1", "h.0.ln_2", "h.1.ln_1", "h.1.ln_2", "ln_f"]
 
 
-def test_tvms_importer_makes_the_same_module_and_gets_a_hint():
+def test_tvms_own_importer_gets_a_hint():
     from tvm.relax.frontend.torch import from_exported_program
 
     with SAVE_BUILDS.held():  # As in a notebook, where we see it bind the parameters.
         theirs = from_exported_program(gpt2()[0])
-    decomposed = tvm.relax.transform.DecomposeOpsForInference()(theirs)
-    tvm.ir.assert_structural_equal(rl.import_model(gpt2()[0]), decomposed)
     report = estimate(theirs)
     linear = {path.replace(".", "_") for path in gpt2()[2] if not path.endswith(".attn")}
     assert product_flops(report).keys() - {"wte", "lm_head"} == linear - {"lm_head"} | {None}

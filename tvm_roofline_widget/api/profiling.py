@@ -42,14 +42,16 @@ def settings_of(
     return Settings(roofs, check_budget(budget), None if label is None else str(label), *pipelines)
 
 
-def import_model(source: Any, shapes: Shapes | None = None) -> Any:
+def import_model(source: Any, shapes: Shapes | None = None, *, explicit_state: bool = False) -> Any:
     """An IRModule for inference, with its weights bound, that remembers the model's layers.
 
     Args:
         source: The path of an ONNX file, an onnx.ModelProto, or a torch ExportedProgram.
         shapes: Fixes the dynamic shapes of inputs, like `{"x": (1, 32)}`. Others stay symbolic.
+        explicit_state: The buffers that a torch model changes become parameters after its inputs,
+            and their new values results after its outputs. Without it, such a model is refused.
     """
-    module = model_import.import_model(source, shapes)
+    module = model_import.import_model(source, shapes, explicit_state=explicit_state)
     keep_tracing(module)
     return module
 

@@ -11,7 +11,7 @@ from tvm.s_tir import Schedule
 
 from ..core.errors import RooflineError
 from ..counting.signature import parameters
-from .model_import import import_model, is_model, is_onnx
+from .model_import import import_model, is_model, is_onnx, is_torch, torch_model
 from .npz import as_inputs
 from .onnx.file import as_onnx_file, graph_names, import_onnx
 from .onnx.reference import OnnxSource
@@ -68,8 +68,12 @@ def load_workload(
         )
         params, shapes = value["main"].params, None
         named = {params[at].name: tvm.runtime.tensor(array) for at, array in arrays.items()}
-    elif is_model(value) and not (inputs and shapes):
-        value, shapes = import_model(value, shapes), None
+    elif is_torch(value) and not (inputs and shapes):
+        model = torch_model(value, checked_shapes(shapes))
+        value, shapes = model.module(), None
+        named = {name: tvm.runtime.tensor(array) for name, array in model.state().items()}
+        if inputs and len(inputs) + len(named) == len(value["main"].params):
+            inputs = [*inputs, *named.values()]
     workload = as_workload(value).with_entry(entry)
     if source is not None:
         names, original = graph_names(source)[1], OnnxSource(source, fixed=True)

@@ -4,17 +4,13 @@ import os
 import sys
 from typing import Any
 
-from tvm import relax
-
-from ..core.errors import RooflineError, tvm_errors
-from .layers.importers import from_torch
-from .layers.tracing import TRACE_LAYERS
+from ..core.errors import RooflineError
 from .onnx.file import OnnxFile, import_onnx
-from .relax_specs import Shapes, checked_shapes, fixed_symbols
+from .relax_specs import Shapes, checked_shapes
 
 
 def is_model(value: object) -> bool:
-    return is_onnx(value) or _is_torch(value)
+    return is_onnx(value) or is_torch(value)
 
 
 def is_onnx(value: object) -> bool:
@@ -23,24 +19,26 @@ def is_onnx(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("onnx"), "ModelProto", ()))
 
 
-def _is_torch(value: object) -> bool:
+def is_torch(value: object) -> bool:
     """Whether it is an ExportedProgram. Whoever has one has imported torch."""
     return isinstance(value, getattr(sys.modules.get("torch.export"), "ExportedProgram", ()))
 
 
-def import_model(source: Any, shapes: Shapes | None) -> Any:
+def import_model(source: Any, shapes: Shapes | None, *, explicit_state: bool = True) -> Any:
     """Import a model with its layers. A dimension stays symbolic unless `shapes` fixes it."""
     fixed = checked_shapes(shapes)
     if isinstance(source, str | os.PathLike) or is_onnx(source):
         return import_onnx(source, fixed, symbolic=True)[0]
-    if not _is_torch(source):
+    if not is_torch(source):
         raise RooflineError(
             f"A {type(source).__name__} cannot be imported: give the path of an ONNX file, an "
             "onnx.ModelProto, or the result of `torch.export.export(model, inputs)`."
         )
-    with tvm_errors("TVM cannot import the exported program"):
-        module = from_torch(source)
-    if symbols := fixed_symbols(module["main"], fixed):
-        with TRACE_LAYERS.held():
-            return relax.transform.BindSymbolicVars(symbols, "main")(module)
-    return module
+    return torch_model(source, fixed).module(explicit_state=explicit_state)
+
+
+def torch_model(program: Any, shapes: Shapes) -> Any:
+    """An ExportedProgram as a `TorchModel`, whose package imports torch."""
+    from .torch.model import TorchModel
+
+    return TorchModel(program, shapes)

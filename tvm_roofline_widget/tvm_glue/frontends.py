@@ -15,31 +15,6 @@ _one_import_at_a_time = threading.RLock()
 _exporting = threading.local()
 
 
-def from_torch(
-    program: Any, on_weight: Callable[[Any, str], None], on_node: Callable[[Any, Any], None]
-) -> Any:
-    """Import an ExportedProgram, with `on_weight(variable, path)` and `on_node(value, fx node)`."""
-    from tvm.relax.frontend.torch import exported_program_translator as translator
-
-    def inputs(original: Any, importer: Any, decomposed: Any) -> Any:
-        created = original(importer, decomposed)
-        with contextlib.suppress(Exception):  # The import goes on without the names.
-            for spec in decomposed.graph_signature.input_specs:
-                on_weight(created[0].get(spec.arg.name), spec.target)
-        return created
-
-    def graph(original: Any, importer: Any, *args: Any, **kwargs: Any) -> Any:
-        outputs = original(importer, *args, **kwargs)
-        with contextlib.suppress(Exception):
-            for node, value in importer.env.items():
-                on_node(value, node)
-        return outputs
-
-    importer = translator.ExportedProgramImporter
-    with on_this_thread(importer, create_input_vars=inputs, _translate_fx_graph=graph):
-        return translator.from_exported_program(program)
-
-
 @contextlib.contextmanager
 def on_this_thread(owner: type, **wrappers: Wrapper) -> Iterator[None]:
     thread, patches = threading.get_ident(), Patches()

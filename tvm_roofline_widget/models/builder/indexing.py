@@ -83,9 +83,7 @@ def look_up(
     `place` puts each coordinate that it reads from a tensor in a list of its own. Such a one may
     count from the end. If it is out of range, the result is NaN, the least integer, or False.
     """
-    dtype = dtype_of(data)
-    least = np.iinfo(dtype).min if dtype.startswith("int") else 0
-    missing = tirx.const(float("nan") if is_float(dtype) else least, dtype)
+    missing = missing_value(dtype_of(data))
 
     def element(at: list[Any], source: Any, *given: Any) -> Any:
         coordinates, inside = place(at, *given), []
@@ -96,6 +94,12 @@ def look_up(
         return tirx.if_then_else(as_expr(all_hold(*inside)), source(*coordinates), missing)
 
     return builder.compute(name, shape, element, data, *indices)
+
+
+def missing_value(dtype: str) -> Any:
+    """What a kernel gives in place of an element that is not there."""
+    least = np.iinfo(dtype).min if dtype.startswith("int") else 0
+    return tirx.const(float("nan") if is_float(dtype) else least, dtype)
 
 
 def _from_start(index: Any, extent: Size) -> Any:

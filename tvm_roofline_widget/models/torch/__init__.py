@@ -1,0 +1,1 @@
+"""Imports the result of `torch.export.export`. Only this package needs torch."""
