@@ -52,7 +52,7 @@ class TorchModel:
         return self._run(inputs, lambda _, result: result)
 
     def import_intermediates(self) -> tuple[Any, list[tuple[str, str]]]:
-        """An import that returns each tensor that depends on an input; their layers and operators."""
+        """An import that returns all tensors that follow from inputs, and where each is from."""
         nodes = self._intermediates
         module = build_module(self._flat, self._shapes, list(nodes.values()))
         return module, [(layer_of(node) or node.name, _made_by(node)) for node in nodes]

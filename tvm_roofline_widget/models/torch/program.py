@@ -116,7 +116,7 @@ class FlatProgram:
                     )
 
     def _find_state(self, roots: list[Step]) -> set[Step]:
-        """Fill `state`, and give the steps that are needed. A buffer that is only written is not."""
+        """Fill `state`, and give the needed steps. A buffer that is only written is no state."""
         while True:
             needed = needed_by([*roots, *(self.changed[step] for step in self.updated)])
             changed = (step for step in self.weights if step in self.changed and step in needed)

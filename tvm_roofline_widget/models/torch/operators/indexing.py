@@ -13,7 +13,7 @@ from ....core.work import is_float
 from ...builder.broadcasting import broadcast_shape
 from ...builder.builder import dtype_of, shape_of
 from ...builder.indexing import check_indices, gather, look_up, missing_value
-from ...builder.sizes import all_hold, as_expr, equal, key_of, product, same, select
+from ...builder.sizes import all_hold, as_expr, equal, key_of, product, same, select, simplified
 from ..emitter import Emitter, is_empty, widened
 from .layout import replaced, sliced
 from .table import converts
