@@ -1,7 +1,8 @@
 """Holds a version of a model against the original, on several sets of inputs."""
 
+import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..models.workload import Workload
 from ..tvm_glue.tensors import tensors_in
 from .capture.build import Build
 from .child_process import ChildLostError, heartbeat
+from .coarse_rounding import nudged_outputs, rounds_coarsely, with_its_noise
 from .compiling import Compiled
 from .machine.device import Device
 from .risks import is_data_dependent, needs_child, written_parameters
@@ -71,9 +73,14 @@ class OutputCheck:
         samples: Sequence[CheckSample],
         names: Sequence[str] = (),
         first: list[Output] | None = None,
+        more_exact: Callable[[], Sequence[Compiled]] = tuple,
     ) -> None:
-        """`first` are the original's outputs on the first sample, if they are known."""
+        """`first` are the original's outputs on the first sample, if they are known.
+
+        `more_exact` gives forms of the original that round less, which show its own errors.
+        """
         self._runner, self._original = runner, original
+        self._more_exact = functools.cache(more_exact)
         written = (written_parameters(original.build, call.entry) for call in samples[0].calls)
         self._names = names or [name for each in written for name in each]
         self._nearby: dict[str, list[list[Output]]] = {}
@@ -105,9 +112,28 @@ class OutputCheck:
                 return OutputDifference(False, f"On {sample.name}, only the new version {new}")
             if pairing is None and _types(old) != _types(new):
                 return OutputDifference(False, f"On {sample.name}, the outputs have other types.")
-            nearby = functools.partial(self._outputs_nearby, sample) if sample.optional else tuple
-            pairs.append(OutputPair(sample.kind, old, paired.outputs(new), nearby, sample.detail))
+            new = paired.outputs(new)
+            nearby = functools.cache(functools.partial(self._excuses, sample, old, new))
+            pairs.append(OutputPair(sample.kind, old, new, nearby, sample.detail))
         return output_difference(pairs, self._names)
+
+    def _excuses(
+        self, sample: CheckSample, old: Sequence[Output], new: Sequence[Output]
+    ) -> list[list[Output]]:
+        """Other results that the original might as well have given."""
+        original, name = self._original, sample.name
+        if not rounds_coarsely(original):
+            return self._outputs_nearby(sample) if sample.optional else []
+        if name not in self._nearby:
+            self._nearby[name] = []
+            with contextlib.suppress(RooflineError), waiting("Measuring the model's rounding"):
+                work = nudged_outputs, original, sample.calls
+                self._nearby[name] = self._runner.run(*work, isolated=self._isolated)
+                exact = (self._run(each, [sample])[0] for each in self._more_exact())
+                self._nearby[name] += [each for each in exact if not isinstance(each, str)]
+        runs = self._nearby[name]
+        noisy = [with_its_noise(*each[:2], each[2:]) for each in zip(old, new, *runs, strict=True)]
+        return [noisy, *runs] if sample.optional else [noisy]
 
     def _outputs_nearby(self, sample: CheckSample) -> list[list[Output]]:
         """The original's outputs on inputs that are off by a quarter of their type's tolerance."""

@@ -1,20 +1,23 @@
 """All that a version must pass before `optimize` hands it over."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import tvm_ffi
 from tvm import relax
 
 from ..core.changes import OutputDifference
 from ..core.comparator import Output
 from ..core.errors import RooflineError, tvm_errors
 from ..core.words import listed
-from ..measure.compiling import Compiled, compile_workload
+from ..measure.compiling import Compiled, compile_module
 from ..measure.output_check import OutputCheck, check_samples, with_checkable_inputs
 from ..measure.runner import Runner
 from ..measure.source_check import SourceCheck
+from ..models.builder.precision import sum_in_float32
 from ..models.check_samples import CheckSample
 from ..models.intermediates import with_intermediates
 from ..models.workload import Workload
@@ -45,7 +48,8 @@ class ModelCheck:
         self._runner, self._original = runner, original
         self.warnings: list[str] = []
         samples = check_samples(workload, original, runner.device, _samples_of(workload, given))
-        self._outputs = OutputCheck(runner, original, samples, workload.output_names, first)
+        names, widened = workload.output_names, functools.partial(self._widened, workload)
+        self._outputs = OutputCheck(runner, original, samples, names, first, widened)
         self.notes = [self._held_against_the_source(workload)] if workload.source else []
         self.of_the_original = itself = self._outputs.of_itself
         self._earlier: tuple[Workload, OutputCheck] | None = None
@@ -86,7 +90,14 @@ class ModelCheck:
         return verdict.summary
 
     def _compile(self, workload: Workload) -> Compiled:
-        return compile_workload(workload, self._runner.device.target)
+        return compile_module(workload, self._runner.device.target)
+
+    def _widened(self, workload: Workload) -> list[Compiled]:
+        """The model with its 16-bit sums in float32, as fusing and scheduling leave them."""
+        with tvm_errors("The sums cannot be widened"):
+            module = sum_in_float32(workload.module)
+        same = tvm_ffi.structural_equal(module, workload.module)
+        return [] if same else [self._compile(replace(workload, module=module))]
 
     def _look_earlier(
         self, workload: Workload, samples: Sequence[CheckSample], blind: Sequence[bool]

@@ -18,7 +18,7 @@ from ..core.steps import OptimizationStep
 from ..core.words import plural, ratio
 from ..measure.capture.build import Build
 from ..measure.child_process import OutOfTimeError
-from ..measure.compiling import Compiled, compile_workload
+from ..measure.compiling import Compiled, compile_module, compile_workload
 from ..measure.environment import measured_roofs
 from ..measure.output_check import with_checkable_inputs
 from ..measure.pair import BRIEF_REPEATS_S, TimedPair, time_pair
@@ -209,7 +209,7 @@ class Optimizer:
         return KernelQueue(kernels, findings.rows)
 
     def _compile(self, module: Any) -> Compiled:
-        return compile_workload(replace(self._workload, module=module), self._device.target)
+        return compile_module(replace(self._workload, module=module), self._device.target)
 
     def _run(self, compiled: Compiled, name: str) -> tuple[Findings, list[Output]]:
         calls, runner = self._workload.calls, self._runner
