@@ -91,15 +91,21 @@ def same(a: Size, b: Size) -> bool:
     return bool(tvm_ffi.structural_equal(a, b)) or same(simplified(a - b), 0)
 
 
+def _pair(a: Any, b: Any) -> tuple[Any, Any]:
+    """Two expressions. Those that have one type keep it, as a kernel's values must."""
+    keeps = is_symbolic(a) and is_symbolic(b) and str(a.ty) == str(b.ty)
+    return (a, b) if keeps else (as_expr(a), as_expr(b))
+
+
 def equal(a: Size, b: Size) -> Any:
     """The condition that two sizes are equal. On expressions, `==` compares their identity."""
-    return tirx.EQ(as_expr(a), as_expr(b)) if is_symbolic(a) or is_symbolic(b) else a == b
+    return tirx.EQ(*_pair(a, b)) if is_symbolic(a) or is_symbolic(b) else a == b
 
 
 def select(condition: Any, chosen: Size, otherwise: Size) -> Size:
     if not is_symbolic(condition := as_size(condition)):
         return chosen if condition else otherwise
-    return tirx.Select(condition, as_expr(chosen), as_expr(otherwise))
+    return tirx.Select(condition, *_pair(chosen, otherwise))
 
 
 def smaller(a: Size, b: Size) -> Size:

@@ -20,7 +20,7 @@ from ...core.words import listed
 from ...tvm_glue.onnx_converters import tvm_converts
 from ...tvm_glue.relax_reader import rank
 from ..builder.broadcasting import broadcastable, multipliable
-from ..builder.builder import constant, dtype_of, shape_of
+from ..builder.builder import array_of, constant, dtype_of, shape_of
 from ..builder.refusals import Refusals, UnsupportedError
 from ..builder.sizes import is_symbolic, shown, size_array
 from .extremes import follow_extremes
@@ -76,8 +76,14 @@ class GraphWalker(Graph):
         """The tensors that the model returns. They mean nothing if there are `refusals`."""
         self._scope.values.update(inputs)
         with contextlib.suppress(_FollowsRefusalError):
-            return list(map(self.tensor, self.subgraph(graph)))
+            return list(map(self._result, self.subgraph(graph)))
         return []
+
+    def _result(self, value: Any) -> Any:
+        """TVM cannot load a library that holds an empty constant."""
+        if (array := array_of(value)) is None or array.size:
+            return self.tensor(value)
+        return self.emit(relax.op.zeros(array.shape, dtype_of(value)))
 
     def subgraph(self, graph: Any, inputs: Sequence[Any] = ()) -> list[Any]:
         own = {tensor.name: tensor for tensor in graph.initializer}
