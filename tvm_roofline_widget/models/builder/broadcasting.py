@@ -40,7 +40,12 @@ def common_size(builder: Builder, a: Size, b: Size) -> Size:
             message = f"it needs {shown(size)} entries of a table that has {shown(limit)}"
             builder.require(size <= limit, message)
     else:
-        builder.require(equal(a, b), f"the sizes {shown(a)} and {shown(b)} must be equal")
+        # A broadcast gives the larger of two sizes, and this may tell which that is.
+        orders = (x <= y for pair in _maxima(a - b) for x, y in (pair, pair[::-1]))
+        enough = (order for order in orders if same(simplified(a - b, [order]), 0))
+        builder.require(
+            next(enough, equal(a, b)), f"the sizes {shown(a)} and {shown(b)} must be equal"
+        )
     return min(a, b, key=lambda size: len(str(size)) if is_symbolic(size) else 0)
 
 
@@ -53,6 +58,12 @@ def _limits(size: Size) -> list[tuple[Size, Size]]:
     if isinstance(size, tirx.Min):
         found.append(parts if at_sample(parts[0] <= parts[1], 1) else parts[::-1])
     return found
+
+
+def _maxima(size: Size) -> list[tuple[Size, Size]]:
+    if isinstance(size, tirx.Max):
+        return [(size.a, size.b)]
+    return _maxima(size.a) + _maxima(size.b) if isinstance(size, tirx.Add | tirx.Sub) else []
 
 
 def _differ_only_past(limits: Sequence[tuple[Size, Size]], difference: Size) -> bool:
@@ -81,6 +92,8 @@ def _unproven_size(builder: Builder, a: Size, b: Size) -> Size:
     pairs = [(evaluated(a, sample), evaluated(b, sample)) for sample in values]
     a_stretches = any(same(x, 1) and not is_symbolic(y) and y > 1 for x, y in pairs)
     b_stretches = any(same(y, 1) and not is_symbolic(x) and x > 1 for x, y in pairs)
+    if a_stretches and b_stretches:
+        a_stretches, b_stretches = not builder.decided(b <= a), not builder.decided(a <= b)
     if builder.decided(equal(a, b)) or not (a_stretches or b_stretches):
         return common_size(builder, a, b)
     size = simplified(larger(a, b)) if a_stretches and b_stretches else b if a_stretches else a

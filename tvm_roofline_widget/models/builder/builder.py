@@ -29,6 +29,11 @@ from .sizes import (
 )
 
 CHECK_FAILED = "The model cannot take inputs of these sizes"
+_OPAQUE = 8
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, relax.Expr) and isinstance(value.ty, relax.TensorType)
 
 
 def dtype_of(tensor: Any) -> str:
@@ -106,7 +111,17 @@ class Builder:
             return te.compute(extents, lambda *index: element(list(index), *inner), name=name)
 
         extents = list(map(as_expr, shape))
-        return self.blocks.emit_te(kernel, extents, *operands, primfunc_name_hint=name)
+        flat = [
+            x for operand in operands for x in (operand if type(operand) is list else [operand])
+        ]
+        tensors = list(filter(is_tensor, flat))
+        in_shapes = set(map(hash, symbols_in(*extents, *(n for x in tensors for n in shape_of(x)))))
+        values = symbols_in(*(x for x in flat if not is_tensor(x)))
+        # FuseTIR fails on a group that takes a symbol which is in none of its shapes.
+        apart = None if in_shapes.issuperset(map(hash, values)) else {"op_pattern": _OPAQUE}
+        return self.blocks.emit_te(
+            kernel, extents, *operands, primfunc_name_hint=name, primfunc_attrs=apart
+        )
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """The result of `make`, or the one that it gave earlier under this key."""

@@ -7,7 +7,7 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from ...core.work import is_float
-from .builder import Builder, constant, dtype_of, elements, shape_of
+from .builder import Builder, constant, dtype_of, elements, is_tensor, shape_of
 from .refusals import UnsupportedError
 from .sizes import (
     Size,
@@ -196,7 +196,7 @@ def arange(builder: Builder, start: Any, end: Any, step: Any, dtype: str) -> Any
     bounds = start, end, step
     if not is_symbolic(step) and step == 0:
         raise UnsupportedError("it has a step of 0")
-    if any(map(_is_tensor, bounds)):
+    if any(map(is_tensor, bounds)):
         found = builder.compute("sizes", [1], lambda _, *x: _count(*map(_read, x)), *bounds)
         (count,) = builder.read_sizes(found)
     else:
@@ -209,14 +209,10 @@ def arange(builder: Builder, start: Any, end: Any, step: Any, dtype: str) -> Any
         return (first + at[0] * stride).astype(dtype)
 
     result = builder.compute("arange", [count], element, start, step)
-    if is_float(dtype) or _is_tensor(start) or is_symbolic(step):
+    if is_float(dtype) or is_tensor(start) or is_symbolic(step):
         return result
     last = start + (count - 1) * step
     return builder.set_extremes(result, *((start, last) if step > 0 else (last, start)))
-
-
-def _is_tensor(value: Any) -> bool:
-    return isinstance(getattr(value, "ty", None), relax.TensorType)
 
 
 def _read(value: Any) -> Any:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import tvm
 from tvm import relax
 
 from ...core.work import is_float
 from ...tvm_glue.abi import handle
 from ...tvm_glue.onnx_converters import convert_with_tvm
-from ..builder.builder import Builder, array_of, constant, dtype_of, shape_of
+from ..builder.builder import Builder, array_of, constant, dtype_of, is_tensor, shape_of
 from ..builder.refusals import UnsupportedError
 from ..builder.sizes import Size, as_size, is_symbolic, size_array
 from .node import Attributes, OnnxNode
@@ -56,7 +57,8 @@ class Graph(Builder, ABC):
         """
         from onnx import helper
 
-        tensors = [x for x in inputs if isinstance(getattr(x, "ty", None), relax.TensorType)]
+        inputs = tuple(self.emit(x) if _is_call(x) else x for x in inputs)
+        tensors = filter(is_tensor, inputs)
         floats = next(filter(is_float, map(dtype_of, tensors)), "float32")
         values = [self._value(x, floats) for x in inputs]
         names = ["" if x is None else f"input{at}" for at, x in enumerate(values)]
@@ -70,10 +72,10 @@ class Graph(Builder, ABC):
     def _value(self, given: Any, floats: str) -> Any:
         if isinstance(given, np.ndarray | np.generic):
             return self.of_content(np.asarray(given), "int64")
-        if given is None or isinstance(
-            getattr(given, "ty", None), relax.TensorType | relax.TupleType
-        ):
-            return given if given is None or isinstance(given, relax.Tuple) else self.emit(given)
+        if given is None or isinstance(given, relax.Tuple):
+            return given
+        if is_tensor(given) or _is_call(given):
+            return self.emit(given)
         sizes = size_array(given) if isinstance(given, list | tuple) else size_array([given], ())
         kinds = {str(x.ty) if is_symbolic(x) else type(x).__name__ for x in sizes.flat}
         dtype = floats if any(map(is_float, kinds)) else "bool" if kinds == {"bool"} else "int64"
@@ -140,6 +142,11 @@ class Graph(Builder, ABC):
     shape = staticmethod(shape_of)
     dtype = staticmethod(dtype_of)
     const = staticmethod(constant)
+
+
+def _is_call(value: Any) -> bool:
+    """Whether it is a Relax expression that still has to be bound, and so may lack its type."""
+    return isinstance(value, tvm.ir.Call | relax.TupleGetItem) and not tvm.ir.is_prim_expr(value)
 
 
 def _as_proto(value: Any) -> Any:

@@ -20,7 +20,7 @@ from ...core.words import listed
 from ...tvm_glue.onnx_converters import tvm_converts
 from ...tvm_glue.relax_reader import rank
 from ..builder.broadcasting import broadcastable, multipliable
-from ..builder.builder import array_of, constant, dtype_of, shape_of
+from ..builder.builder import array_of, constant, dtype_of, is_tensor, shape_of
 from ..builder.refusals import Refusals, UnsupportedError
 from ..builder.sizes import is_symbolic, shown, size_array
 from .extremes import follow_extremes
@@ -233,10 +233,7 @@ class GraphWalker(Graph):
         row = self._table.get((node.domain, node.op_type), Operator())
         node.inputs = [x if at in row.sizes else self.tensor(x) for at, x in enumerate(node.inputs)]
         for value in node.inputs:
-            if (
-                isinstance(getattr(value, "ty", None), relax.TensorType)
-                and node.op_type != "Identity"
-            ):
+            if is_tensor(value) and node.op_type != "Identity":
                 shape_of(value)  # It refuses what branches of two ranks give.
         if not node.domain and node.op_type in _BROADCASTS and node.opset >= 7:
             node.inputs = broadcastable(self, *node.inputs)
