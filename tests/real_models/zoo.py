@@ -50,7 +50,7 @@ _FAMILIES = {
         "WhisperModel",
         "openai/whisper-tiny",
         {"vocab_size": 100, "d_model": 32, "num_mel_bins": 8, "pad_token_id": 0, **_ENDS}
-        | {"max_source_positions": 12, "max_target_positions": 24}
+        | {"decoder_start_token_id": 1, "max_source_positions": 12, "max_target_positions": 24}
         | {"encoder_layers": 2, "encoder_attention_heads": 4, "encoder_ffn_dim": 64}
         | {"decoder_layers": 2, "decoder_attention_heads": 4, "decoder_ffn_dim": 64},
     ),

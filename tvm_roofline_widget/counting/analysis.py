@@ -75,7 +75,12 @@ class KernelAnalysis:
             return Counted(unknown_work(_explain(error)), Traits(uses, opaque=True))
 
     def hazards(
-        self, arguments: Sequence[Argument], contents: Mapping[int, Any], doubtful: Collection[int]
+        self,
+        arguments: Sequence[Argument],
+        contents: Mapping[int, Any],
+        doubtful: Collection[int],
+        *,
+        misses: bool = False,
     ) -> list[Hazard]:
         """Find what may go wrong in a call, for the values of the inputs at `doubtful`.
 
@@ -86,7 +91,9 @@ class KernelAnalysis:
             values = kernel.binder.from_arguments(arguments) | kernel.table_values(contents)
             symbols = kernel.binder.scalars | kernel.tables
             inputs = {symbols.get(at) or Var("written"): at for at in doubtful}
-            return list(IndexCheck(Execution(kernel.program, values), inputs).hazards())
+            return list(
+                IndexCheck(Execution(kernel.program, values), inputs).hazards(misses=misses)
+            )
         except Exception as error:
             return [Hazard(_explain(error), frozenset(doubtful))]
 

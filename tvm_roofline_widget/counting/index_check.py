@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from .execution import Execution
@@ -39,14 +40,18 @@ class IndexCheck:
             spans = [bounds(self._resolve(s, v), execution.places[s].domain.ranges) for s, v in own]
             self._held[storage] = min(low for low, _ in spans), max(high for _, high in spans)
 
-    def hazards(self) -> Iterator[Hazard]:
+    def hazards(self, *, misses: bool = False) -> Iterator[Hazard]:
+        """With `misses`, also each lookup that the kernel leaves out as its index is bad."""
         program, places = self._execution.program, self._execution.places
         if obstacle := self._execution.obstacle():
             yield Hazard(obstacle, self._origin(None, ZERO))
             return
         for access in (*program.accesses, *program.private_accesses):
-            if access.scope in places:
-                yield from self._of_access(access)
+            scope = access.scope
+            while misses and scope.parent and self._is_doubtful(None, scope.condition or ZERO):
+                scope = scope.parent
+            if scope in places:
+                yield from self._of_access(replace(access, scope=scope))
         for scope, term in program.divisors:
             if scope in places and self._is_doubtful(scope, term):
                 domain, divisor = places[scope].domain, self._resolve(scope, term)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -49,8 +50,11 @@ def with_safe_inputs(
         return list(calls), _NO_GRAPH
 
     def checked(call: Invocation) -> tuple[Invocation, str | None]:
+        hazards = functools.partial(_hazards, compiled, call, device, library)
         try:
-            choice = choose_fills(functools.partial(_hazards, compiled, call, device, library))
+            # An imported model checks its indices, and gives NaN for a bad one.
+            choice = choose_fills(functools.partial(hazards, misses=True))
+            choice = choose_fills(hazards) if choice.hazard else choice
         except RooflineError as error:  # A run of its own says more about inputs that do not fit.
             return call, str(error)
         return _filled(call, choice.fills), choice.hazard
@@ -61,11 +65,14 @@ def with_safe_inputs(
 
 def with_highest_indices(compiled: Compiled, call: Invocation, device: Device) -> Invocation:
     """A safe call whose synthetic indices know the end of their tables, for a check to reach it."""
-    hazards, highest = functools.partial(_hazards, compiled, call, device, None), dict[int, int]()
-    for at, value in enumerate(call.inputs):
+    highest: dict[int, int] = {}
+    for (at, value), misses in itertools.product(enumerate(call.inputs), (True, False)):
         spec = value.spec if isinstance(value, SyntheticInput) and not value.sets_shape else None
         if not isinstance(spec, TensorSpec) or not is_fillable(spec) or spec.dtype == "bool":
             continue
+        if at in highest:
+            continue
+        hazards = functools.partial(_hazards, compiled, call, device, None, misses=misses)
         with contextlib.suppress(RooflineError):
             beyond = min(np.iinfo(spec.dtype).max, _BEYOND_ANY_TABLE)
             excess = max((hazard.excess for hazard in hazards({**highest, at: beyond})), default=0)
@@ -78,9 +85,15 @@ def with_highest_indices(compiled: Compiled, call: Invocation, device: Device) -
 
 
 def _hazards(
-    compiled: Compiled, call: Invocation, device: Device, library: Any, fills: Fills
+    compiled: Compiled,
+    call: Invocation,
+    device: Device,
+    library: Any,
+    fills: Fills,
+    *,
+    misses: bool = False,
 ) -> list[Hazard]:
-    check = _InputCheck(device, compiled.library if library is None else library)
+    check = _InputCheck(device, compiled.library if library is None else library, misses)
     return list(check.hazards(compiled.lowered, compiled.build, _filled(call, fills)))
 
 
@@ -105,7 +118,8 @@ class _DataSource(NamedTuple):
 class _InputCheck:
     """One walk of the model, on one choice of inputs."""
 
-    def __init__(self, device: Device, library: Any) -> None:
+    def __init__(self, device: Device, library: Any, misses: bool) -> None:
+        self._misses = misses
         self._must_show = device.is_gpu or device.remote is not None
         self._intermediates = Intermediates(devices_of(device), library)
         self._origins: dict[KernelCall, _DataSource] = {}
@@ -137,7 +151,7 @@ class _InputCheck:
                 values.append(operand.spec if data is None else HostTensor(data))
             else:
                 values.append(operand)
-        for hazard in hazards_of(call.stats, values, doubtful):
+        for hazard in hazards_of(call.stats, values, doubtful, misses=self._misses):
             inputs = frozenset[int]().union(*(origins[at].inputs for at in hazard.inputs))
             yield Hazard(f"in {call.stats.function}, {hazard.reason}", inputs, hazard.excess)
 

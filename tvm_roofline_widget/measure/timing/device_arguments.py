@@ -122,7 +122,11 @@ def index_inputs(stats: CallStats) -> list[int]:
 
 
 def hazards_of(
-    stats: CallStats, values: Sequence[ArgumentSource], doubtful: Collection[int]
+    stats: CallStats,
+    values: Sequence[ArgumentSource],
+    doubtful: Collection[int],
+    *,
+    misses: bool = False,
 ) -> list[Hazard]:
     """What the integers at `doubtful` may do to the call. A spec stands for unknown contents."""
     assert stats.build is not None
@@ -132,7 +136,9 @@ def hazards_of(
         for at in index_inputs(stats)
         if isinstance(value := values[at], HostTensor) and is_fillable(spec_of(value.tensor))
     }
-    return stats.build.analysis(stats.function).hazards(arguments, contents, doubtful)
+    return stats.build.analysis(stats.function).hazards(
+        arguments, contents, doubtful, misses=misses
+    )
 
 
 def with_safe_integers(stats: CallStats, values: Sequence[ArgumentSource]) -> list[ArgumentSource]:
