@@ -82,3 +82,15 @@ def test_strided_convolutions_of_dynamic_size_are_fused():
     result, other = rl.optimize(model, normal(1, 4, 32), budget=0), normal(1, 4, 45)
     assert outcomes(result)["fuse"] == "kept"
     np.testing.assert_allclose(run(result.mod, other), run(model, other), rtol=1e-4, atol=1e-4)
+
+
+def test_synthetic_ids_stay_inside_a_table_of_one_row():
+    """RoBERTa has one type of token. The import gives NaN for any other, and does not crash."""
+
+    def build(ids, types):
+        words = op.take(const(normal(50, 8)), ids, axis=0, mode="nan")
+        return op.exp(op.add(words, op.take(const(normal(1, 8)), types, axis=0, mode="nan")))
+
+    result = rl.optimize(module_of(build, ids=((9,), "int64"), types=((9,), "int64")), budget=0)
+    assert result.comparison.agrees
+    assert outcomes(result)["fast_math"] == "kept"

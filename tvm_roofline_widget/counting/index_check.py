@@ -41,22 +41,29 @@ class IndexCheck:
             self._held[storage] = min(low for low, _ in spans), max(high for _, high in spans)
 
     def hazards(self, *, misses: bool = False) -> Iterator[Hazard]:
-        """With `misses`, also each lookup that the kernel leaves out as its index is bad."""
+        """With `misses`, also each lookup that the kernel leaves out as its index is too large."""
         program, places = self._execution.program, self._execution.places
         if obstacle := self._execution.obstacle():
             yield Hazard(obstacle, self._origin(None, ZERO))
             return
         for access in (*program.accesses, *program.private_accesses):
-            scope = access.scope
-            while misses and scope.parent and self._is_doubtful(None, scope.condition or ZERO):
-                scope = scope.parent
-            if scope in places:
-                yield from self._of_access(replace(access, scope=scope))
+            if access.scope in places:
+                yield from self._of_access(access)
+            if misses:
+                yield from self._misses(access)
         for scope, term in program.divisors:
             if scope in places and self._is_doubtful(scope, term):
                 domain, divisor = places[scope].domain, self._resolve(scope, term)
                 if _may_hold(domain, equal(divisor, ZERO, domain.ranges)):
                     yield Hazard("a divisor may be 0", self._origin(scope, term))
+
+    def _misses(self, access: Access) -> Iterator[Hazard]:
+        """Its hazards without the guards on data. A negative index may just stand for "none"."""
+        scope = access.scope
+        while scope.parent and self._is_doubtful(None, scope.condition or ZERO):
+            scope = scope.parent
+        if scope is not access.scope and scope in self._execution.places:
+            yield from (h for h in self._of_access(replace(access, scope=scope)) if h.excess > 0)
 
     def _of_access(self, access: Access) -> Iterator[Hazard]:
         scope, view = access.scope, access.view

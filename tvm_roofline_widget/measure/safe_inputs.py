@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -65,14 +64,12 @@ def with_safe_inputs(
 
 def with_highest_indices(compiled: Compiled, call: Invocation, device: Device) -> Invocation:
     """A safe call whose synthetic indices know the end of their tables, for a check to reach it."""
+    hazards = functools.partial(_hazards, compiled, call, device, None, misses=True)
     highest: dict[int, int] = {}
-    for (at, value), misses in itertools.product(enumerate(call.inputs), (True, False)):
+    for at, value in enumerate(call.inputs):
         spec = value.spec if isinstance(value, SyntheticInput) and not value.sets_shape else None
         if not isinstance(spec, TensorSpec) or not is_fillable(spec) or spec.dtype == "bool":
             continue
-        if at in highest:
-            continue
-        hazards = functools.partial(_hazards, compiled, call, device, None, misses=misses)
         with contextlib.suppress(RooflineError):
             beyond = min(np.iinfo(spec.dtype).max, _BEYOND_ANY_TABLE)
             excess = max((hazard.excess for hazard in hazards({**highest, at: beyond})), default=0)
