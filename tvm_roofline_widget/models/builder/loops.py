@@ -70,7 +70,9 @@ def independent(name: str, *extents: Size) -> Iterator[list[Any]]:
     """Loops whose iterations may run side by side. All of a kernel's work is inside such loops."""
     bounds = list(map(as_expr, extents or [1]))
     with steps(*bounds) as loops, T.sblock(name):
-        yield list(map(T.axis.spatial, bounds, loops))[: len(extents)]
+        indices = list(map(T.axis.spatial, bounds, loops))
+        T.reads()  # No schedule binds a block that declares a read of what it writes.
+        yield indices[: len(extents)]
 
 
 @contextlib.contextmanager

@@ -172,6 +172,11 @@ def _dropout(graph: Graph, node: OnnxNode) -> Any:
     ]
 
 
+def _sign(graph: Graph, node: OnnxNode) -> Any:
+    (x,), signs = node.inputs, graph.tvm(node)
+    return relax.op.where(relax.op.isnan(x), x, signs) if is_float(graph.dtype(x)) else signs
+
+
 def _expm1(x: Any) -> Any:
     """Near 0, the rounding of `exp` cancels against that of `log`."""
     one, power = like(1, x), tirx.exp(x)
@@ -188,7 +193,13 @@ def _log1p(x: Any) -> Any:
 
 ELEMENTWISE = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), Operator(_arithmetic)),
-    **dict.fromkeys(("Celu", "Elu", "Selu", "Shrink", "ThresholdedRelu"), Operator(function_body)),
+    **dict.fromkeys(
+        ("Celu", "Elu", "HardSigmoid", "Selu", "Shrink", "ThresholdedRelu"), Operator(function_body)
+    ),
+    **dict.fromkeys(
+        ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh"),
+        Operator(in_float32(Graph.tvm)),
+    ),
     **dict.fromkeys(("Max", "Min"), Operator(_extreme)),
     **dict.fromkeys(("Sum", "Mean"), Operator(_sum)),
     "BitCast": Operator(_bit_cast),
@@ -202,4 +213,5 @@ ELEMENTWISE = {
     "Mod": Operator(in_float32(_mod)),
     "Pow": Operator(_pow),
     "PRelu": Operator(_prelu),
+    "Sign": Operator(_sign),
 }

@@ -1,4 +1,4 @@
-"""Converters for the operators that resample an image, and those of detectors."""
+"""Converters for the operators that resample an image."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from ....core.work import is_float
-from ...builder.loops import independent, loop_kernel, only_if, steps, store
+from ...builder.broadcasting import common_size
 from ...builder.refusals import UnsupportedError
 from ...builder.sizes import (
     Size,
@@ -19,6 +19,7 @@ from ...builder.sizes import (
     equal,
     is_symbolic,
     larger,
+    product,
     same,
     select,
     simplified,
@@ -26,7 +27,7 @@ from ...builder.sizes import (
 )
 from ..graph import Graph
 from ..node import OnnxNode, Operator
-from .common import in_float32, loops_over, one_of, reshape
+from .common import in_float32, loops_over, one_of
 
 _COORDINATES = (
     *("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"),
@@ -85,11 +86,15 @@ class Resampling:
         return select(self.coordinates == "half_pixel" or axis[1] > 1, centred, _real(0))
 
     def weight(self, distance: Any) -> Any:
-        x, a = tirx.abs(distance), self.cubic
         if self.mode == "linear":
-            return tirx.max(1.0 - x, 0.0)
-        near, far = ((a + 2) * x - (a + 3)) * x * x + 1.0, a * (((x - 5.0) * x + 8.0) * x - 4.0)
-        return select(x <= 1.0, near, select(x < 2.0, far, _real(0)))
+            return tirx.max(1.0 - tirx.abs(distance), 0.0)
+        return _cubic_weight(distance, self.cubic)
+
+
+def _cubic_weight(distance: Any, a: float) -> Any:
+    x = tirx.abs(distance)
+    near, far = ((a + 2) * x - (a + 3)) * x * x + 1.0, a * (((x - 5.0) * x + 8.0) * x - 4.0)
+    return select(x <= 1.0, near, select(x < 2.0, far, _real(0)))
 
 
 def _resampling(node: OnnxNode, scales: Sequence[Any]) -> Resampling:
@@ -129,8 +134,9 @@ def _targets(graph: Graph, node: OnnxNode, olds: list[Size]) -> tuple[list[Size]
     ]
     if policy == "stretch":
         return news, factors
-    factors = list(map(_real, factors)) if any(map(is_symbolic, factors)) else factors
-    scale = functools.reduce(smaller if policy == "not_larger" else larger, factors)
+    if any(map(is_symbolic, factors)):
+        raise UnsupportedError("its sizes must be fixed, since it keeps their ratio")
+    scale = min(factors) if policy == "not_larger" else max(factors)
     return [_whole(_float32(lambda a, b: a * b, scale, old) + 0.5) for old in olds], [scale] * len(
         olds
     )
@@ -250,83 +256,59 @@ def _interpolated(graph: Graph, how: Resampling, x: Any, axis: int, change: list
     return graph.compute("resize", shape, element, x, weights, change, reach)
 
 
+def _grid_sample(graph: Graph, node: OnnxNode) -> Any:
+    """TVM takes many seconds to build its cubic kernel, so that one is ours."""
+    (x, grid), corners = node.inputs, node.attrs["align_corners"]
+    common_size(graph, graph.shape(x)[0], graph.shape(grid)[0])
+    if "cubic" not in node.attrs["mode"]:
+        return graph.tvm(node)
+    padding = one_of(node, "padding_mode", ("zeros", "border", "reflection"))
+    *outer, rank = graph.shape(grid)
+
+    def tap(at: list[Any], places: Any, dims: list[Size]) -> tuple[Any, Any, Size]:
+        """An index near a place of the grid, its weight, and the size of its axis."""
+        size = functools.reduce(
+            lambda rest, n: select(equal(at[-2], n), dims[-1 - n], rest),
+            range(1, rank),
+            as_expr(dims[-1]),
+        )
+        share = (places(*at[:-1]).astype("float32") + 1.0) * 0.5
+        place = share * _real(size - 1) if corners else share * _real(size) - 0.5
+        index = tirx.floor(place).astype("int64") + at[-1] - 1
+        return index, _cubic_weight(_real(index) - place, -0.75), size
+
+    def weight(at: list[Any], *given: Any) -> Any:
+        index, value, size = tap(at, *given)
+        counts = any_holds(padding != "zeros", all_hold(index >= 0, index < size))
+        return select(counts, value, _real(0)).astype(graph.dtype(x))
+
+    def source(at: list[Any], *given: Any) -> Any:
+        index, _, size = tap(at, *given)
+        if padding == "reflection":
+            period = larger(2 * (size - corners), 1)
+            index = smaller(index % period, period - (1 - corners) - index % period)
+        return smaller(larger(index, 0), size - 1)
+
+    def element(at: list[Any], image: Any, indices: Any, weights: Any) -> Any:
+        taps = loops_over(*[4] * rank)
+        near = [(at[0], *at[2:], axis, n) for axis, n in enumerate(taps)]
+        value = image(*at[:2], *(indices(*each) for each in reversed(near)))
+        return te.sum(product([value, *(weights(*each) for each in near)]), taps)
+
+    batch, channels, *dims = graph.shape(x)
+    tables = (
+        graph.compute("grid_taps", [*outer, rank, 4], each, grid, dims) for each in (source, weight)
+    )
+    return graph.compute("grid_sample", [batch, channels, *outer[1:]], element, x, *tables)
+
+
 def _space_to_depth(graph: Graph, node: OnnxNode) -> Any:
     return graph.tvm(node) if node.attrs.get("mode", "DCR") == "DCR" else graph.function_body(node)
 
 
-def _roi_align(graph: Graph, node: OnnxNode) -> Any:
-    """TVM shifts the boxes by half a pixel before it scales them, and ONNX after."""
-    one_of(node, "mode", ["avg"])
-    x, boxes, batches = node.inputs
-    return graph.tvm(
-        node, [x, graph.op("Mul", boxes, node.attrs["spatial_scale"]), batches], spatial_scale=1.0
-    )
-
-
-def _non_max_suppression(graph: Graph, node: OnnxNode) -> Any:
-    """For each class, take the best box that is left, and drop those that overlap it."""
-    boxes, scores, *limits = node.padded(5)
-    batch, classes, count = graph.shape(scores)
-    graph.require(
-        all_hold(*map(equal, graph.shape(boxes), (batch, count, 4))),
-        "its boxes do not fit its scores",
-    )
-    defaults = np.int64(0), np.float32(0), np.float32(-np.inf)
-    given = [
-        d if x is None or graph.shape(x) == [0] else x
-        for x, d in zip(limits, defaults, strict=True)
-    ]
-    limits, centred = [reshape(graph, x, 1) for x in given], node.attrs["center_point_box"]
-
-    def overlap(source: Any, image: Any, first: Any, second: Any) -> Any:
-        def side(box: Any, axis: int) -> tuple[Any, Any]:
-            a, b = source[image, box, axis], source[image, box, axis + 2]
-            return (a - b / 2.0, a + b / 2.0) if centred else (tirx.min(a, b), tirx.max(a, b))
-
-        (a, b), (c, d) = ([side(box, axis) for box in (first, second)] for axis in (0, 1))
-        common = [
-            tirx.max(tirx.min(p[1], q[1]) - tirx.max(p[0], q[0]), 0.0) for p, q in ((a, b), (c, d))
-        ]
-        areas = (a[1] - a[0]) * (c[1] - c[0]) + (b[1] - b[0]) * (d[1] - d[0])
-        return common[0] * common[1] / (areas - common[0] * common[1])
-
-    def write(outputs: list[Any], source: Any, score: Any, most: Any, iou: Any, least: Any) -> None:
-        chosen, left = outputs
-        with independent("suppress", *score.shape[:2]) as (image, kind):
-            with steps(score.shape[2]) as (box,):
-                store(chosen, as_expr(-1), [image, kind, box])
-                store(left, (score[image, kind, box] > least[0]).astype("int8"), [image, kind, box])
-            with steps(score.shape[2]) as (turn,), only_if(turn < most[0]):
-                best = chosen[image, kind, turn]
-                with steps(score.shape[2]) as (box,), only_if(left[image, kind, box] > 0):
-                    better = score[image, kind, box] > score[image, kind, larger(best, 0)]
-                    store(
-                        chosen, select(any_holds(best < 0, better), box, best), [image, kind, turn]
-                    )
-                with (
-                    only_if(best >= 0),
-                    steps(score.shape[2]) as (box,),
-                    only_if(
-                        any_holds(equal(box, best), overlap(source, image, best, box) > iou[0])
-                    ),
-                ):
-                    store(left, tirx.const(0, "int8"), [image, kind, box])
-
-    results = [([batch, classes, count], dtype) for dtype in ("int64", "int8")]
-    chosen, _ = loop_kernel(graph, "non_max_suppression", results, write, boxes, scores, *limits)
-    places = graph.op("NonZero", graph.op("GreaterOrEqual", chosen, 0))
-
-    def row(at: list[Any], found: Any, table: Any) -> Any:
-        box = table(*(found(axis, at[0]) for axis in range(3)))
-        return select(at[1] < 2, found(at[1], at[0]), box)
-
-    return graph.compute("selected_boxes", [graph.shape(places)[1], 3], row, places, chosen)
-
-
 IMAGES = {
-    "NonMaxSuppression": Operator(_non_max_suppression),
+    "GridSample": Operator(in_float32(_grid_sample)),
     "Resize": Operator(in_float32(_resize, first=1), sizes=(1, 2, 3)),
-    "RoiAlign": Operator(in_float32(_roi_align)),
     "SpaceToDepth": Operator(_space_to_depth),
     "Upsample": Operator(in_float32(_resize, first=1), sizes=(1,)),
 }

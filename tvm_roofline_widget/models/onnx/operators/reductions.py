@@ -123,11 +123,24 @@ def _require_entries(graph: Graph, x: Any, axis: int) -> Size:
 def _arg_extreme(graph: Graph, node: OnnxNode) -> Any:
     """TVM gives -1 where no element beats the start of its search, such as in a row of -inf."""
     (x,) = node.inputs
-    length = _require_entries(graph, x, graph.axis(node.attrs["axis"], len(graph.shape(x))))
-    found = graph.emit(graph.tvm(node, axis=node.attrs["axis"] % len(graph.shape(x))))
-    if node.attrs.get("select_last_index"):
-        return graph.op("Min", found, length - 1)
-    return graph.op("Max", found, 0)
+    axis, last = (
+        graph.axis(node.attrs["axis"], len(graph.shape(x))),
+        node.attrs.get("select_last_index"),
+    )
+    length = _require_entries(graph, x, axis)
+    search = relax.op.argmax if node.op_type == "ArgMax" else relax.op.argmin
+    found = search(relax.op.flip(x, axis) if last else x, axis, bool(node.attrs["keepdims"]))
+    found = graph.op("Max", graph.emit(found), 0)
+    return graph.op("Sub", length - 1, found) if last else found
+
+
+def _hardmax(graph: Graph, node: OnnxNode) -> Any:
+    (x,), dims = node.inputs, graph.shape(node.inputs[0])
+    axis = graph.axis(node.attrs["axis"], len(dims))
+    if node.opset < 13:
+        x, axis = graph.op("Flatten", x, axis=axis), 1
+    best, values = graph.op("ArgMax", x, axis=axis, keepdims=0), np.array([0, 1], graph.dtype(x))
+    return reshape(graph, graph.op("OneHot", best, graph.shape(x)[axis], values, axis=axis), *dims)
 
 
 def _cumulative(graph: Graph, node: OnnxNode) -> Any:
@@ -169,5 +182,6 @@ REDUCTIONS = {
     },
     **dict.fromkeys(("ArgMax", "ArgMin"), Operator(in_float32(_arg_extreme))),
     **dict.fromkeys(("CumSum", "CumProd"), Operator(_cumulative)),
+    "Hardmax": Operator(_hardmax),
     "TopK": Operator(in_float32(_top_k), ignores=("sorted",), sizes=(1,)),
 }

@@ -63,6 +63,8 @@ def _multi_head(
     ]
     if node.attrs.get("unidirectional"):
         past = 0 if pasts[0] is None else graph.shape(pasts[0])[2]
+        fits = any_holds(equal(past + length, total), equal(length, 1))
+        graph.require(fits, "it is unidirectional, so it needs as many new keys as queries")
 
         def sees(_: Any, query: Any, key: Any, before: Size, count: Size) -> Any:
             return any_holds(key <= before + query, equal(count, 1))

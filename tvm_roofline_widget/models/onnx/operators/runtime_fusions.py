@@ -50,22 +50,9 @@ def _gelu(approximate: str) -> Converter:
     return lambda graph, node: graph.op("Gelu", plus(graph, *node.inputs), approximate=approximate)
 
 
-def _swish(graph: Graph, x: Any, alpha: float) -> Any:
-    return graph.op("Mul", x, graph.op("Sigmoid", scaled(graph, x, alpha)))
-
-
 def _quick_gelu(graph: Graph, node: OnnxNode) -> Any:
-    return _swish(graph, node.inputs[0], node.attrs.get("alpha", 1.702))
-
-
-def _swiglu(graph: Graph, node: OnnxNode) -> Any:
-    gate, up = only_inputs(node, 2)
-    if up is None:
-        gate, up = graph.op("Split", gate, axis=-1, num_outputs=2, outputs=2)
-    if (limit := node.attrs.get("limit", 0)) > 0:
-        gate, up = graph.op("Clip", gate, None, limit), graph.op("Clip", up, -limit, limit)
-    linear = plus(graph, up, node.attrs.get("activation_beta") or None)
-    return graph.op("Mul", _swish(graph, gate, node.attrs.get("activation_alpha", 1)), linear)
+    (x,) = node.inputs
+    return graph.op("Mul", x, graph.op("Sigmoid", scaled(graph, x, node.attrs.get("alpha", 1.702))))
 
 
 def _skip_layer_norm(graph: Graph, node: OnnxNode) -> Any:
@@ -126,6 +113,5 @@ FUSIONS = {
     "QuickGelu": Operator(_quick_gelu),
     "SkipLayerNormalization": Operator(_skip_layer_norm),
     "SkipSimplifiedLayerNormalization": Operator(_skip_layer_norm),
-    "SwiGLU": Operator(_swiglu, ignores=("round_activation",)),
     "TransposeMatMul": Operator(_fused_matmul),
 }

@@ -3,6 +3,7 @@
 from ..node import Operator
 from .attention import ATTENTION
 from .common import RUNTIME, refused
+from .detection import DETECTION
 from .elementwise import ELEMENTWISE
 from .images import IMAGES
 from .indices import INDICES
@@ -20,6 +21,7 @@ from .windows import WINDOWS
 
 _STANDARD = (
     ATTENTION
+    | DETECTION
     | ELEMENTWISE
     | IMAGES
     | INDICES
