@@ -119,7 +119,8 @@ def test_sizes_that_depend_on_data(fused):
 
 def test_a_cache_whose_sizes_are_declared_apart():
     inputs = "float[b,seq,4] x, float[b,past,4] keys, float[c,other,4] values, float[d,1,all] mask"
-    nodes = """k = Concat<axis=1>(keys, x) v = Concat<axis=1>(values, x) t = Transpose<perm=[0,2,1]>(k)
+    nodes = """k = Concat<axis=1>(keys, x) v = Concat<axis=1>(values, x)
+        t = Transpose<perm=[0,2,1]>(k)
         scores = MatMul(x, t) masked = Add(scores, mask) weights = Softmax(masked)
         y = MatMul(weights, v)"""
     samples = [

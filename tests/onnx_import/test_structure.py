@@ -3,6 +3,8 @@
 import ml_dtypes
 import numpy as np
 import pytest
+import tvm
+from tvm.relax.frontend.onnx import from_onnx
 
 import tvm_roofline_widget as rl
 from tests.models import MACHINE, kernels
@@ -72,3 +74,14 @@ def test_narrow_floats_are_summed_in_float32(name, dtype):
     y, s, p = compiled(rl.import_model(model))(np.ones((1, 4096), dtype))
     assert y.dtype == s.dtype == p.dtype == dtype
     assert float(y[0, 0]) == float(s[0, 0]) == 1 / float(p[0, 0]) == 4096
+
+
+@pytest.mark.filterwarnings("ignore:Field 'type'")
+def test_a_plain_model_is_what_tvms_importer_makes_of_it():
+    """So a script of `optimize` fits either."""
+    nodes = """a = Conv<pads=[1,1,1,1]>(x, k, b) r = Relu(a) c = Conv(r, k, b) s = Sigmoid(c)
+        m = Mul(c, s) p = MaxPool<kernel_shape=[2,2]>(m) g = GlobalAveragePool(p) f = Flatten(g)
+        h = Gemm<transB=1>(f, w, b) t = Tanh(h) y = Gemm(t, w, b)"""
+    weights = {"k": normal(4, 4, 3, 3), "b": normal(4), "w": normal(4, 4)}
+    model = model_of("float[1,4,8,8] x", "y", nodes, **weights)
+    tvm.ir.assert_structural_equal(rl.import_model(model), from_onnx(model))

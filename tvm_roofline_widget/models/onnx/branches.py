@@ -35,7 +35,7 @@ def convert_if(graph: Graph, node: OnnxNode) -> list[Any]:
 
 
 def _results(graph: Graph, branch: Any) -> Any:
-    return relax.Tuple(list(map(graph.tensor, graph.subgraph(branch))))
+    return relax.Tuple(list(map(graph.returned, graph.subgraph(branch))))
 
 
 def _joined(graph: Graph, result: Any, first: Any, second: Any) -> Any:

@@ -25,7 +25,8 @@ class Graph(Builder, ABC):
     """A Relax function that is being built from ONNX's operators.
 
     A value is a Relax variable or constant; a sequence is a `relax.Tuple`. A tensor that follows
-    from symbolic sizes is a variable that nothing binds, until `tensor` gives it a kernel.
+    from symbolic sizes is a variable that nothing binds, and a node's result may be a call. Both
+    stay so until `tensor` binds them, as it does for a converter's inputs.
     """
 
     def __init__(self, blocks: Any) -> None:
@@ -57,7 +58,7 @@ class Graph(Builder, ABC):
         """
         from onnx import helper
 
-        inputs = tuple(self.emit(x) if _is_call(x) else x for x in inputs)
+        inputs = tuple(self.emit(x) if is_call(x) else x for x in inputs)
         tensors = filter(is_tensor, inputs)
         floats = next(filter(is_float, map(dtype_of, tensors)), "float32")
         values = [self._value(x, floats) for x in inputs]
@@ -74,7 +75,7 @@ class Graph(Builder, ABC):
             return self.of_content(np.asarray(given), "int64")
         if given is None or isinstance(given, relax.Tuple):
             return given
-        if is_tensor(given) or _is_call(given):
+        if is_tensor(given) or is_call(given):
             return self.emit(given)
         sizes = size_array(given) if isinstance(given, list | tuple) else size_array([given], ())
         kinds = {str(x.ty) if is_symbolic(x) else type(x).__name__ for x in sizes.flat}
@@ -107,6 +108,8 @@ class Graph(Builder, ABC):
 
     def tensor(self, value: Any) -> Any:
         """The value as a tensor that a kernel can take."""
+        if is_call(value):
+            return self.once(("call", handle(value)), lambda: (value, self.emit(value)))[1]
         if not isinstance(value, relax.Var) or handle(value) not in self._unbound:
             return value
         content = self._contents[handle(value)][1]
@@ -115,6 +118,12 @@ class Graph(Builder, ABC):
         if content.size == 1 and dtype_of(value).startswith("int"):
             self.set_extremes(made, content.flat[0], content.flat[0])
         return made
+
+    def returned(self, value: Any) -> Any:
+        """The value as a result. TVM cannot load a library that holds an empty constant."""
+        if (array := array_of(value)) is None or array.size:
+            return self.tensor(value)
+        return self.emit(relax.op.zeros(array.shape, dtype_of(value)))
 
     def content(self, value: Any) -> Content | None:
         """Its elements, if they are constants or follow from sizes; else None."""
@@ -144,7 +153,7 @@ class Graph(Builder, ABC):
     const = staticmethod(constant)
 
 
-def _is_call(value: Any) -> bool:
+def is_call(value: Any) -> bool:
     """Whether it is a Relax expression that still has to be bound, and so may lack its type."""
     return isinstance(value, tvm.ir.Call | relax.TupleGetItem) and not tvm.ir.is_prim_expr(value)
 

@@ -1,6 +1,5 @@
 """Builds the Relax module of a ModelProto, or refuses it with all that is lacking."""
 
-import contextlib
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,9 +9,8 @@ from tvm.ir.supply import UniqueNameSupply
 
 from ...core.errors import RooflineError, tvm_errors
 from ...core.words import listed
-from ...tvm_glue.relax_reader import bindings, called, name_of
 from ..builder.builder import SizeCheck
-from ..builder.ordering import checks_first
+from ..builder.function import build_main
 from ..builder.precision import sum_in_float32
 from ..builder.refusals import UnsupportedError
 from ..builder.sizes import Size, evaluated, symbols_in
@@ -63,30 +61,23 @@ def _build(
     weights: bool,
     checks: Sequence[SizeCheck] = (),
 ) -> tuple[Any, GraphWalker]:
-    """The module, unless something was refused; and the walker that tells what."""
+    """The module, and its walker. If that has refusals, the module is empty."""
     blocks, inputs = relax.BlockBuilder(), _parameters(model.graph, shapes)
     table, blanks = SHAPE_OPERATORS | OPERATORS, None if weights else Blanks()
     walker = GraphWalker(blocks, model, table, LayerNames(names), blanks)
     nodes = all_nodes(node for owner in (model.graph, *model.functions) for node in owner.node)
-    branches = any(node.op_type == "If" for node in nodes)  # No dataflow block may hold one.
-    failure = None
-    with blocks.function("main", list(inputs.values()), {"num_input": len(inputs)}):
-        with contextlib.nullcontext() if branches else blocks.dataflow():
-            try:
-                for condition, message, walker.place in checks:
-                    walker.require(condition, message)
-                outputs = walker.main(model.graph, inputs)
-                result = blocks.normalize(outputs[0] if len(outputs) == 1 else relax.Tuple(outputs))
-            except BaseException as error:  # TVM logs a warning if a function is left open.
-                failure, result = error, relax.Tuple([])
-            result = blocks.emit(result, "gv") if branches else blocks.emit_output(result)
-        blocks.emit_func_output(result)
-    if failure:
-        raise failure
-    if walker.refusals:
-        return None, walker
-    module = _tidied(blocks.get())
-    return relax.transform.ConvertToDataflow(1)(module) if branches else module, walker
+    branches = any(node.op_type == "If" for node in nodes)
+
+    def emit() -> Any:
+        for condition, message, walker.place in checks:
+            walker.require(condition, message)
+        outputs = walker.main(model.graph, inputs)
+        if walker.refusals:
+            return relax.Tuple([])
+        return outputs[0] if len(outputs) == 1 else relax.Tuple(outputs)
+
+    params = list(inputs.values())
+    return build_main(blocks, params, emit, branches=branches, num_input=len(params)), walker
 
 
 def _parameters(graph: Any, shapes: Mapping[str, Sequence[Size]]) -> dict[str, Any]:
@@ -100,18 +91,6 @@ def _parameters(graph: Any, shapes: Mapping[str, Sequence[Size]]) -> dict[str, A
             raise RooflineError(f"Cannot import the input {name!r}: {error}.") from None
         found[name] = relax.Var(str(supply.fresh_name(own)), tensor)
     return found
-
-
-def _tidied(module: Any) -> Any:
-    """The module without what converters emitted in vain, and with its checks first."""
-    main = relax.analysis.remove_all_unused(module["main"])
-    body = relax.BlockBuilder(module).normalize(checks_first(main.body))
-    module["main"] = relax.Function(main.params, body, main.ret_ty, main.is_pure, main.attrs)
-    used = {"main", *(name_of(called(value)) for _, value in bindings(body))}
-    for var in module.get_global_vars():
-        if var.name_hint not in used:
-            del module[var]
-    return module
 
 
 def _advice(model: Any, shapes: Mapping[str, Sequence[Size]], weights: bool) -> str:

@@ -1,5 +1,6 @@
 """Converters for the operators that take or give sizes. TVM's handle few symbolic ones."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
+from ...core.work import is_float
 from ...tvm_glue.abi import handle
 from ..builder import broadcasting, indexing
 from ..builder.refusals import UnsupportedError
@@ -69,8 +71,6 @@ def _size(graph: Graph, node: OnnxNode) -> Any:
 
 def _reshaped(graph: Graph, data: Any, shape: Sequence[Size]) -> Any:
     dims = graph.shape(data)
-    if len(dims) == len(shape) and all(map(same, dims, shape)):
-        return data
     if not same(before := product(dims), after := product(shape)):
         message = f"the shape ({shown(*dims)}) cannot be reshaped to ({shown(*shape)})"
         graph.require(equal(before, after), message)
@@ -129,7 +129,8 @@ def _squeeze(graph: Graph, node: OnnxNode) -> Any:
 def _unsqueeze(graph: Graph, node: OnnxNode) -> Any:
     data, axes = node.inputs[0], _axes(graph, node, 1)
     rank = len(graph.shape(data)) + len(axes)
-    return relax.op.expand_dims(data, sorted(graph.axis(axis, rank) for axis in axes))
+    places = sorted(graph.axis(axis, rank) for axis in axes)
+    return functools.reduce(relax.op.expand_dims, places, data)
 
 
 def _target(graph: Graph, node: OnnxNode, at: int) -> list[Size]:
@@ -147,11 +148,14 @@ def _expand(graph: Graph, node: OnnxNode) -> Any:
 
 def _constant_of_shape(graph: Graph, node: OnnxNode) -> Any:
     shape, value = _target(graph, node, 0), node.attrs.get("value", np.float32(0)).reshape(())
-    if not any(map(is_symbolic, shape)) and (len(shape) == 1 or 0 <= product(shape) <= SMALL):
+    is_fixed = not any(map(is_symbolic, shape))
+    may_be_sizes = is_fixed and not is_float(value.dtype.name) and 0 <= product(shape) <= SMALL
+    if may_be_sizes or (is_fixed and len(shape) < 2):
         return graph.const(np.full(shape, value))
-    filled = graph.emit(relax.op.broadcast_to(graph.const(value), relax.ShapeExpr(shape)))
-    is_integer = value.dtype.kind == "i"
-    return graph.set_extremes(filled, int(value), int(value)) if is_integer else filled
+    filled = relax.op.broadcast_to(graph.const(value.ravel()), relax.ShapeExpr(shape))
+    if value.dtype.kind != "i":
+        return filled
+    return graph.set_extremes(graph.emit(filled), int(value), int(value))
 
 
 def _tile(graph: Graph, node: OnnxNode) -> Any:

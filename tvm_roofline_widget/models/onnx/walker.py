@@ -5,30 +5,26 @@ our table, TVM's converter, and the operator's definition in ONNX's schema.
 """
 
 import contextlib
-import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import tvm
 from tvm import relax
 
 from ...core.errors import RooflineError, tvm_cause
 from ...core.words import listed
 from ...tvm_glue.onnx_converters import tvm_converts
-from ...tvm_glue.relax_reader import rank
 from ..builder.broadcasting import broadcastable, multipliable
-from ..builder.builder import array_of, constant, dtype_of, is_tensor, shape_of
+from ..builder.builder import dtype_of, is_tensor, shape_of
 from ..builder.refusals import Refusals, UnsupportedError
-from ..builder.sizes import is_symbolic, shown, size_array
-from .extremes import follow_extremes
+from .definitions import definition_of, has_definition
 from .folding import fold
-from .graph import Graph
+from .graph import Graph, is_call
 from .layer_names import LayerNames
 from .node import OnnxNode, Operator, default_attributes, domain_of, schema_of
 from .protos import all_nodes, body_of, live_nodes, opsets_of
+from .results import results_of
 from .values import constant_of, constant_of_node, type_of
 from .weightless import Blanks
 
@@ -47,7 +43,7 @@ class _FollowsRefusalError(Exception):
 
 
 @dataclass(frozen=True)
-class _Scope:
+class _Frame:
     values: ChainMap[str, Any]
     opsets: Mapping[str, int]
     names: LayerNames | None
@@ -69,47 +65,35 @@ class GraphWalker(Graph):
         super().__init__(blocks)
         self.refusals = Refusals()
         self._table, self._blanks = table, blanks
+        self._outputs = [info.name for info in model.graph.output]
         self._functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
-        self._scope = _Scope(ChainMap(), {"": 1} | opsets_of(model), names)
+        self._frame = _Frame(ChainMap(), {"": 1} | opsets_of(model), names)
 
     def main(self, graph: Any, inputs: Mapping[str, Any]) -> list[Any]:
         """The tensors that the model returns. They mean nothing if there are `refusals`."""
-        self._scope.values.update(inputs)
+        self._frame.values.update(inputs)
         with contextlib.suppress(_FollowsRefusalError):
-            return list(map(self._result, self.subgraph(graph)))
+            results = self._walk(graph, ())
+            return results if all(map(is_call, results)) else list(map(self.returned, results))
         return []
 
-    def _result(self, value: Any) -> Any:
-        """TVM cannot load a library that holds an empty constant."""
-        if (array := array_of(value)) is None or array.size:
-            return self.tensor(value)
-        return self.emit(relax.op.zeros(array.shape, dtype_of(value)))
-
     def subgraph(self, graph: Any, inputs: Sequence[Any] = ()) -> list[Any]:
+        return [self.tensor(x) if is_call(x) else x for x in self._walk(graph, inputs)]
+
+    def _walk(self, graph: Any, inputs: Sequence[Any]) -> list[Any]:
         own = {tensor.name: tensor for tensor in graph.initializer}
         own |= {tensor.values.name: tensor for tensor in graph.sparse_initializer}
-        if self._scope.names:
-            self._scope.names.fixed.update(own)
+        if self._frame.names:
+            self._frame.names.fixed.update(own)
         own |= {info.name: value for info, value in zip(graph.input, inputs, strict=False)}
-        scope = replace(self._scope, values=self._scope.values.new_child(own))
-        return self._run(scope, graph.node, [info.name for info in graph.output])
+        frame = replace(self._frame, values=self._frame.values.new_child(own))
+        return self._run(frame, graph.node, [info.name for info in graph.output])
 
     def function_body(self, node: OnnxNode) -> list[Any]:
-        from onnx import FunctionProto
-
-        schema, node.attrs.read = node.schema, set(node.attrs)
-        if _versions(schema, "function"):
-            version = _nearest(_versions(schema, "function"), node.opset)
-            text = schema.get_function_with_opset_version(version)
-        else:
-            version = _nearest(_versions(schema, "context_dependent_function"), node.opset)
-            types = [type_of(value).SerializeToString() for value in node.inputs]
-            make = schema.get_context_dependent_function_with_opset_version
-            text = make(version, node.proto.SerializeToString(), types)
-        if not (function := FunctionProto.FromString(text)).node:
-            raise UnsupportedError("ONNX does not define it for these inputs and attributes")
-        attributes = [*default_attributes(schema), *node.proto.attribute]
-        return self._call(function, attributes, node.inputs, node.used, None)
+        node.attrs.read = set(node.attrs)
+        attributes = [*default_attributes(node.schema), *node.proto.attribute]
+        made = self._call(definition_of(node), attributes, node.inputs, node.used, None)
+        return list(map(self.tensor, made))
 
     def _call(
         self,
@@ -119,32 +103,32 @@ class GraphWalker(Graph):
         used: Sequence[bool],
         names: LayerNames | None,
     ) -> list[Any]:
-        if self._scope.depth >= _DEEPEST_CALL:
+        if self._frame.depth >= _DEEPEST_CALL:
             raise UnsupportedError("its function calls itself")
         values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
-        opsets = {**self._scope.opsets, **opsets_of(function)}
-        scope = _Scope(ChainMap(values), opsets, names, self._scope.depth + 1)
+        opsets = {**self._frame.opsets, **opsets_of(function)}
+        frame = _Frame(ChainMap(values), opsets, names, self._frame.depth + 1)
         outputs = [name if use else "" for name, use in zip(function.output, used, strict=False)]
-        return self._run(scope, body_of(function, attributes), outputs)
+        return self._run(frame, body_of(function, attributes), outputs)
 
-    def _run(self, scope: _Scope, protos: Sequence[Any], outputs: Sequence[str]) -> list[Any]:
+    def _run(self, frame: _Frame, protos: Sequence[Any], outputs: Sequence[str]) -> list[Any]:
         nodes, read = live_nodes(protos, outputs)
-        outer, self._scope = (self._scope, self.place), scope
+        outer, self._frame = (self._frame, self.place), frame
         try:
             for proto in nodes:
                 results = self._step(proto, [bool(name) and name in read for name in proto.output])
-                scope.values.update(zip(proto.output, results, strict=False))
+                frame.values.update(zip(proto.output, results, strict=False))
             results = list(map(self._look_up, outputs))
         finally:
-            self._scope, self.place = outer
+            self._frame, self.place = outer
         if any(result is _REFUSED for result in results):
             raise _FollowsRefusalError
         return results
 
-    def _look_up(self, name: str) -> Any:
+    def _look_up(self, name: str, bind: bool = False) -> Any:
         if not name:
             return None
-        values = next((each for each in self._scope.values.maps if name in each), None)
+        values = next((each for each in self._frame.values.maps if name in each), None)
         if values is None:
             raise RooflineError(f"The model is damaged: nothing in it makes {name!r}.")
         if hasattr(values[name], "SerializeToString"):  # a weight, at its first use
@@ -153,11 +137,13 @@ class GraphWalker(Graph):
             except UnsupportedError as error:
                 self.refusals.add("A weight", name, str(error))
                 values[name] = _REFUSED
+        elif bind and is_call(values[name]):
+            values[name] = self.tensor(values[name])
         return values[name]
 
     def _step(self, proto: Any, used: Sequence[bool]) -> list[Any]:
         """The results of one of the graph's nodes. A failure is noted among the refusals."""
-        inputs, names = list(map(self._look_up, proto.input)), self._scope.names
+        inputs, names = [self._look_up(name, bind=True) for name in proto.input], self._frame.names
         if names is None:
             with _inside_definition(proto):
                 return self._results(proto, inputs, used)
@@ -170,11 +156,14 @@ class GraphWalker(Graph):
             if not self._note_lacking(proto) and not isinstance(error, _FollowsRefusalError):
                 self.refusals.add(_title(proto), self.place, _reason(error))
             return self._stand_ins(proto, inputs)
+        if proto.output[:1] == self._outputs and isinstance(results[0], relax.DataflowVar):
+            call = self.blocks.lookup_binding(results[0])  # As in TVM's importer, with no alias.
+            results[0] = call if is_call(call) and call.ty == results[0].ty else results[0]
         names.add(proto, inputs, results)
         return results
 
     def _results(self, proto: Any, inputs: Sequence[Any], used: Sequence[bool]) -> list[Any]:
-        domain, names = domain_of(proto), self._scope.names
+        domain, names = domain_of(proto), self._frame.names
         if names and (function := self._functions.get((domain, proto.op_type, proto.overload))):
             return self._call(
                 function, proto.attribute, inputs, used, names.inside(proto, function)
@@ -183,7 +172,7 @@ class GraphWalker(Graph):
             raise _FollowsRefusalError
         if (domain, proto.op_type) == ("", "Constant"):
             return [constant_of_node(proto, self._blanks)]
-        node = OnnxNode(proto, self._scope.opsets.get(domain, 1), inputs, used)
+        node = OnnxNode(proto, self._frame.opsets.get(domain, 1), inputs, used)
         return self.convert(node)
 
     def _note_lacking(self, proto: Any) -> bool:
@@ -195,9 +184,9 @@ class GraphWalker(Graph):
 
     def _knows(self, proto: Any) -> bool:
         domain, name = domain_of(proto), proto.op_type
-        schema = schema_of(domain, name, self._scope.opsets.get(domain, 1))
+        schema = schema_of(domain, name, self._frame.opsets.get(domain, 1))
         is_ours = (domain, name) in self._table or (domain, name, proto.overload) in self._functions
-        return is_ours or (not domain and tvm_converts(name)) or _has_body(schema)
+        return is_ours or (not domain and tvm_converts(name)) or has_definition(schema)
 
     def _stand_ins(self, proto: Any, inputs: Sequence[Any]) -> list[Any]:
         """Tensors for a refused node's results, with which later nodes can still be tried."""
@@ -206,7 +195,7 @@ class GraphWalker(Graph):
         results = [_REFUSED] * len(proto.output)
         with contextlib.suppress(Exception):
             domain, symbols = domain_of(proto), dict[str, Any]()
-            schema = schema_of(domain, proto.op_type, self._scope.opsets[domain])
+            schema = schema_of(domain, proto.op_type, self._frame.opsets[domain])
             types = {n: type_of(x, symbols) for n, x in zip(proto.input, inputs, strict=True) if n}
             found = infer_node_outputs(schema, proto, types)
             for at, name in enumerate(proto.output):
@@ -243,7 +232,7 @@ class GraphWalker(Graph):
             made = row.convert(self, node)
         elif not node.domain and tvm_converts(node.op_type):
             made = self.tvm(node)
-        elif _has_body(node.schema):
+        elif has_definition(node.schema):
             made = self.function_body(node)
         else:
             raise UnsupportedError(f"it needs the operator {_title(node.proto)}")
@@ -251,76 +240,7 @@ class GraphWalker(Graph):
             settings = (f"{name}={dict.get(node.attrs, name)!r:.40}" for name in ignored)
             reason = f"its attribute {listed(settings, 9)} is not supported"
             self.refusals.add(_title(node.proto), self.place, reason)
-        results = self._outputs(node, made)
-        if results[0] is not None:
-            self._require_sizes(node, results[0])
-            follow_extremes(self, node, results[0])
-        return results
-
-    def _outputs(self, node: OnnxNode, made: Any) -> list[Any]:
-        """What a converter gave, as a value for each output."""
-        parts = self._parts(made)
-        if parts is None or (_makes_sequence(node) and not isinstance(made, list)):
-            parts = [made]
-        parts += [None] * (len(node.used) - len(parts))
-        pairs = list(zip(parts, node.used, strict=False))
-        if lacking := [at + 1 for at, (part, used) in enumerate(pairs) if used and part is None]:
-            raise UnsupportedError(f"its output number {listed(lacking)} is not supported")
-        return [self._bound(part) if used else None for part, used in pairs]
-
-    def _parts(self, made: Any) -> list[Any] | None:
-        if isinstance(made, list | tuple | relax.Tuple):
-            return list(getattr(made, "fields", made))
-        if not isinstance(made, relax.Expr) or (isinstance(made, relax.Var) and rank(made) >= 0):
-            return None
-        ty = self.blocks.normalize(made).ty
-        if not isinstance(ty, relax.TupleType):
-            return None
-        whole = self.emit(made)
-        return [relax.TupleGetItem(whole, at) for at in range(len(ty.fields))]
-
-    def _bound(self, value: Any) -> Any:
-        if isinstance(value, relax.ShapeExpr):
-            return self.of_content(size_array(value.values), "int64")
-        if not isinstance(value, relax.Expr):
-            return value  # an empty Optional
-        if (parts := self._parts(value)) is not None:
-            return self.blocks.normalize(
-                relax.Tuple(list(map(self.tensor, map(self._bound, parts))))
-            )
-        if rank(value := self.emit(value)) < 0:
-            return value
-        shape = shape_of(value)
-        is_empty = not any(map(is_symbolic, shape)) and 0 in shape
-        return constant(np.empty(shape, dtype_of(value))) if is_empty else value
-
-    def _require_sizes(self, node: OnnxNode, result: Any) -> None:
-        """A window may be larger than its input, which TVM does not check."""
-        if re.fullmatch("Conv|ConvInteger|ConvTranspose|QLinearConv|.*Pool|Pad", node.op_type):
-            for axis, size in enumerate(shape_of(result)):
-                least = int(
-                    axis > 1 and "Conv" in node.op_type and not isinstance(size, tvm.ir.Var)
-                )
-                message = f"its input is too small: its result has the size {shown(size)}"
-                self.require(size >= least, message)
-
-
-def _makes_sequence(node: OnnxNode) -> bool:
-    if node.op_type in ("Identity", "Optional", "OptionalGetElement"):
-        return True
-    return node.op_type.startswith("Sequence") or node.op_type == "SplitToSequence"
-
-
-def _versions(schema: Any, kind: str) -> list[int]:
-    return list(getattr(schema, f"{kind}_opset_versions", ()))
-
-
-def _has_body(schema: Any) -> bool:
-    return bool(_versions(schema, "function") or _versions(schema, "context_dependent_function"))
-
-
-def _nearest(versions: Sequence[int], opset: int) -> int:
-    return max((version for version in versions if version <= opset), default=min(versions))
+        return results_of(self, node, made)
 
 
 def _title(proto: Any) -> str:
