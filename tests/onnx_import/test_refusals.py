@@ -42,7 +42,7 @@ def test_attributes_that_would_be_ignored_are_named():
 @pytest.mark.parametrize(
     ("nodes", "words"),
     [
-        ("[fc] y = Gemm(x, w)", "Gemm, at 'fc': it cannot be converted"),
+        ("[fc] y = Softmax<axis=7>(x)", "Softmax, at 'fc': "),
         ("[fc] y = MatMul(x, w)", "MatMul, at 'fc': the sizes 3 and 4 must be equal"),
         ("y = Unsqueeze(x, #[5])", "Unsqueeze, at 'y': it has the axis 5"),
         ("y = Gather<axis=1>(x, #4)", "index 4 among 4 entries"),
