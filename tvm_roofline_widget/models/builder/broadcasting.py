@@ -41,11 +41,10 @@ def common_size(builder: Builder, a: Size, b: Size) -> Size:
             builder.require(size <= limit, message)
     else:
         # A broadcast gives the larger of two sizes, and this may tell which that is.
-        orders = (x <= y for pair in _maxima(a - b) for x, y in (pair, pair[::-1]))
-        enough = (order for order in orders if same(simplified(a - b, [order]), 0))
-        builder.require(
-            next(enough, equal(a, b)), f"the sizes {shown(a)} and {shown(b)} must be equal"
-        )
+        pairs = ((top, x, y) for top in _maxima(a - b) for x, y in ((top.a, top.b), (top.b, top.a)))
+        orders = (x <= y for top, x, y in pairs if same(a - b, top - y) or same(b - a, top - y))
+        message = f"the sizes {shown(a)} and {shown(b)} must be equal"
+        builder.require(next(orders, equal(a, b)), message)
     return min(a, b, key=lambda size: len(str(size)) if is_symbolic(size) else 0)
 
 
@@ -60,9 +59,9 @@ def _limits(size: Size) -> list[tuple[Size, Size]]:
     return found
 
 
-def _maxima(size: Size) -> list[tuple[Size, Size]]:
+def _maxima(size: Size) -> list[Any]:
     if isinstance(size, tirx.Max):
-        return [(size.a, size.b)]
+        return [size]
     return _maxima(size.a) + _maxima(size.b) if isinstance(size, tirx.Add | tirx.Sub) else []
 
 

@@ -14,7 +14,7 @@ from ...core.work import TensorSpec
 from ...tvm_glue.abi import handle
 from ...tvm_glue.relax_reader import CONSTANT, tensor_of
 from ...tvm_glue.tensors import size_of, spec_of, view_as
-from .refusals import UnsupportedError
+from .refusals import SizeMismatchError, UnsupportedError
 from .sizes import (
     Size,
     as_expr,
@@ -144,6 +144,8 @@ class Builder:
         """Whether a condition holds, given the checks so far; None if only a run can tell."""
         result = simplified(condition)
         if is_symbolic(result) and self._facts:
+            if ("check", key_of(result)) in self._made:
+                return True
             result = simplified(result, self._facts)
         return None if is_symbolic(result) else bool(result)
 
@@ -154,12 +156,12 @@ class Builder:
         """
         holds = self.decided(condition)
         if holds is False:
-            raise UnsupportedError(message)
+            raise SizeMismatchError(message)
         if holds is None:
-            self.once(("check", key_of(condition)), lambda: self._check(condition, message))
+            self._check(simplified(condition), message)
 
     def _check(self, condition: Any, message: str) -> None:
-        failed = relax.ShapeExpr([select(condition := simplified(condition), 0, 1)])
+        failed = relax.ShapeExpr([select(condition, 0, 1)])
         # The VM's own check of a shape, with our text: its one size must equal the number 0.
         arguments = failed, relax.op.null_value(), *map(relax.prim_value, (1, 0, 0))
         check = relax.call_pure_packed(
@@ -172,6 +174,7 @@ class Builder:
         kept = relax.Tuple([self.blocks.emit(check)])
         self.blocks.match_cast(kept, tvm.ir.TupleType([relax.ObjectType()]))
         self._facts.append(condition)
+        self._made["check", key_of(condition)] = condition
         if len(self._made.maps) == 1:
             self.checks.append(SizeCheck(condition, message, self.place))
 

@@ -8,6 +8,10 @@ class UnsupportedError(Exception):
     """One node cannot be imported. The message says why, as a clause with no full stop."""
 
 
+class SizeMismatchError(UnsupportedError):
+    """A node cannot take the sizes that it is given."""
+
+
 class Refusals:
     """The operators of one model that cannot be imported, with the places that use them."""
 

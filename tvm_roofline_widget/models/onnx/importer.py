@@ -1,5 +1,6 @@
 """Builds the Relax module of a ModelProto, or refuses it with all that is lacking."""
 
+import contextlib
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from ..builder.builder import SizeCheck
 from ..builder.function import build_main
 from ..builder.precision import sum_in_float32
 from ..builder.refusals import UnsupportedError
-from ..builder.sizes import Size, evaluated, symbols_in
+from ..builder.sizes import Size, evaluated, shown, symbols_in
 from ..layers.importers import traced_import
 from ..layers.origins import GivenNames
 from .dimensions import input_types, learned_sizes
@@ -25,6 +26,8 @@ from .values import dtype_name
 from .walker import GraphWalker
 from .weightless import Blanks
 
+InputSizes = Mapping[str, Sequence[Size]]
+
 _TRIAL_SIZES = (4, 64)
 _ADVICE = (
     "Export the model without these, or replace each with standard operators, for instance by a "
@@ -32,31 +35,44 @@ _ADVICE = (
 )
 
 
-def from_onnx(
-    model: Any, shown: str, shapes: Mapping[str, Sequence[Size]], *, weights: bool
-) -> Any:
+def from_onnx(model: Any, title: str, shapes: InputSizes, *, weights: bool) -> Any:
     """Import a model whose inputs have those shapes. Without `weights`, external ones are blank."""
-    names = GivenNames()
+    # TVM's converters and NumPy warn about things that a refusal also says.
+    with warnings.catch_warnings(), tvm_errors(f"Cannot import {title}"):
+        warnings.simplefilter("ignore")
+        module, checks = _imported(model, title, shapes, weights)
+        tied, checks = learned_sizes(shapes, checks)
+        if not checks:
+            return module
+        del module  # It holds a copy of the weights.
+        with contextlib.suppress(RooflineError):
+            return _imported(model, title, tied, weights, checks)[0]
+        return _imported(model, title, shapes, weights)[0]
+
+
+def _imported(
+    model: Any, title: str, shapes: InputSizes, weights: bool, checks: Sequence[SizeCheck] = ()
+) -> tuple[Any, list[SizeCheck]]:
+    """The module, which starts with `checks`; and its checks, if it copies tensors to fit sizes.
+
+    A walk that knows those from its start may need no such copies.
+    """
+    names, found = GivenNames(), list[SizeCheck]()
 
     def convert() -> Any:
-        module, walker = _build(model, shapes, names, weights)
+        module, walker = _build(model, shapes, names, weights, checks)
         if walker.refusals:
-            raise walker.refusals.error(shown, _advice(model, shapes, weights))
-        if walker.copies:  # Knowing its checks from the start, a second walk may need none.
-            tied, checks = learned_sizes(shapes, walker.checks)
-            second, walker = _build(model, tied, names, weights, checks)
-            module = module if walker.refusals else second
+            advice = _other_sizes(shapes) if walker.misfits else _advice(model, shapes, weights)
+            raise walker.refusals.error(title, advice)
+        found.extend(walker.checks if walker.copies else ())
         return sum_in_float32(module)
 
-    # TVM's converters and NumPy warn about things that a refusal also says.
-    with warnings.catch_warnings(), tvm_errors(f"Cannot import {shown}"):
-        warnings.simplefilter("ignore")
-        return traced_import(names, convert)
+    return traced_import(names, convert), found
 
 
 def _build(
     model: Any,
-    shapes: Mapping[str, Sequence[Size]],
+    shapes: InputSizes,
     names: GivenNames,
     weights: bool,
     checks: Sequence[SizeCheck] = (),
@@ -80,7 +96,7 @@ def _build(
     return build_main(blocks, params, emit, branches=branches, num_input=len(params)), walker
 
 
-def _parameters(graph: Any, shapes: Mapping[str, Sequence[Size]]) -> dict[str, Any]:
+def _parameters(graph: Any, shapes: InputSizes) -> dict[str, Any]:
     supply, found = UniqueNameSupply(), {}
     for name, ty in input_types(graph).items():
         own = name.replace(".", "_")
@@ -93,7 +109,12 @@ def _parameters(graph: Any, shapes: Mapping[str, Sequence[Size]]) -> dict[str, A
     return found
 
 
-def _advice(model: Any, shapes: Mapping[str, Sequence[Size]], weights: bool) -> str:
+def _other_sizes(shapes: InputSizes) -> str:
+    given = listed((f"{name} ({shown(*shape)})" for name, shape in shapes.items()), 4)
+    return f"Give inputs of sizes that the model is made for. They are now: {given}."
+
+
+def _advice(model: Any, shapes: InputSizes, weights: bool) -> str:
     """What to do about a refusal. It names `shapes=` only if the model imports with fixed sizes."""
     symbols = symbols_in(*(size for shape in shapes.values() for size in shape))
     for trial in _TRIAL_SIZES if symbols else ():

@@ -116,7 +116,7 @@ def _squeeze(graph: Graph, node: OnnxNode) -> Any:
     if not axes:
         axes = [at for at, dim in enumerate(dims) if same(dim, 1)]
         for dim in filter(is_symbolic, dims):
-            message = f"it names no axes, so the result's rank would change where {shown(dim)} is 1"
+            message = f"it drops every axis of the size 1, so fix {shown(dim)} with shapes= to be 1"
             graph.require(select(equal(dim, 1), False, True), message)
     axes = sorted({graph.axis(axis, len(dims)) for axis in axes})
     for axis in axes:

@@ -1,5 +1,6 @@
 """Turns ONNX's tensors into Relax constants, and Relax types into ONNX's."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,8 @@ def constant_of(tensor: Any, blanks: Blanks | None) -> Any:
     if blanks and is_external(tensor):
         return relax.const(blanks.for_tensor(tensor))
     try:
-        return constant(to_array(tensor))
+        # Reading external data would write it into the user's own TensorProto.
+        return constant(to_array(copy.copy(tensor) if is_external(tensor) else tensor))
     except Exception as error:
         advice = "Give the model's path, or load its external data"
         raise UnsupportedError(

@@ -5,6 +5,7 @@ our table, TVM's converter, and the operator's definition in ONNX's schema.
 """
 
 import contextlib
+import functools
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,10 +15,11 @@ from tvm import relax
 
 from ...core.errors import RooflineError, tvm_cause
 from ...core.words import listed
+from ...tvm_glue.abi import handle
 from ...tvm_glue.onnx_converters import tvm_converts
 from ..builder.broadcasting import broadcastable, multipliable
 from ..builder.builder import dtype_of, is_tensor, shape_of
-from ..builder.refusals import Refusals, UnsupportedError
+from ..builder.refusals import Refusals, SizeMismatchError, UnsupportedError
 from .definitions import definition_of, has_definition
 from .folding import fold
 from .graph import Graph, is_call
@@ -64,6 +66,8 @@ class GraphWalker(Graph):
     ) -> None:
         super().__init__(blocks)
         self.refusals = Refusals()
+        self.misfits = False
+        """Whether a node was refused for the sizes that it is given."""
         self._table, self._blanks = table, blanks
         self._outputs = [info.name for info in model.graph.output]
         self._functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
@@ -155,6 +159,7 @@ class GraphWalker(Graph):
         except Exception as error:
             if not self._note_lacking(proto) and not isinstance(error, _FollowsRefusalError):
                 self.refusals.add(_title(proto), self.place, _reason(error))
+                self.misfits |= isinstance(error, SizeMismatchError)
             return self._stand_ins(proto, inputs)
         if proto.output[:1] == self._outputs and isinstance(results[0], relax.DataflowVar):
             call = self.blocks.lookup_binding(results[0])  # As in TVM's importer, with no alias.
@@ -210,6 +215,10 @@ class GraphWalker(Graph):
             return self._blanks.convert(node, lambda: self._folded(node) or self._converted(node))
         return self._folded(node) or self._converted(node)
 
+    def extremes(self, tensor: Any) -> tuple[Any, Any] | None:
+        found = super().extremes(tensor)
+        return (0, 0) if found and self._blanks and self._blanks.is_blank(tensor) else found
+
     def _folded(self, node: OnnxNode) -> list[Any] | None:
         given = [value for value in node.inputs if value is not None]
         if any(self.content(value) is None for value in given):
@@ -228,7 +237,10 @@ class GraphWalker(Graph):
             node.inputs = broadcastable(self, *node.inputs)
         elif not node.domain and node.op_type in ("MatMul", "MatMulInteger"):
             node.inputs[:2] = multipliable(self, *node.inputs[:2])
-        if row.convert:
+        if node.op_type == "NonZero" and row.convert:  # Exporters repeat it. Its size is one.
+            convert = functools.partial(row.convert, self, node)
+            made = self.once(("NonZero", handle(node.inputs[0])), lambda: self.emit(convert()))
+        elif row.convert:
             made = row.convert(self, node)
         elif not node.domain and tvm_converts(node.op_type):
             made = self.tvm(node)
@@ -258,4 +270,4 @@ def _inside_definition(proto: Any) -> Iterator[None]:
     try:
         yield
     except UnsupportedError as error:
-        raise UnsupportedError(f"ONNX defines it by {_title(proto)}, and there {error}") from error
+        raise type(error)(f"ONNX defines it by {_title(proto)}, and there {error}") from error

@@ -48,7 +48,7 @@ class Blanks:
         sources = [tensor_of(x) for x in inputs if type(x) is CONSTANT]
         if self._addresses.isdisjoint(map(address_of, sources)):
             return own()
-        if op.startswith("Gather") and self._is_blank(inputs[1]):  # Its numbers are no indices.
+        if op.startswith("Gather") and self.is_blank(inputs[1]):  # Its numbers are no indices.
             inputs[1] = relax.const(np.zeros(spec_of(tensor_of(inputs[1])).shape, "int64"), "int64")
         moves = op in ("Transpose", "Cast") and not node.domain
         if moves and (moved := self._moved(op, sources[0], node.attrs)) is not None:
@@ -57,11 +57,12 @@ class Blanks:
         operation = op, sorted(node.attrs.items()), others
         return [self._stand_in(x, (operation, at), sources) for at, x in enumerate(own())]
 
-    def _is_blank(self, value: Any) -> bool:
+    def is_blank(self, value: Any) -> bool:
+        """Whether it is a constant whose elements mean nothing."""
         return type(value) is CONSTANT and address_of(tensor_of(value)) in self._addresses
 
     def _stand_in(self, result: Any, operation: object, sources: Sequence[Any]) -> Any:
-        if type(result) is not CONSTANT or self._is_blank(result):
+        if type(result) is not CONSTANT or self.is_blank(result):
             return result
         if size_of(tensor := tensor_of(result)) < LARGE_BYTES:
             self._small.append(tensor)

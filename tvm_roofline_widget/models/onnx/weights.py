@@ -76,7 +76,9 @@ def load_deciding_weights(model: Any, file: StrPath | None) -> None:
     """
     deciding = _shape_setters(model.graph)
     for name, tensor in external_tensors(model):
-        if name not in deciding and math.prod(tensor.dims) != 1:
+        # We do not follow values into a model's functions.
+        may_decide = model.functions and tensor.data_type == tensor.INT64 and len(tensor.dims) == 1
+        if not (name in deciding or may_decide or math.prod(tensor.dims) == 1):
             continue
         why = f"Even an estimate needs the values of {name!r}, which decide a shape or a kernel."
         if file is None:
