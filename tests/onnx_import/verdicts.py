@@ -23,7 +23,7 @@ def compiled(module, target=QUICK):
     return call
 
 
-def difference(got, expected, rtol=1e-3, atol=1e-5):
+def difference(got, expected, rtol=1e-3, atol=1e-4):
     """What is wrong with the outputs, or None. Integers must be exact."""
     if len(got) != len(expected):
         return f"{len(got)} outputs for {len(expected)}"

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
-from ...builder.broadcasting import expand
 from ...builder.refusals import UnsupportedError
 from ...builder.sizes import equal, product, select
 from ..graph import Graph
@@ -23,12 +22,12 @@ def _layer_norm(graph: Graph, node: OnnxNode) -> Any:
     given = [each for each in (scale, bias) if each is not None]
     fits = all(len(graph.shape(w)) <= len(axes) and graph.dtype(w) == dtype for w in given)
     if fits and axes[0] and dtype != "float64" and not any(node.used[1:]):
-        inner = dims[axes[0] :]
-        scale = expand(graph, scale, inner)
-        if not centres:
-            return relax.op.nn.rms_norm(x, scale, axes, epsilon)
-        bias = graph.op("Expand", np.zeros((), dtype) if bias is None else bias, inner)
-        return relax.op.nn.layer_norm(x, scale, bias, axes, epsilon)
+        if centres and bias is None:
+            given.append(np.zeros((), dtype))
+        weights = (graph.op("Expand", each, dims[axes[0] :]) for each in given)
+        norm = relax.op.nn.layer_norm if centres else relax.op.nn.rms_norm
+        result = norm(*(cast(graph, each, "float32") for each in (x, *weights)), axes, epsilon)
+        return cast(graph, graph.emit(result), dtype)
     x = cast(graph, x, wide := dtype if dtype == "float64" else "float32")
     mean = reduce(graph, "Mean", x, axes)
     x = graph.op("Sub", x, mean) if centres else x
@@ -95,7 +94,7 @@ def _local_response(graph: Graph, node: OnnxNode) -> Any:
 _LAYER_NORM = Operator(_layer_norm, ignores=("stash_type",))
 NORMS = {
     "BatchNormalization": Operator(in_float32(_batch_norm), ignores=("consumed_inputs",)),
-    "GroupNormalization": Operator(_group_norm, ignores=("stash_type",)),
+    "GroupNormalization": Operator(in_float32(_group_norm), ignores=("stash_type",)),
     "InstanceNormalization": Operator(in_float32(Graph.tvm)),
     "LayerNormalization": _LAYER_NORM,
     "LpNormalization": Operator(in_float32(_lp_normalization)),

@@ -221,9 +221,12 @@ def _pool(graph: Graph, node: OnnxNode) -> Any:
             simplified(larger((size - 1) * step + span - n - first, end))
             for size, step, span, n, first, end in axes
         ]
-    averages_well = set(window.dilations) == {1} and (
-        not counts_pads or all(map(same, ends, window.after))
-    )
+    is_dense, overhangs = set(window.dilations) == {1}, not all(map(same, ends, window.after))
+    if counts_pads and overhangs and not is_dense:
+        raise UnsupportedError(
+            "ONNX and ONNX Runtime disagree on count_include_pad with both ceil_mode and dilations"
+        )
+    averages_well = is_dense and not (counts_pads and overhangs)
     pads = [*window.before, *ends]
     if len(dims) <= 3 and not any(map(is_symbolic, pads)) and (is_max or averages_well):
         function = _by_rank("max_pool{}d" if is_max else "avg_pool{}d", len(dims))
