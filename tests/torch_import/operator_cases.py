@@ -69,7 +69,7 @@ x.view(-1); x.t().reshape(2, -1); image.flatten(1, 2); x.unflatten(1, (2, -1))
 x[:, None].squeeze(-2); x.squeeze(1); x.unsqueeze(-1); image.permute(0, -1, 1, 2)
 image.movedim(1, -1); image.mT; z.view(1, 1); x[None].expand(2, -1, -1); v.expand_as(x)
 x.repeat(2, 1, 3); v.repeat(x.shape[0]); x.tile(2); e.view(6, 0); x.repeat_interleave(2, 1)
-x.repeat_interleave(2); x[1:]; x[:, -4:-1]; x[::2]; x[1::3, 1::2]; x[:, 4:99]; x[:, 5:2]; x[-2:]
+x.repeat_interleave(2); x[1:]; x[:, -4:-1]; x[::2]; x[1::2, 1::3]; x[:, 4:99]; x[:, 5:2]; x[-2:]
 x[:-1]; x[-1]; x[:, -2]; x[:, -99:2]; x.narrow(1, -3, 2); v[: x.shape[0]]; x.flatten()[x.shape[0] :]
 x.split(4, 1); x.split([1, 0, 5], -1); x.chunk(4, 1); x.unbind(1); x.tensor_split([1, 4], 1)
 torch.cat([x, i], 0); torch.cat([x, e, y]); torch.cat([torch.tensor([]), x], -1)
@@ -82,16 +82,16 @@ F.pad(wave, (2, 3), "replicate"); F.pad(wave, (2, 1), "circular"); F.pixel_shuff
 !F.pixel_unshuffle(image[..., :6, :6], 3); F.channel_shuffle(image, 2); !F.unfold(image, 3, 2, 1, 2)
 !F.fold(wave[..., :6], (3, 4), 2); torch.meshgrid(v, x[:, 0], indexing="xy")
 torch.arange(x.shape[0]); torch.arange(x.shape[0], -1, -2); torch.arange(0.5, x.shape[0], 0.25)
-torch.linspace(0, 1, x.shape[0]); torch.eye(x.shape[0], 3); torch.full((x.shape[0],), x.shape[0])
+!torch.linspace(0, 1, x.shape[0]); torch.eye(x.shape[0], 3); torch.full((x.shape[0],), x.shape[0])
 torch.full_like(i, 2.7); x.new_ones(2, dtype=torch.bool); torch.zeros_like(b)
 torch.tril_indices(3, 3); torch.hamming_window(6) * x; torch.tensor([1, 2]).lgamma()
-x.shape[0] // 2; x.shape[0] / 2
+x.shape[0] // 2; x.shape[0] / 2; x[: torch.sym_int(x.shape[0] ** 0.5)]
 """
 
 INDEXING = """
 x[at]; x[:, at]; i[at]; x[at, at]; image[at, :, at]; image[:, at[:, None], at]; image[..., at, 1]
 m[at]; x[[0, -1]]; x[torch.arange(x.shape[0]), ix[:, 0]]; x.gather(1, ix); i.gather(-1, ix[:2])
-x.take(at); x.index_select(-1, ix[0]); x.index_select(0, at[0].abs()); x.take_along_dim(ix, 1)
+x.take(at); x.index_select(-1, ix[0]); x.index_select(0, at[0].abs()); !x.take_along_dim(ix, 1)
 F.embedding(ix, x.t(), 0); x.index_copy(1, once, y[:, :3]); x.index_add(1, ix[0], y[:, :3], alpha=2)
 x.index_fill(1, at, 7); x.index_put((at,), v, accumulate=True); i.index_put((at, at), j[0, 0])
 x.index_put((m,), z); x.index_put((at[:, None], once), z, accumulate=True); m.index_put((at,), m[0])
@@ -141,7 +141,7 @@ F.conv_transpose3d(image[:, None], w[None, :2], stride=2)
 WINDOWS = """
 F.max_pool2d(image, 2); F.max_pool2d(image, 3, 2, 1, ceil_mode=True)
 F.max_pool2d(image[0], 2, 1, 0, 2); F.max_pool2d(image, 2, 3, 1, ceil_mode=True)
-F.max_pool2d(image.round(), 3, 2, 1, return_indices=True); F.max_pool1d(wave, 3, 2, ceil_mode=True)
+F.max_pool2d(image.round(), 3, 2, 1, return_indices=True); !F.max_pool1d(wave, 3, 2, ceil_mode=True)
 F.max_pool3d(image, 2, return_indices=True); F.avg_pool2d(image, 3, 2, 1)
 F.avg_pool2d(image, 3, 2, 1, count_include_pad=False); F.avg_pool2d(image, 3, 3, 1, ceil_mode=True)
 F.avg_pool2d(image, 2, ceil_mode=True, count_include_pad=False)

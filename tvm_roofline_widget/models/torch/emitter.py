@@ -57,6 +57,7 @@ class Emitter(Builder):
         self.example: Any = None
         """What torch saw as the result of the operator that is being converted."""
         self._symbols = symbols
+        symbols.by_kernel = lambda number: self.number_in(self.cast(number, "int64"))
 
     @property
     def shape(self) -> list[Size]:
@@ -90,6 +91,12 @@ class Emitter(Builder):
         if dtype == "bool" and is_float(given):  # TVM's cast makes a NaN false.
             return self.emit(relax.op.logical_not(relax.op.equal(value, self._scalar(0, given))))
         return self.emit(relax.op.astype(value, dtype))
+
+    def wide_float(self, tensor: Any) -> Any:
+        return self.cast(tensor, "float64" if dtype_of(tensor) == "float64" else "float32")
+
+    def is_nan(self, tensor: Any) -> Any:
+        return self.emit(relax.op.isnan(self.wide_float(tensor)))
 
     def _scalar(self, number: Any, dtype: str) -> Any:
         if not is_symbolic(number):

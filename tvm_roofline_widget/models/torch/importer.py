@@ -89,7 +89,7 @@ def _assumptions(program: FlatProgram) -> list[Any]:
 def _checked(emitter: Emitter, symbols: Symbols, conditions: Sequence[Any]) -> list[Any]:
     """Have a run check the conditions. Those whose symbols have no value yet are returned."""
     checks = symbols.conditions + [
-        (symbols.value(each), f"it was exported only for {symbols.text(each)}")
+        (symbols.value(each), f"it was exported only for {symbols.text(each)}{symbols.legend(each)}")
         for each in conditions
         if not symbols.undefined(each)
     ]

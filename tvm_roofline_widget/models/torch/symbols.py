@@ -6,11 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sympy
+import tvm
 from tvm import tirx
 
 from ...core.errors import RooflineError
+from ...core.work import is_float
 from ..builder.refusals import UnsupportedError
-from ..builder.sizes import Size, as_expr, as_size, equal, larger, simplified
+from ..builder.sizes import Size, as_expr, as_size, equal, is_symbolic, larger, simplified
 from ..relax_specs import Shapes, bind_dimensions, symbol_sizes
 from .steps import expression_of
 
@@ -19,8 +21,18 @@ def _real(x: Any) -> Any:
     return x.astype("float64")
 
 
-def _whole(rounding: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda x: rounding(_real(x)).astype("int64")
+def _truncated(x: Any) -> Any:
+    return x.astype("int64")
+
+
+def _floor(x: Any) -> Any:
+    return _truncated(x) - (_real(_truncated(x)) > _real(x)).astype("int64")
+
+
+def _calls_a_function(expr: Any) -> bool:
+    """Whether it has a root or the like, which TVM allows in a kernel but not in a shape."""
+    parts = (getattr(expr, name, None) for name in ("a", "b", "value", "condition"))
+    return isinstance(expr, tvm.ir.Call) or any(map(_calls_a_function, filter(is_symbolic, parts)))
 
 
 def _folded(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -52,14 +64,14 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Min": _folded(tirx.min),
     "Pow": _power,
     "FloatPow": _power,
-    "PowByNatural": lambda base, exponent: _whole(tirx.round)(_power(base, exponent)),
+    "PowByNatural": lambda base, exponent: _truncated(_power(base, exponent)),
     **dict.fromkeys(("FloorDiv", "CleanDiv"), _guarded(tirx.floordiv)),
     **dict.fromkeys(("Mod", "PythonMod"), _guarded(tirx.floormod)),
     **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), lambda a, b: _real(a) / _real(b)),
-    **dict.fromkeys(("FloorToInt", "floor"), _whole(tirx.floor)),
-    **dict.fromkeys(("CeilToInt", "ceiling"), _whole(tirx.ceil)),
-    "TruncToInt": _whole(tirx.trunc),
-    "RoundToInt": _whole(tirx.nearbyint),
+    **dict.fromkeys(("FloorToInt", "floor"), _floor),
+    **dict.fromkeys(("CeilToInt", "ceiling"), lambda x: -_floor(-x)),
+    "TruncToInt": _truncated,
+    "RoundToInt": lambda x: _truncated(tirx.nearbyint(_real(x))),
     "ToFloat": _real,
     "TruncToFloat": tirx.trunc,
     "Identity": lambda x: x,
@@ -94,6 +106,10 @@ class Symbols:
         self._names = {symbol: sympy.Symbol(names.get(symbol, symbol.name)) for symbol in free}
         self._fixed = self._fixed_by(shapes, dims)
         self._sizes: dict[Any, Size] = {}
+        self._parts: dict[Any, Any] = {}
+        self._axes = {n: f"axis {at} of {name!r}" for name in reversed(dims) for at, n in enumerate(dims[name])}
+        self.by_kernel: Callable[[Any], Size]
+        """Has a kernel work out a whole number. It is set once there is a function to put it in."""
         self.conditions: list[tuple[Any, str]] = []
         """What the inputs' shapes must meet beyond their types, each with its message."""
         for symbol in free:
@@ -110,6 +126,12 @@ class Symbols:
         if formula.func in (sympy.Eq, sympy.Ne):
             return f"{self.text(formula.lhs)} {formula.rel_op} {self.text(formula.rhs)}"
         return str(printed)
+
+    def legend(self, formula: Any) -> str:
+        """A clause that says which axes the symbols of a formula are."""
+        symbols = sorted(formula.free_symbols & self._axes.keys(), key=str)
+        known = " and ".join(f"{self.text(each)} is {self._axes[each]}" for each in symbols)
+        return known and f", where {known}"
 
     def undefined(self, formula: Any) -> list[Any]:
         symbols = getattr(expression_of(formula), "free_symbols", ())
@@ -147,7 +169,13 @@ class Symbols:
             raise UnsupportedError(
                 f"it has the size {self.text(formula)}, which TVM cannot compute"
             )
-        return function(*map(self._built, formula.args))
+        if formula not in self._parts:
+            built = function(*map(self._built, formula.args))
+            if not is_float(str(built.ty)) and _calls_a_function(built):
+                number = self.by_kernel(built)
+                built = number > 0 if str(built.ty) == "bool" else number
+            self._parts[formula] = built
+        return self._parts[formula]
 
     def _fixed_by(self, shapes: Shapes, dims: Mapping[str, Sequence[Any]]) -> dict[Any, Any]:
         given = symbol_sizes(shapes, list(dims), list(map(str, self._names.values())))

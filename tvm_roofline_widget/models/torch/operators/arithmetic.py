@@ -160,7 +160,7 @@ def _extreme(b: Emitter, operation: _Operation, x: Any, other: Any) -> Any:
     result = operation(x, other)
     for each in (x, other) if is_float(dtype_of(x)) else ():
         if (known := array_of(each)) is None or np.isnan(known).any():
-            result = op.where(op.equal(each, each), result, each)
+            result = op.where(b.is_nan(each), each, result)
     return b.emit(result)
 
 
@@ -199,8 +199,10 @@ def _comparison(operation: _Operation, *, negated: bool = False) -> _Operation:
         ]
         if negated and not is_float(common):
             return op.not_equal(*pair)
-        # TVM's "not equal" is false for a NaN.
-        return op.logical_not(operation(*pair)) if negated else operation(*pair)
+        result = operation(*pair)
+        if x is other and is_float(common):  # TVM takes `x == x` for true, even of a NaN.
+            result = op.logical_and(result, op.logical_not(b.is_nan(x)))
+        return op.logical_not(result) if negated else result  # Its "not equal" is false for one.
 
     return convert
 
@@ -244,17 +246,13 @@ def _not(b: Emitter, x: Any) -> Any:
     return op.logical_not(b.cast(x, "bool")) if b.dtype == "bool" else op.bitwise_not(x)
 
 
-def _test(operation: _Operation) -> _Operation:
-    return lambda b, x: operation(b.cast(x, "float64" if dtype_of(x) == "float64" else "float32"))
-
-
-converts("isnan")(_test(op.isnan))
-converts("isinf")(_test(op.isinf))
+converts("isnan")(lambda b, x: b.is_nan(x))
+converts("isinf")(lambda b, x: op.isinf(b.wide_float(x)))
 
 
 @converts("signbit")
 def _signbit(b: Emitter, x: Any) -> Any:
-    wide = b.cast(x, "float64" if dtype_of(x) == "float64" else "float32")
+    wide = b.wide_float(x)
     integer = dtype_of(wide).replace("float", "int")
     return b.map("signbit", lambda value: tirx.reinterpret(integer, value) < 0, wide)
 

@@ -253,7 +253,7 @@ def _scatter_reduce(b: Emitter, x: Any, dim: int, index: Any, src: Any, reduce: 
     if reduce in ("sum", "prod") or not is_float(b.dtype):
         return result
     zero = b.cast(0, b.dtype)  # TVM's maximum may pass over a NaN, which a sum keeps.
-    old, new = (b.emit(op.where(op.equal(each, each), zero, each)) for each in (x, src))
+    old, new = (b.emit(op.where(b.is_nan(each), each, zero)) for each in (x, src))
     return op.add(result, _scatter(b, old, dim, index, new, reduce="add"))
 
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from tvm import relax, tirx
 
 from ....core.work import is_float
@@ -70,11 +71,12 @@ def _order(b: Emitter, x: Any, *, nan_is_least: bool = False) -> Any:
         return b.cast(x, "int64")
     x = b.cast(x, widened(dtype_of(x)))
     integer = dtype_of(x).replace("float", "int")
+    nan = np.array(np.nan, dtype_of(x)).view(integer).item()
 
     def key(value: Any) -> Any:
         bits, most = tirx.reinterpret(integer, value), tirx.max_value(integer)
         signed = tirx.Select(bits < 0, -(bits & most), bits)
-        return tirx.Select(tirx.isnan(value), -most if nan_is_least else most, signed)
+        return tirx.Select(tirx.isnan(value), tirx.const(-nan if nan_is_least else nan, integer), signed)
 
     return b.map("order", key, x)
 
