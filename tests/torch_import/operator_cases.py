@@ -100,8 +100,9 @@ i.scatter_add(-1, ix, j); m.scatter(1, ix, True); x.scatter_reduce(1, ix, s, "am
 x.scatter_reduce(1, ix, y, "amin", include_self=False); x.scatter_reduce(1, ix, y, "mean")
 x.scatter_reduce(1, ix, y, "prod", include_self=False); x.slice_scatter(y[:, :2], 1, -5, None, 3)
 x.select_scatter(v, 0, -1); x.masked_scatter(m, y); x[m]; x[m[:, 0]]; x[:, m[0]].sum(1)
-x.masked_select(m[0]); i.nonzero(); torch.where(m); x[x > 99]; x.index_put((m,), y[m])
-x.repeat_interleave(ix[:, 0], 0); x + i[0, 0].item(); x * z.item()
+x.masked_select(m[0]); i.nonzero(); torch.where(m); x[x > 99]; x[x > 99].sum(); x[x > 99].mean()
+x[m].max(); x.index_put((m,), y[m]); x.repeat_interleave(ix[:, 0], 0); x + i[0, 0].item()
+x * z.item()
 """
 
 WRITES = """

@@ -10,6 +10,7 @@ import torch
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.export._trace import _ignore_backend_decomps
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
@@ -68,9 +69,8 @@ def trace(function: Callable[..., Any], examples: Sequence[Any], fake_mode: Any)
 @contextlib.contextmanager
 def _tracing(fake_mode: Any) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        # With oneDNN, an LSTM's layer would be one operator that has no decomposition.
-        stack.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
-        torch._C._set_mkldnn_enabled(False)
+        # Choosing a library would tie sizes, and give operators that have no decomposition.
+        stack.enter_context(_ignore_backend_decomps())
         if fake_mode.shape_env is not None:
             stack.enter_context(fake_mode.shape_env.ignore_fresh_unbacked_symbols())
         with fake_mode, enable_python_dispatcher():

@@ -10,7 +10,7 @@ from tvm import relax
 
 from ...core.work import is_float
 from ..builder import broadcasting
-from ..builder.builder import Builder, array_of, constant, dtype_of, shape_of
+from ..builder.builder import Builder, array_of, constant, dtype_of, is_tensor, shape_of
 from ..builder.sizes import (
     Size,
     all_hold,
@@ -27,10 +27,6 @@ from ..builder.sizes import (
 )
 from .symbols import Symbols
 from .tensors import to_array, type_name
-
-
-def is_tensor(value: Any) -> bool:
-    return isinstance(getattr(value, "ty", None), relax.TensorType)
 
 
 def is_empty(shape: Sequence[Size]) -> bool:

@@ -1,6 +1,7 @@
 """Builds the Relax module of an exported program, or refuses it with all that is lacking."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from ..builder.refusals import UnsupportedError
 from ..builder.sizes import as_expr
 from ..layers.importers import traced_import
 from ..layers.origins import GivenNames
+from ..onnx.dimensions import learned_sizes
 from ..relax_specs import Shapes
 from .emitter import Emitter
 from .guards import assumptions
@@ -50,18 +52,32 @@ def build_module(program: FlatProgram, shapes: Shapes, results: Sequence[Any]) -
 
 
 def _build(program: FlatProgram, shapes: Shapes, results: Sequence[Any], names: GivenNames) -> Any:
-    steps = program.parameters
-    dims = {name: step.example.shape for name, step in steps.items()}
-    symbols = Symbols(dims, dimension_names(program.shape_env), shapes)
-    emitter = Emitter(relax.BlockBuilder(), symbols)
-    weights = {s: weight for s, weight in program.weights.items() if s not in steps.values()}
+    dims = {name: step.example.shape for name, step in program.parameters.items()}
+    new_symbols = functools.partial(Symbols, dims, dimension_names(program.shape_env), shapes)
+    module, emitter = _walk(program, symbols := new_symbols(), results, names)
+    if not emitter.copies or symbols.conditions:
+        return module
+    # Sizes that were declared apart, as those of keys and values may be, need no copy once tied.
+    tied, _ = learned_sizes({n: list(map(symbols.value, dims[n])) for n in dims}, emitter.checks)
+    symbols = new_symbols()
+    for name, sizes in tied.items():
+        symbols.tie(dims[name], sizes)
+    return _walk(program, symbols, results, names)[0]
+
+
+def _walk(
+    program: FlatProgram, symbols: Symbols, results: Sequence[Any], names: GivenNames
+) -> tuple[Any, Emitter]:
+    steps, emitter = program.parameters, Emitter(relax.BlockBuilder(), symbols)
+    state = set(program.state.values())
+    weights = {step: weight for step, weight in program.weights.items() if step not in state}
     walker = StepWalker(emitter, symbols, names, weights, program.needed)
     for name, step in steps.items():
         try:
             dtype = type_name(step.example.dtype)
         except UnsupportedError as error:
             raise RooflineError(f"Cannot import the input {name!r}: {error}.") from None
-        shape = [as_expr(symbols.value(size)) for size in dims[name]]
+        shape = [as_expr(symbols.value(size)) for size in step.example.shape]
         walker.values[step] = relax.Var(name, relax.TensorType(shape, dtype))
     params = list(walker.values.values())
 
@@ -76,7 +92,7 @@ def _build(program: FlatProgram, shapes: Shapes, results: Sequence[Any], names: 
         return relax.Tuple(list(map(walker.tensor, results)))
 
     branches = any(step.bodies for step in program.steps)
-    return build_main(emitter.blocks, params, emit, branches=branches)
+    return build_main(emitter.blocks, params, emit, branches=branches), emitter
 
 
 def _assumptions(program: FlatProgram) -> list[Any]:
@@ -89,7 +105,10 @@ def _assumptions(program: FlatProgram) -> list[Any]:
 def _checked(emitter: Emitter, symbols: Symbols, conditions: Sequence[Any]) -> list[Any]:
     """Have a run check the conditions. Those whose symbols have no value yet are returned."""
     checks = symbols.conditions + [
-        (symbols.value(each), f"it was exported only for {symbols.text(each)}{symbols.legend(each)}")
+        (
+            symbols.value(each),
+            f"it was exported only for {symbols.text(each)}{symbols.legend(each)}",
+        )
         for each in conditions
         if not symbols.undefined(each)
     ]

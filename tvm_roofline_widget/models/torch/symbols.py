@@ -107,7 +107,11 @@ class Symbols:
         self._fixed = self._fixed_by(shapes, dims)
         self._sizes: dict[Any, Size] = {}
         self._parts: dict[Any, Any] = {}
-        self._axes = {n: f"axis {at} of {name!r}" for name in reversed(dims) for at, n in enumerate(dims[name])}
+        self._axes = {
+            n: f"axis {at} of {name!r}"
+            for name in reversed(dims)
+            for at, n in enumerate(dims[name])
+        }
         self.by_kernel: Callable[[Any], Size]
         """Has a kernel work out a whole number. It is set once there is a function to put it in."""
         self.conditions: list[tuple[Any, str]] = []
@@ -119,6 +123,12 @@ class Symbols:
             for axis, dim in enumerate(shape):
                 if self.undefined(dim):
                     self._define_root(dim, tirx.Var(f"{name}_{axis}", "int64"))
+
+    def tie(self, dims: Sequence[Any], sizes: Sequence[Size]) -> None:
+        """Put other sizes in place of the symbols among an input's. No formula must be built yet."""
+        for dim, size in zip(map(expression_of, dims), sizes, strict=True):
+            if dim in self._sizes:
+                self.define(dim, size)
 
     def text(self, formula: Any) -> str:
         """A formula with the user's names for its symbols."""

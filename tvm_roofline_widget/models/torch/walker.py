@@ -12,12 +12,12 @@ from tvm import relax
 from ...core.errors import tvm_cause
 from ...tvm_glue.relax_writer import build_branch
 from ...tvm_glue.torch_internals import schema_of
-from ..builder.builder import constant, shape_of
+from ..builder.builder import constant, is_tensor, shape_of
 from ..builder.ordering import checks_first
 from ..builder.refusals import Refusals, UnsupportedError
 from ..builder.sizes import as_expr, equal, is_symbolic, same
 from ..layers.origins import GivenNames
-from .emitter import Emitter, is_empty, is_tensor, type_of
+from .emitter import Emitter, is_empty, type_of
 from .steps import SYMBOLIC, Step, Weight, layer_of, leaves, mapped, operator_name
 from .symbols import Symbols
 from .tensors import to_array

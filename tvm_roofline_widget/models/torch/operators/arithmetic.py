@@ -9,8 +9,8 @@ import torch
 from tvm import relax, tirx
 
 from ....core.work import is_float
-from ...builder.builder import array_of, constant, dtype_of
-from ..emitter import Emitter, is_tensor, type_of, widened
+from ...builder.builder import array_of, constant, dtype_of, is_tensor
+from ..emitter import Emitter, type_of, widened
 from ..tensors import type_name
 from .table import converts
 

@@ -30,6 +30,8 @@ op = relax.op
 
 def _product(b: Emitter, left: Any, right: Any, dtype: str | None = None) -> Any:
     left, right = (b.cast(each, dtype or b.dtype) for each in (left, right))
+    if not isinstance(terms := shape_of(left)[-1], int):  # TVM would leave the result unwritten.
+        b.require_order([1, terms], "it multiplies matrices along an empty axis")
     return b.emit(op.matmul(*multipliable(b, left, right), out_dtype=widened(b.dtype)))
 
 

@@ -10,7 +10,8 @@ from tvm import relax, tirx
 
 from ....core.work import is_float
 from ...builder.builder import dtype_of, shape_of
-from ..emitter import Emitter, is_empty, widened
+from ...builder.sizes import product, same, simplified
+from ..emitter import Emitter, widened
 from .indexing import gathered
 from .layout import sliced
 from .table import converts
@@ -18,6 +19,7 @@ from .table import converts
 op = relax.op
 _Operation = Callable[..., Any]
 _Dimensions = int | Sequence[int] | None
+_OF_NOTHING = {op.sum: 0, op.prod: 1, op.mean: math.nan, op.variance: math.nan}
 
 
 def _axes(x: Any, dim: _Dimensions) -> list[int]:
@@ -26,9 +28,18 @@ def _axes(x: Any, dim: _Dimensions) -> list[int]:
 
 
 def _reduced(b: Emitter, operation: _Operation, x: Any, dim: _Dimensions, keepdim: bool) -> Any:
-    if operation in (op.mean, op.variance) and is_empty(shape_of(x)):
-        return b.expand(b.cast(math.nan, dtype_of(x)), b.shape)
-    return b.emit(operation(x, axes, keepdim)) if (axes := _axes(x, dim)) else x
+    """TVM's kernels write nothing where there is nothing to reduce."""
+    if not (axes := _axes(x, dim)):
+        return x
+    count = simplified(product(shape_of(x)[axis] for axis in axes))
+    if operation not in _OF_NOTHING:
+        b.require_order([1, count], "it takes the largest or smallest of no values")
+    if operation not in _OF_NOTHING or b.proves(count > 0):
+        return b.emit(operation(x, axes, keepdim))
+    nothing = b.cast(_OF_NOTHING[operation], dtype_of(x))
+    if same(count, 0):
+        return b.expand(nothing, b.shape)
+    return b.emit(op.where(b.cast(count > 0, "bool"), operation(x, axes, keepdim), nothing))
 
 
 def _arithmetic(operation: _Operation) -> _Operation:
@@ -76,7 +87,9 @@ def _order(b: Emitter, x: Any, *, nan_is_least: bool = False) -> Any:
     def key(value: Any) -> Any:
         bits, most = tirx.reinterpret(integer, value), tirx.max_value(integer)
         signed = tirx.Select(bits < 0, -(bits & most), bits)
-        return tirx.Select(tirx.isnan(value), tirx.const(-nan if nan_is_least else nan, integer), signed)
+        return tirx.Select(
+            tirx.isnan(value), tirx.const(-nan if nan_is_least else nan, integer), signed
+        )
 
     return b.map("order", key, x)
 
@@ -97,6 +110,7 @@ def _place(operation: _Operation, b: Emitter, x: Any, dim: int | None, keepdim: 
     key = _order(b, x, nan_is_least=operation is op.argmin)
     if dim is None or not x.ty.ndim:
         key, dim = b.flat(key), 0
+    b.require_order([1, shape_of(key)[dim]], "it looks for the largest or smallest of no values")
     # TVM gives -1 where every integer is the least, or the greatest, of its type.
     found = op.maximum(b.cast(b.emit(operation(key, dim)), "int64"), b.cast(0, "int64"))
     return b.reshape(b.emit(found), b.shape)
