@@ -75,5 +75,7 @@ class Nodes:
 
 def drawn(*shape, dtype="float32", scale=1):
     random = np.random.default_rng(shape)
-    values = scale * random.normal(size=shape) if "float" in dtype else random.integers(0, 256, shape)
+    values = (
+        scale * random.normal(size=shape) if "float" in dtype else random.integers(0, 256, shape)
+    )
     return values.astype(dtype)

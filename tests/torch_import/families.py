@@ -27,7 +27,11 @@ TEXT = {
     "BloomForCausalLM": {},
     "FalconForCausalLM": {},
     "RobertaModel": {},
-    "DebertaV2Model": {"relative_attention": True, "pos_att_type": ["c2p", "p2c"], "position_buckets": 8},
+    "DebertaV2Model": {
+        "relative_attention": True,
+        "pos_att_type": ["c2p", "p2c"],
+        "position_buckets": 8,
+    },
     "MPNetModel": {},
     "ModernBertModel": {"num_hidden_layers": 2, "local_attention": 4},
     "BartModel": _TWO_STACKS | {"encoder_ffn_dim": 32, "decoder_ffn_dim": 32},
@@ -37,7 +41,13 @@ VISION = {
     "ViTModel": _IMAGE | {"patch_size": 8, "intermediate_size": 32},
     "CLIPVisionModel": _IMAGE | {"patch_size": 8, "intermediate_size": 32},
     "ConvNextModel": {"num_stages": 2, "hidden_sizes": [8, 16], "depths": [1, 1]},
-    "SwinModel": {"image_size": 32, "embed_dim": 8, "depths": [2], "num_heads": [2], "window_size": 4},
+    "SwinModel": {
+        "image_size": 32,
+        "embed_dim": 8,
+        "depths": [2],
+        "num_heads": [2],
+        "window_size": 4,
+    },
     "MobileNetV1Model": {"depth_multiplier": 0.125},
 }
 

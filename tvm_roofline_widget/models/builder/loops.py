@@ -11,8 +11,8 @@ from tvm import te, tirx
 from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
-from ...core.work import is_float
 from .builder import Builder, dtype_of, shape_of
+from .indexing import missing_value
 from .sizes import Size, all_hold, as_expr, larger, product, select, smaller
 
 _OPAQUE = 8
@@ -96,7 +96,7 @@ def scatter(
     out of range spoils the nearest entry instead, with NaN, the least integer, or False.
     """
     dims, dtype = shape_of(data), dtype_of(data)
-    spoilt = tirx.const(float("nan"), dtype) if is_float(dtype) else tirx.min_value(dtype)
+    spoilt = missing_value(dtype)
 
     def write(outputs: list[Any], old: Any, given: Any, new: Any) -> None:
         (out,), axes = outputs, range(len(new.shape))

@@ -120,7 +120,7 @@ class Flattener:
         if name == "cond":
             return self._condition(target, args[0], args[1:3], args[3], example)
         if schema and target.overloadpacket in _NO_EFFECT:
-            return args[0]
+            return args[0] if schema.returns else None
         if self._is_known_number(target, example):
             return example
         if schema is None:
@@ -150,8 +150,11 @@ class Flattener:
         else:
             convert, problem = converter_for(target, _examples(named))
             if convert is None:
+                count = len(self.steps)
                 result, failure = self._decomposed(target, named, example)
                 if result is not NotImplemented:
+                    for step in self.steps[count:] if problem else ():
+                        step.problem = problem  # If one is lacking, that argument is the cause.
                     return result
                 problem = problem or failure
             result = self._step(target, named, example, problem)

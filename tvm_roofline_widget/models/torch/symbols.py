@@ -125,7 +125,7 @@ class Symbols:
                     self._define_root(dim, tirx.Var(f"{name}_{axis}", "int64"))
 
     def tie(self, dims: Sequence[Any], sizes: Sequence[Size]) -> None:
-        """Put other sizes in place of the symbols among an input's. No formula must be built yet."""
+        """Put other sizes in place of the symbols among an input's, before any is used."""
         for dim, size in zip(map(expression_of, dims), sizes, strict=True):
             if dim in self._sizes:
                 self.define(dim, size)

@@ -98,6 +98,8 @@ class StepWalker:
         if step.operator is not operator.getitem:
             if schema is None or schema.is_mutable or "empty" in schema.name or _is_random(step):
                 return False
+            if "strided" in schema.name:  # A known tensor has not the strides that torch saw.
+                return False
             tensors = list(leaves(step.example))
             if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
                 return False
@@ -115,7 +117,7 @@ class StepWalker:
         if schema is None:
             result = named["several"][named["at"]]
         else:
-            named = mapped(torch.Tensor.cpu, torch.Tensor, named)
+            named = mapped(lambda x: x.cpu().to_dense().contiguous(), torch.Tensor, named)
             result = step.operator(**named | ({"device": "cpu"} if "device" in named else {}))
         if isinstance(result, torch.Tensor):
             result = result.detach().to(step.example.dtype)
@@ -208,9 +210,7 @@ def _is_random(step: Step) -> bool:
 def _why_lacking(step: Step) -> str:
     """The reason for a refusal. It is empty if the user's own operator is simply unknown."""
     if _is_random(step):
-        return f"{step.problem} {_RANDOM}" if step.problem.startswith("with ") else _RANDOM
-    if step.problem.startswith("with "):
-        return f"it is not supported {step.problem}"
+        return f"{step.problem}, since {_RANDOM}" if step.problem else _RANDOM
     name = operator_name(step.operator)
     if step.problem or name == operator_name(step.node.target):
         return step.problem

@@ -24,7 +24,7 @@ _ELEMENTWISE = {
     *("add", "subtract", "multiply", "divide", "power", "maximum", "minimum", "where", "clip"),
     *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "astype"),
     *("abs", "negative", "sign", "floor", "ceil", "round", "square", "sqrt", "rsqrt"),
-    *("exp", "log", "erf", "sin", "cos", "tanh", "sigmoid"),
+    *("exp", "log", "erf", "sin", "cos", "tanh", "sigmoid", "isnan"),
     *("nn.relu", "nn.leakyrelu", "nn.gelu", "nn.gelu_tanh", "nn.silu", "nn.selu", "nn.softplus"),
 }
 _WITH_AN_AXIS = {"split", "nn.softmax", "nn.log_softmax", "nn.prelu", "quantize", "dequantize"}

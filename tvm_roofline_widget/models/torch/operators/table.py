@@ -58,7 +58,7 @@ def converter_for(target: Any, examples: dict[str, Any]) -> tuple[_Function | No
         ]
         if not ignored:
             return functools.partial(_call, convert, target), ""
-    return None, f"with {', '.join(ignored)}" if ignored else ""
+    return None, f"it is not supported with {', '.join(ignored)}" if ignored else ""
 
 
 def with_defaults(target: Any, named: dict[str, Any]) -> dict[str, Any]:
