@@ -89,6 +89,7 @@ def test_slices_are_clamped():
     bounds = [
         *(("#[1]", f"#[{LAST}]", 1), ("#[0]", "#[-1]", 1), ("#[-3]", "#[9]", 2)),
         *(("#[-1]", f"#[{-LAST}]", -1), ("#[9]", "#[2]", -3), ("#[5]", "#[3]", 1)),
+        *(("#[-9]", f"#[{-LAST}]", -1), ("#[2]", f"#[{LAST}]", -1), ("#[0]", "far", 1)),
         *(("less", "v", 1), ("#[0]", "less", 2), ("v", "less", -1), ("#[-1]", f"#[{LAST}]", 1)),
     ]
     nodes = " ".join(
@@ -96,7 +97,8 @@ def test_slices_are_clamped():
         for at, (start, end, step) in enumerate(bounds)
     )
     outputs = ", ".join(f"y{at}" for at in range(len(bounds)))
-    assert_agrees(model_of(X, outputs, f"{SIZES} less = Sub(v, #[9]) {nodes}"), *SAMPLES)
+    ends = "less = Sub(v, #[9]) f = Cast<to=1>(less) g = Div(f, #1.5) far = Cast<to=7>(g)"
+    assert_agrees(model_of(X, outputs, f"{SIZES} {ends} {nodes}"), *SAMPLES)
 
 
 @pytest.mark.parametrize("fused", [False, True])

@@ -36,6 +36,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "bitwise_not": operator.invert,
     "ceil": lambda x: float(math.ceil(x)),
     "floor": lambda x: float(math.floor(x)),
+    "trunc": lambda x: float(math.trunc(x)),
     "fabs": abs,
 }
 

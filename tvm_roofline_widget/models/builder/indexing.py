@@ -25,7 +25,7 @@ from .sizes import (
     smaller,
 )
 
-_TO_THE_END = (1 << 31) - 1
+TO_THE_END = (1 << 31) - 1
 """Exporters write this, or a larger number, for a slice that has no end."""
 _MOST_FOLDED = 1 << 20
 
@@ -110,7 +110,7 @@ def _from_start(index: Any, extent: Size) -> Any:
 def strided_slice(
     builder: Builder, data: Any, axes: Sequence[int], starts: Any, ends: Any, steps: Any
 ) -> Any:
-    """Slice as Python does: bounds may count from the end, and are clamped to the axis.
+    """Slice as ONNX does: bounds may count from the end, and are clamped to the axis.
 
     `starts`, `ends` and `steps` are lists of sizes, or vectors of integers that a run computes.
     """
@@ -157,19 +157,24 @@ def _span(
     step: Size,
     decided: Callable[[Any], bool | None] = lambda _: None,
 ) -> tuple[Size, Size]:
-    """The first index of a slice, and its length."""
+    """The first index of a slice, and its length.
+
+    Backwards, and unlike in Python, a start before the axis is its first entry, and the largest
+    end means no end.
+    """
     back = select(step < 0, 1, 0)
 
     def clamped(index: Size) -> Size:
-        if not is_symbolic(index) and abs(index) >= _TO_THE_END:
+        if not is_symbolic(index) and abs(index) >= TO_THE_END:
             return (extent if index > 0 else 0) - back
         negative = index < 0 if decided(index < 0) is None else decided(index < 0)
         low = index + extent if decided(index + extent >= 0) else larger(index + extent, -back)
         high = index if decided(index <= extent - back) else smaller(index, extent - back)
         return select(negative, low, high)
 
-    first = clamped(start)
-    return first, _steps_between(first, clamped(end), step, decided)
+    first = select(step < 0, larger(clamped(start), smaller(extent - 1, 0)), clamped(start))
+    last = select(step < 0, select(end >= TO_THE_END, -1, clamped(end)), clamped(end))
+    return first, _steps_between(first, last, step, decided)
 
 
 def _steps_between(

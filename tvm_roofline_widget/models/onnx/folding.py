@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..builder.builder import Builder
+from ..builder.indexing import TO_THE_END
 from .node import OnnxNode
 from .size_arithmetic import Content, computed
 from .weights import numpy_dtype
@@ -78,7 +79,8 @@ def _slice(node: OnnxNode, data: Any, *given: Any) -> Any:
     starts, ends, axes, steps = map(_integers, [node] * 4, [*given, *[None] * 4], names)
     index = [slice(None)] * data.ndim
     for at, axis in enumerate(axes or range(len(starts))):
-        index[axis] = slice(max(starts[at], -data.shape[axis]), ends[at], steps and steps[at])
+        end = None if ends[at] >= TO_THE_END else ends[at]
+        index[axis] = slice(max(starts[at], -data.shape[axis]), end, steps and steps[at])
     return data[(*index, ...)]
 
 

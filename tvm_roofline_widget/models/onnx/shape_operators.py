@@ -189,12 +189,6 @@ def _slice(graph: Graph, node: OnnxNode) -> Any:
     count = len(starts) if isinstance(starts, list) else graph.shape(starts)[0]
     axes = [graph.axis(axis, len(graph.shape(data))) for axis in axes or range(count)]
     steps = [1] * count if node.input(4) is None else _operand(graph, node, 4)
-    if isinstance(starts, list) and isinstance(steps, list):
-        # Going backwards, ONNX starts at the first entry where Python would give nothing.
-        dims = graph.shape(data)
-        for at, (axis, start, step) in enumerate(zip(axes, starts, steps, strict=True)):
-            if not any(map(is_symbolic, (start, step, dims[axis]))) and step < 0:
-                starts[at] = max(start, -dims[axis])
     return indexing.strided_slice(graph, data, axes, starts, ends, steps)
 
 

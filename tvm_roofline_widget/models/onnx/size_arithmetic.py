@@ -66,6 +66,8 @@ def computed(
         for _, divisor in rows:
             builder.require(_negated(equal(divisor, 0)), "it divides by a size that is 0")
     results = [simplified(function(*row)) for row in rows]
+    if dtype == "float64" and "float32" in map(_kind, results):
+        return None
     if dtype == "bool":
         results = [x if (known := builder.decided(x)) is None else known for x in results]
     return [(size_array(results, arrays[0].shape), dtype)]
@@ -128,7 +130,10 @@ def _remainder(a: Any, b: Any) -> Any:
 
 
 def _rounded(value: Any, whole: Callable[[Any, Any], Any], rounding: Callable[[Any], Any]) -> Any:
-    """Round a float to an integer. The quotient of two integers needs no floats for that."""
+    """Round a float to an integer. The quotient of two integers needs no floats for that.
+
+    `rounding` also hides the float from TVM's simplifier, which would bound it as an integer.
+    """
     if not is_float(_kind(value)):
         return value
     if isinstance(value, tirx.Div | tirx.Mul):
@@ -144,7 +149,7 @@ def _rounded(value: Any, whole: Callable[[Any, Any], Any], rounding: Callable[[A
 def _as_integer(value: Any) -> Any:
     if _kind(value) == "bool":
         return select(value, 1, 0)
-    return _rounded(value, _truncated_quotient, lambda x: x)
+    return _rounded(value, _truncated_quotient, tirx.trunc)
 
 
 def _as_float(value: Any) -> Any:
