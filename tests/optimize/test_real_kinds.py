@@ -8,7 +8,7 @@ from tvm import relax
 
 import tvm_roofline_widget as rl
 from tests.models import module_of
-from tests.optimize.helpers import X, outcomes, run, use_rewrites
+from tests.optimize.helpers import X, outcomes, run, said, use_rewrites
 from tvm_roofline_widget.optimizer.rewrites.calls import operator_of, replace_calls
 from tvm_roofline_widget.optimizer.rewrites.fusion import fuse
 
@@ -59,7 +59,7 @@ def test_a_bfloat16_product_is_fused(inputs):
     weight = const((normal(1024, 32, seed=1) / 32).astype(ml_dtypes.bfloat16))
     model = module_of(lambda x: op.nn.relu(op.matmul(x, weight)), x=((8, 1024), "bfloat16"))
     result = rl.optimize(model, *inputs, budget=0)
-    assert outcomes(result)["fuse"] == "kept", " ".join(result.steps().reason)
+    assert outcomes(result)["fuse"] == "kept", said(result)
 
 
 def test_a_model_that_sorts_is_optimized():
@@ -94,3 +94,16 @@ def test_synthetic_ids_stay_inside_a_table_of_one_row():
     result = rl.optimize(module_of(build, ids=((9,), "int64"), types=((9,), "int64")), budget=0)
     assert result.comparison.agrees
     assert outcomes(result)["fast_math"] == "kept"
+
+
+def test_rounding_that_adds_up_drops_no_rewrite():
+    """As in speech, its outputs are small differences of large values."""
+    weight = normal(32, 64) / 6
+
+    def build(x):
+        both = (op.exp(op.sin(op.matmul(x, const(s * weight)))) for s in (1, 1.001))
+        return op.subtract(*both)
+
+    result = rl.optimize(module_of(build, x=X.shape), X, budget=0)
+    assert outcomes(result)["fast_math"] == "kept", said(result)
+    assert result.comparison.outputs().max_rel.max() > 2e-4

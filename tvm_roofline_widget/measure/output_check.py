@@ -19,10 +19,10 @@ from ..models.workload import Workload
 from ..tvm_glue.tensors import tensors_in
 from .capture.build import Build
 from .child_process import ChildLostError, heartbeat
-from .coarse_rounding import nudged_outputs, rounds_coarsely, with_its_noise
 from .compiling import Compiled
 from .machine.device import Device
 from .risks import is_data_dependent, needs_child, written_parameters
+from .rounding_noise import can_be_nudged, nudged_outputs, rounds_coarsely, with_its_noise
 from .runner import Runner
 from .runs import run_on_copies
 from .safe_inputs import with_highest_indices, with_safe_inputs
@@ -122,18 +122,23 @@ class OutputCheck:
     ) -> list[list[Output]]:
         """Other results that the original might as well have given."""
         original, name = self._original, sample.name
-        if not rounds_coarsely(original):
-            return self._outputs_nearby(sample) if sample.optional else []
+        coarse = can_be_nudged(original) and rounds_coarsely(original.build)
+        if sample.optional and not coarse:
+            return self._outputs_nearby(sample)
         if name not in self._nearby:
-            self._nearby[name] = []
-            with contextlib.suppress(RooflineError), waiting("Measuring the model's rounding"):
-                work = nudged_outputs, original, sample.calls
-                self._nearby[name] = self._runner.run(*work, isolated=self._isolated)
-                exact = (self._run(each, [sample])[0] for each in self._more_exact())
-                self._nearby[name] += [each for each in exact if not isinstance(each, str)]
+            self._nearby[name] = self._outputs_nudged(sample) if can_be_nudged(original) else []
         runs = self._nearby[name]
-        noisy = [with_its_noise(*each[:2], each[2:]) for each in zip(old, new, *runs, strict=True)]
+        noisy = [with_its_noise(*each, coarse=coarse) for each in zip(old, new, *runs, strict=True)]
         return [noisy, *runs] if sample.optional else [noisy]
+
+    def _outputs_nudged(self, sample: CheckSample) -> list[list[Output]]:
+        """The original's outputs where it rounds otherwise."""
+        runs: list[_OutputsOrFailure] = []
+        with contextlib.suppress(RooflineError), waiting("Measuring the model's rounding"):
+            work = nudged_outputs, self._original, sample.calls
+            runs += self._runner.run(*work, isolated=self._isolated)
+            runs += (self._run(each, [sample])[0] for each in self._more_exact())
+        return [each for each in runs if not isinstance(each, str)]
 
     def _outputs_nearby(self, sample: CheckSample) -> list[list[Output]]:
         """The original's outputs on inputs that are off by a quarter of their type's tolerance."""

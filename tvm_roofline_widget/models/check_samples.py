@@ -24,6 +24,8 @@ from .relax_specs import dims_of
 from .signatures import shape_inputs
 from .workload import Workload
 
+Noise = Callable[[tuple[int, ...]], Any]
+
 SYNTHETIC = "synthetic inputs"
 _MAGNITUDES = (1.0, 1 / 32, 32.0)
 _AWKWARD_SIZES = (67, 37, 19, 13, 7, 5)
@@ -185,12 +187,22 @@ def _weight(random: np.random.Generator, value: Any) -> Any:
 
 def nearby_inputs(values: Sequence[Any], by: float) -> Iterator[list[Any]]:
     """Four copies in which each float is off by up to that share, one way and then the other."""
+    for noise in opposite_noises():
+        yield list(map_leaves(functools.partial(perturbed, noise, by), list(values)))
+
+
+def opposite_noises() -> Iterator[Noise]:
+    """Two sources of numbers between -1 and 1, each followed by its opposite."""
     for seed, sign in ((0, 1), (0, -1), (1, 1), (1, -1)):
-        noise = functools.partial(np.random.default_rng(seed).uniform, -1, 1)
-        yield list(map_leaves(functools.partial(_perturbed, noise, sign * by), list(values)))
+        yield functools.partial(_uniform, np.random.default_rng(seed), sign)
 
 
-def _perturbed(noise: Callable[[tuple[int, ...]], Any], by: float, value: Any) -> Any:
+def _uniform(random: np.random.Generator, sign: int, shape: tuple[int, ...]) -> Any:
+    return sign * random.uniform(-1, 1, shape)
+
+
+def perturbed(noise: Noise, by: float, value: Any) -> Any:
+    """A tensor of floats as an array, off by up to that share. Any other value stays."""
     if (array := _array_of(value)) is None or not is_float(array.dtype.name):
         return value
     with np.errstate(over="ignore"):
