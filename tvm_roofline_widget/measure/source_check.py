@@ -45,7 +45,6 @@ class SourceCheck:
         assert workload.source is not None
         self._runner, self._workload, self._source = runner, workload, workload.source
         self._framework = self._source.framework
-        self._layered: tuple[Compiled, list[Intermediate]] | None = None
 
     def of(
         self, results: Sequence[tuple[CheckSample, list[Output]]], *, every_layer: bool = False
@@ -84,16 +83,15 @@ class SourceCheck:
         undefined = (np.isnan(each).any() for each in outputs if each is not None)
         return None if sample.optional and any(undefined) else outputs
 
-    def _with_intermediates(self, inputs: list[Any]) -> tuple[Compiled, list[Intermediate]]:
-        if self._layered is None:
-            module, tensors = self._source.import_intermediates(inputs)
-            workload = replace(self._workload, module=module)
-            self._layered = compile_workload(workload, self._runner.device.target), tensors
-        return self._layered
+    @functools.cached_property
+    def _with_intermediates(self) -> tuple[Compiled, list[Intermediate]]:
+        module, tensors = self._source.import_intermediates()
+        workload = replace(self._workload, module=module)
+        return compile_workload(workload, self._runner.device.target), tensors
 
     def _compare_layers(self, sample: CheckSample, whole: OutputPair) -> Iterator[_Compared]:
         """Compare each intermediate, and then see that the outputs are made of those."""
-        compiled, tensors = self._with_intermediates(inputs := _arrays(sample))
+        (compiled, tensors), inputs = self._with_intermediates, _arrays(sample)
         ((_, ours),) = OutputCheck(self._runner, compiled, [sample]).expected
 
         @functools.cache

@@ -61,23 +61,28 @@ def load_workload(
     A model's shapes are fixed as it is imported, under the model's own names. Without `weights`,
     the result is good only for an estimate.
     """
-    named, source = {}, as_onnx_file(value) if is_onnx(value) else None
-    if source is not None and not (inputs and shapes):
+    source: Any = None
+    named, output_names = {}, tuple[str, ...]()
+    if is_onnx(value) and not (inputs and shapes):
         value, arrays = import_onnx(
-            source, checked_shapes(shapes), inputs, symbolic=bool(inputs), weights=weights
+            file := as_onnx_file(value),
+            checked_shapes(shapes),
+            inputs,
+            symbolic=bool(inputs),
+            weights=weights,
         )
         params, shapes = value["main"].params, None
         named = {params[at].name: tvm.runtime.tensor(array) for at, array in arrays.items()}
+        source, output_names = OnnxSource(file, fixed=True), tuple(graph_names(file)[1])
     elif is_torch(value) and not (inputs and shapes):
-        model = torch_model(value, checked_shapes(shapes))
-        value, shapes = model.module(), None
-        named = {name: tvm.runtime.tensor(array) for name, array in model.state().items()}
+        source = torch_model(value, checked_shapes(shapes))
+        value, shapes = source.module(), None
+        named = {name: tvm.runtime.tensor(array) for name, array in source.state().items()}
         if inputs and len(inputs) + len(named) == len(value["main"].params):
             inputs = [*inputs, *named.values()]
     workload = as_workload(value).with_entry(entry)
     if source is not None:
-        names, original = graph_names(source)[1], OnnxSource(source, fixed=True)
-        workload = replace(workload, output_names=tuple(names), source=original)
+        workload = replace(workload, output_names=output_names, source=source)
     return workload.with_inputs(inputs, shapes, named or _named_tensors(workload))
 
 

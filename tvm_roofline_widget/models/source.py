@@ -26,10 +26,8 @@ class SourceModel(Protocol):
     def run(self, inputs: Sequence[NDArray[Any]]) -> list[Output]:
         """The framework's outputs."""
 
-    def import_intermediates(
-        self, inputs: Sequence[NDArray[Any]]
-    ) -> tuple[Any, list[Intermediate]]:
-        """An import that returns every intermediate tensor, in order. It follows their `run`."""
+    def import_intermediates(self) -> tuple[Any, list[Intermediate]]:
+        """An import that returns every intermediate tensor, in order. It follows a `run`."""
 
     def run_on(self, inputs: Sequence[NDArray[Any]], ours: Sequence[Output]) -> Iterator[Output]:
         """The framework's value of each intermediate and then of each output, where every operator

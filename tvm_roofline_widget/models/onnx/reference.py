@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ...core.comparator import Output
 from ...core.errors import RooflineError, tvm_cause
 from ..layers.origins import GivenNames
+from ..relax_specs import Shapes
 from ..source import Intermediate
 from .dimensions import input_types
 from .file import OnnxFile, graph_names, import_onnx
@@ -35,6 +36,37 @@ class _Split(NamedTuple):
     """The names that the outputs need."""
 
 
+class _NodeSession:
+    """Runs a model of one node. ONNX's own evaluator stands in where the runtime cannot."""
+
+    def __init__(self, node: Any, model: Any) -> None:
+        self._node, self._model, self._onnxruntime = node, model, _onnxruntime()
+
+    @functools.cached_property
+    def _session(self) -> Any:
+        options = self._onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, _FATAL
+        options.enable_cpu_mem_arena = False
+        # Without VNNI, products of 8-bit integers would saturate.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        content = self._model.SerializeToString()
+        return self._onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+    def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        try:
+            results = self._session.run(None, feeds)
+        except Exception as error:
+            from onnx.reference import ReferenceEvaluator
+
+            try:
+                results = ReferenceEvaluator(self._model).run(None, feeds)
+            except Exception:
+                where = f"{self._node.op_type} in {self._node.name or self._node.output[0]!r}"
+                cause = tvm_cause(error)
+                raise RooflineError(f"ONNX Runtime cannot run {where}: {cause}.") from error
+        return dict(zip(filter(None, self._node.output), results, strict=False))
+
+
 class OnnxSource:
     """An `OnnxFile` or a ModelProto. It was imported at the inputs' sizes if `fixed`."""
 
@@ -42,7 +74,8 @@ class OnnxSource:
 
     def __init__(self, source: Any, *, fixed: bool) -> None:
         self._source, self._fixed = source, fixed
-        self._sessions: dict[tuple[Any, ...], Any] = {}
+        self._sessions: dict[tuple[Any, ...], _NodeSession] = {}
+        self._shapes: Shapes = {}
         self._tensors: list[tuple[Any, str]] = []
         """Each intermediate's node and name. A run tells them from sequences."""
 
@@ -71,11 +104,12 @@ class OnnxSource:
                 varying.update(filter(None, node.output))
                 nodes.append(node)
             else:
-                constants |= _run(node, self._session(node, constants, {}), {})
+                constants |= self._session(node, constants, {}).run({})
         return _Split(constants, nodes, read)
 
     def run(self, inputs: Sequence[NDArray[Any]]) -> list[Output]:
         values = self._given(inputs)
+        self._shapes = {name: value.shape for name, value in values.items() if self._fixed}
         self._tensors = [
             (node, name)
             for node, name in self._steps(values)
@@ -83,9 +117,7 @@ class OnnxSource:
         ]
         return self._outputs(values)
 
-    def import_intermediates(
-        self, inputs: Sequence[NDArray[Any]]
-    ) -> tuple[Any, list[Intermediate]]:
+    def import_intermediates(self) -> tuple[Any, list[Intermediate]]:
         (copy := type(self._model)()).CopyFrom(self._model)
         del copy.graph.output[:]
         for _, name in self._tensors:
@@ -96,7 +128,7 @@ class OnnxSource:
             given = ((each, np.asarray(constants.get(each))) for each in node.input)
             weights = [each for each, array in given if array.ndim and array.dtype.kind == "f"]
             found.append(Intermediate(names.layer(node, weights), name, node.op_type in _RANDOM))
-        return import_onnx(copy, {}, inputs if self._fixed else (), symbolic=True)[0], found
+        return import_onnx(copy, self._shapes, symbolic=True)[0], found
 
     def run_on(self, inputs: Sequence[NDArray[Any]], ours: Sequence[Output]) -> Iterator[Output]:
         values = self._given(inputs)
@@ -124,14 +156,12 @@ class OnnxSource:
             key = (at, *map(_element_type, feeds.values()))
             if key not in self._sessions:
                 self._sessions[key] = self._session(node, constants, feeds)
-            values |= (results := _run(node, self._sessions[key], feeds))
+            values |= (results := self._sessions[key].run(feeds))
             yield from ((node, name) for name in results)
 
-    def _session(self, node: Any, constants: dict[str, Any], feeds: dict[str, Any]) -> Any:
-        """A session of one node. ONNX's own evaluator stands in where the runtime has no kernel."""
+    def _session(self, node: Any, constants: dict[str, Any], feeds: dict[str, Any]) -> _NodeSession:
         from onnx import helper, numpy_helper
 
-        onnxruntime = _onnxruntime()
         inputs = [_declaration(name, value) for name, value in feeds.items()]
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
         weights = [
@@ -144,22 +174,7 @@ class OnnxSource:
             functions=self._model.functions,
         )
         _at_full_precision(model)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, _FATAL
-        options.enable_cpu_mem_arena = False
-        # Without VNNI, products of 8-bit integers would saturate.
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        try:
-            return onnxruntime.InferenceSession(
-                model.SerializeToString(), options, ["CPUExecutionProvider"]
-            )
-        except Exception as error:
-            from onnx.reference import ReferenceEvaluator
-
-            try:
-                return ReferenceEvaluator(model)
-            except Exception:
-                raise _failure(node, error) from error
+        return _NodeSession(node, model)
 
 
 def _onnxruntime() -> Any:
@@ -170,18 +185,6 @@ def _onnxruntime() -> Any:
             "An ONNX model is checked against ONNX Runtime: `pip install onnxruntime`."
         ) from error
     return onnxruntime
-
-
-def _run(node: Any, session: Any, feeds: dict[str, Any]) -> dict[str, Any]:
-    try:
-        return dict(zip(filter(None, node.output), session.run(None, feeds), strict=False))
-    except Exception as error:
-        raise _failure(node, error) from error
-
-
-def _failure(node: Any, error: Exception) -> RooflineError:
-    where = f"{node.op_type} in {node.name or node.output[0]!r}"
-    return RooflineError(f"ONNX Runtime cannot run {where}: {tvm_cause(error)}.")
 
 
 def _element_type(value: Any) -> Any:

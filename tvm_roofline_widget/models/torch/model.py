@@ -13,6 +13,7 @@ from ...core.errors import RooflineError
 from ...core.words import listed
 from ...tvm_glue.torch_internals import schema_of
 from ..relax_specs import Shapes
+from ..source import Intermediate
 from .flattening import GRAPH_POSITIONS
 from .importer import build_module, flatten
 from .steps import SYMBOLIC, Step, layer_of, operator_name, symbols_of
@@ -24,7 +25,7 @@ _Arrays = Sequence[NDArray[Any]]
 class TorchModel:
     """Arrays are in the order of the imported module's parameters, and of its results."""
 
-    framework = "torch"
+    framework = "PyTorch"
 
     def __init__(self, program: Any, shapes: Shapes | None = None) -> None:
         self._flat, self._shapes = flatten(program), shapes or {}
@@ -51,11 +52,14 @@ class TorchModel:
         """torch's results. Neither the inputs nor the program's buffers change."""
         return self._run(inputs, lambda _, result: result)
 
-    def import_intermediates(self) -> tuple[Any, list[tuple[str, str]]]:
+    def import_intermediates(self) -> tuple[Any, list[Intermediate]]:
         """An import that returns all tensors that follow from inputs, and where each is from."""
         nodes = self._intermediates
         module = build_module(self._flat, self._shapes, list(nodes.values()))
-        return module, [(layer_of(node) or node.name, _made_by(node)) for node in nodes]
+        return module, [
+            Intermediate(layer_of(node) or node.name, operator_name(_maker(node).target))
+            for node in nodes
+        ]
 
     def run_on(self, inputs: _Arrays, ours: _Arrays) -> Iterator[NDArray[Any]]:
         """torch's value of each intermediate, and then of each result.
@@ -71,10 +75,12 @@ class TorchModel:
             new = given[node]
             if (new.shape, new.dtype) != (theirs.shape, theirs.dtype):
                 return result
-            if new.tobytes() == theirs.tobytes():  # So a view stays one.
-                return result
-            in_place = getattr(schema_of(node.target), "is_mutable", False)
-            return (result if in_place else torch.empty_like(result)).copy_(to_tensor(new))
+            schema = schema_of(_maker(node).target)
+            if getattr(schema, "is_mutable", False):
+                return result.copy_(to_tensor(new))
+            if any(each.alias_info for each in getattr(schema, "returns", ())):
+                return result  # A later operator may write through the view.
+            return torch.empty_like(result).copy_(to_tensor(new))
 
         try:
             results = self._run(inputs, exchange)
@@ -145,5 +151,5 @@ def _laid_out_like(example: Any, tensor: Any) -> Any:
     return torch.empty_permuted(tensor.shape, order, **place).copy_(tensor)
 
 
-def _made_by(node: Any) -> str:
-    return operator_name((node.args[0] if node.target is operator.getitem else node).target)
+def _maker(node: Any) -> Any:
+    return node.args[0] if node.target is operator.getitem else node
