@@ -8,7 +8,7 @@ from tvm import relax, te, tirx
 
 from ....core.words import listed
 from ....core.work import is_float
-from ...builder.broadcasting import broadcast_shape, broadcastable
+from ...builder.broadcasting import broadcast_shape, broadcastable, common_size, with_shape
 from ...builder.refusals import UnsupportedError
 from ...builder.sizes import Size, as_expr, as_size, is_symbolic, same
 from ..graph import Graph
@@ -61,6 +61,12 @@ def transpose(graph: Graph, tensor: Any, *order: int) -> Any:
     return graph.op("Transpose", tensor, perm=order) if list(order) != sorted(order) else tensor
 
 
+def with_channels(graph: Graph, x: Any, channels: Size) -> Any:
+    """An image whose channels are checked to be as many as its weights have."""
+    batch, given, *dims = graph.shape(x)
+    return with_shape(graph, x, [batch, common_size(graph, channels, given), *dims])
+
+
 def plus(graph: Graph, *terms: Any) -> Any:
     """The sum of the terms that are not None; None if all are."""
     given = [term for term in terms if term is not None]
@@ -104,6 +110,11 @@ def only_inputs(node: OnnxNode, count: int, names: Sequence[str] = ()) -> list[A
     if titles := [repr(names[at]) if names[at:] else f"number {count + at + 1}" for at in later]:
         raise UnsupportedError(f"its input {listed(titles, 9)} is not supported")
     return node.padded(count)
+
+
+def sizes_of(graph: Graph, given: Any) -> list[Size]:
+    """The elements of an input that holds sizes. Those that a run computes get new symbols."""
+    return graph.sizes(given) or graph.sizes_from(list, given)
 
 
 def fixed(size: Size, what: str) -> int:

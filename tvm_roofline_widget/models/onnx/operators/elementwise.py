@@ -197,7 +197,7 @@ ELEMENTWISE = {
         ("Celu", "Elu", "HardSigmoid", "Selu", "Shrink", "ThresholdedRelu"), Operator(function_body)
     ),
     **dict.fromkeys(
-        ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh"),
+        ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Mish", "Sinh"),
         Operator(in_float32(Graph.tvm)),
     ),
     **dict.fromkeys(("Max", "Min"), Operator(_extreme)),

@@ -9,7 +9,7 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from ....core.work import is_float
-from ...builder.broadcasting import common_size
+from ...builder.broadcasting import common_size, with_shape
 from ...builder.refusals import UnsupportedError
 from ...builder.sizes import (
     Size,
@@ -27,7 +27,7 @@ from ...builder.sizes import (
 )
 from ..graph import Graph
 from ..node import OnnxNode, Operator
-from .common import in_float32, loops_over, one_of
+from .common import in_float32, loops_over, one_of, sizes_of
 
 _COORDINATES = (
     *("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"),
@@ -127,7 +127,7 @@ def _targets(graph: Graph, node: OnnxNode, olds: list[Size]) -> tuple[list[Size]
         if (factors := node.attrs["scales"] if scales is None else graph.sizes(scales)) is None:
             raise UnsupportedError("its input 'scales' must be a constant, or follow from sizes")
         return list(map(_scaled_size, olds, factors)), factors
-    news = graph.sizes(sizes) or graph.sizes_from(list, sizes)
+    news = sizes_of(graph, sizes)
     factors = [
         1 if same(new, old) else _float32(lambda a, b: a / b, new, old)
         for new, old in zip(news, olds, strict=True)
@@ -259,11 +259,13 @@ def _interpolated(graph: Graph, how: Resampling, x: Any, axis: int, change: list
 def _grid_sample(graph: Graph, node: OnnxNode) -> Any:
     """TVM takes many seconds to build its cubic kernel, so that one is ours."""
     (x, grid), corners = node.inputs, node.attrs["align_corners"]
-    common_size(graph, graph.shape(x)[0], graph.shape(grid)[0])
+    (batch, channels, *dims), (first, *inner, last) = graph.shape(x), graph.shape(grid)
+    rank = common_size(graph, len(dims), last)
+    common_size(graph, batch, first)
+    grid = with_shape(graph, grid, [batch, *inner, rank])
     if "cubic" not in node.attrs["mode"]:
-        return graph.tvm(node)
+        return graph.tvm(node, [x, grid])
     padding = one_of(node, "padding_mode", ("zeros", "border", "reflection"))
-    *outer, rank = graph.shape(grid)
 
     def tap(at: list[Any], places: Any, dims: list[Size]) -> tuple[Any, Any, Size]:
         """An index near a place of the grid, its weight, and the size of its axis."""
@@ -295,11 +297,28 @@ def _grid_sample(graph: Graph, node: OnnxNode) -> Any:
         value = image(*at[:2], *(indices(*each) for each in reversed(near)))
         return te.sum(product([value, *(weights(*each) for each in near)]), taps)
 
-    batch, channels, *dims = graph.shape(x)
     tables = (
-        graph.compute("grid_taps", [*outer, rank, 4], each, grid, dims) for each in (source, weight)
+        graph.compute("grid_taps", [batch, *inner, rank, 4], each, grid, dims)
+        for each in (source, weight)
     )
-    return graph.compute("grid_sample", [batch, channels, *outer[1:]], element, x, *tables)
+    return graph.compute("grid_sample", [batch, channels, *inner], element, x, *tables)
+
+
+def _affine_grid(graph: Graph, node: OnnxNode) -> Any:
+    (theta, given), corners = node.inputs, node.attrs["align_corners"]
+    dims = sizes_of(graph, given)[2:]
+
+    def element(at: list[Any], matrix: Any, sizes: list[Size]) -> Any:
+        total = matrix(at[0], at[-1], len(sizes))
+        for column, (index, size) in enumerate(zip(at[-2:0:-1], sizes[::-1], strict=True)):
+            twice = _real(2 * index + 1 - corners) / _real(larger(size - corners, 1))
+            total += matrix(at[0], at[-1], column) * (twice - 1.0)
+        return total
+
+    batch, *shape = graph.shape(theta)
+    fits = all_hold(*map(equal, shape, (len(dims), len(dims) + 1)))
+    graph.require(fits, "its matrices do not fit its size")
+    return graph.compute("affine_grid", [batch, *dims, len(dims)], element, theta, dims)
 
 
 def _space_to_depth(graph: Graph, node: OnnxNode) -> Any:
@@ -307,6 +326,7 @@ def _space_to_depth(graph: Graph, node: OnnxNode) -> Any:
 
 
 IMAGES = {
+    "AffineGrid": Operator(in_float32(_affine_grid), sizes=(1,)),
     "GridSample": Operator(in_float32(_grid_sample)),
     "Resize": Operator(in_float32(_resize, first=1), sizes=(1, 2, 3)),
     "SpaceToDepth": Operator(_space_to_depth),

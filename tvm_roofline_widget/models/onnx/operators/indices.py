@@ -31,7 +31,7 @@ from ...builder.sizes import (
 from ..graph import Graph
 from ..node import OnnxNode, Operator
 from ..values import dtype_name
-from .common import cast, fixed, like, one_of, pointwise, reshape
+from .common import cast, fixed, like, one_of, pointwise, reshape, sizes_of
 
 _COMBINE: dict[str, Callable[[Any, Any], Any]] = {
     "none": lambda _, new: new,
@@ -216,7 +216,7 @@ def _unique(graph: Graph, node: OnnxNode) -> Any:
 
 def _one_hot(graph: Graph, node: OnnxNode) -> Any:
     indices, depth, values = node.inputs
-    (depth,) = graph.sizes(depth) or graph.sizes_from(list, depth)
+    (depth,) = sizes_of(graph, depth)
     dims, depth = graph.shape(indices), depth if is_symbolic(depth) else int(depth)
     axis = graph.axis(node.attrs["axis"], len(dims) + 1)
 

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
+from ...builder.broadcasting import broadcastable
 from ...builder.refusals import UnsupportedError
 from ...builder.sizes import equal, product, select
 from ..graph import Graph
 from ..node import OnnxNode, Operator, function_body
-from .common import cast, fixed, in_float32, like, one_of, plus, pointwise, reshape
+from .common import cast, fixed, in_float32, like, one_of, plus, pointwise, reshape, with_channels
 from .reductions import reduce
 
 
@@ -22,9 +23,11 @@ def _layer_norm(graph: Graph, node: OnnxNode) -> Any:
     given = [each for each in (scale, bias) if each is not None]
     fits = all(len(graph.shape(w)) <= len(axes) and graph.dtype(w) == dtype for w in given)
     if fits and axes[0] and dtype != "float64" and not any(node.used[1:]):
+        x, *given = broadcastable(graph, x, *given)
         if centres and bias is None:
             given.append(np.zeros((), dtype))
-        weights = (graph.op("Expand", each, dims[axes[0] :]) for each in given)
+        inner = graph.shape(x)[axes[0] :]
+        weights = (graph.op("Expand", each, inner) for each in given)
         norm = relax.op.nn.layer_norm if centres else relax.op.nn.rms_norm
         result = norm(*(cast(graph, each, "float32") for each in (x, *weights)), axes, epsilon)
         return cast(graph, graph.emit(result), dtype)
@@ -48,12 +51,14 @@ def _batch_norm(graph: Graph, node: OnnxNode) -> Any:
     x, *rest = node.inputs
     # ONNX's momentum weighs the old statistics, and TVM's the new ones.
     momentum = 1 - node.attrs["momentum"]
+    x = with_channels(graph, x, *graph.shape(rest[0]))
     inputs = [x, *(cast(graph, each, graph.dtype(x)) for each in rest)]
     return list(graph.tvm(node, inputs, momentum=momentum).fields)
 
 
 def _group_norm(graph: Graph, node: OnnxNode) -> Any:
     x, scale, bias = node.inputs
+    x = with_channels(graph, x, *graph.shape(scale)) if node.opset >= 21 else x
     (batch, channels, *rest), groups = graph.shape(x), node.attrs["num_groups"]
     if node.opset < 21:  # A scale and a bias for each group.
         each = fixed(channels, "the number of its channels") // groups
@@ -65,6 +70,11 @@ def _group_norm(graph: Graph, node: OnnxNode) -> Any:
     axes = list(range(2, len(graph.shape(x))))
     result = relax.op.nn.group_norm(x, scale, bias, groups, 1, axes, node.attrs["epsilon"])
     return reshape(graph, graph.emit(result), batch, channels, *rest)
+
+
+def _instance_norm(graph: Graph, node: OnnxNode) -> Any:
+    x, scale, bias = node.inputs
+    return graph.tvm(node, [with_channels(graph, x, *graph.shape(scale)), scale, bias])
 
 
 def _lp_normalization(graph: Graph, node: OnnxNode) -> Any:
@@ -95,7 +105,7 @@ _LAYER_NORM = Operator(_layer_norm, ignores=("stash_type",))
 NORMS = {
     "BatchNormalization": Operator(in_float32(_batch_norm), ignores=("consumed_inputs",)),
     "GroupNormalization": Operator(in_float32(_group_norm), ignores=("stash_type",)),
-    "InstanceNormalization": Operator(in_float32(Graph.tvm)),
+    "InstanceNormalization": Operator(in_float32(_instance_norm)),
     "LayerNormalization": _LAYER_NORM,
     "LpNormalization": Operator(in_float32(_lp_normalization)),
     "LRN": Operator(in_float32(_local_response)),

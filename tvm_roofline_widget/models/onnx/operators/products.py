@@ -12,7 +12,7 @@ from ...builder.broadcasting import broadcast_shape, common_size, expand
 from ...builder.sizes import Size, as_expr, equal, is_symbolic, larger, product, select
 from ..graph import Graph
 from ..node import OnnxNode, Operator
-from .common import cast, in_float32, reshape, transpose
+from .common import cast, in_float32, reshape, sizes_of, transpose
 from .reductions import reduce
 
 
@@ -149,10 +149,6 @@ def _fourier(graph: Graph, x: Any, length: Size, inverse: bool, onesided: bool) 
     )
 
 
-def _scalar_size(graph: Graph, given: Any) -> Size:
-    return (graph.sizes(given) or graph.sizes_from(list, given))[0]
-
-
 def _dft(graph: Graph, node: OnnxNode) -> Any:
     x, length, axis = node.padded(3)
     dims, inverse, onesided = graph.shape(x), node.attrs["inverse"], node.attrs["onesided"]
@@ -160,7 +156,7 @@ def _dft(graph: Graph, node: OnnxNode) -> Any:
     axis, last = graph.axis(axis, len(dims)), len(dims) - 2
     whole = 2 * (dims[axis] - 1) if inverse and onesided else dims[axis]
     order = [last if at == axis else axis if at == last else at for at in range(len(dims))]
-    length = whole if length is None else _scalar_size(graph, length)
+    length = whole if length is None else sizes_of(graph, length)[0]
     return transpose(
         graph, _fourier(graph, transpose(graph, x, *order), length, inverse, onesided), *order
     )
@@ -170,8 +166,8 @@ def _stft(graph: Graph, node: OnnxNode) -> Any:
     x, step, window, length = node.padded(4)
     batch, total, parts = [*graph.shape(x), 1][:3]
     whole = total if window is None else graph.shape(window)[0]
-    length = whole if length is None else _scalar_size(graph, length)
-    step = larger(_scalar_size(graph, step), 1)
+    length = whole if length is None else sizes_of(graph, length)[0]
+    step = larger(sizes_of(graph, step)[0], 1)
     graph.require(length <= total, "its signal is shorter than a frame")
     frames = graph.compute(
         "frames",

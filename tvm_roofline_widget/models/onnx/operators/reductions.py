@@ -21,7 +21,7 @@ from ...builder.sizes import (
 )
 from ..graph import Graph
 from ..node import OnnxNode, Operator
-from .common import cast, in_float32, like, pointwise, reshape
+from .common import cast, in_float32, like, pointwise, reshape, sizes_of
 
 _REDUCERS = {
     "Sum": relax.op.sum,
@@ -157,9 +157,7 @@ def _cumulative(graph: Graph, node: OnnxNode) -> Any:
 def _top_k(graph: Graph, node: OnnxNode) -> Any:
     x, given = node.padded(2)
     axis = graph.axis(node.attrs["axis"], len(dims := graph.shape(x)))
-    (k,) = (
-        [node.attrs["k"]] if given is None else graph.sizes(given) or graph.sizes_from(list, given)
-    )
+    (k,) = [node.attrs["k"]] if given is None else sizes_of(graph, given)
     graph.require(k <= dims[axis], "its k is larger than its axis")
     largest, dtype = bool(node.attrs.get("largest", 1)), graph.dtype(x)
     if dtype == "uint64":

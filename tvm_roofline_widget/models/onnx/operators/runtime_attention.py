@@ -20,7 +20,7 @@ from ...builder.sizes import (
 from ..graph import Graph
 from ..node import OnnxNode, Operator
 from .attention import after_past, attend, bias_by_place, join_heads, split_heads
-from .common import cast, fixed, one_of, only_inputs, plus, reshape
+from .common import cast, fixed, one_of, only_inputs, plus, reshape, sizes_of
 
 
 def _padding_bias(graph: Graph, node: OnnxNode, mask: Any, shape: list[Size]) -> Any:
@@ -192,7 +192,7 @@ def _group_query_attention(graph: Graph, node: OnnxNode) -> Any:
         split_heads(graph, k, groups),
         split_heads(graph, v, groups),
     )
-    (total,) = graph.sizes(given) or graph.sizes_from(list, given)
+    (total,) = sizes_of(graph, given)
     ends = graph.op("Add", cast(graph, reshape(graph, lasts, batch, 1), "int64"), 1)
 
     def start(at: list[Any], end: Any, whole: Size, count: Size) -> Any:

@@ -9,7 +9,7 @@ from ...builder.refusals import UnsupportedError
 from ...builder.sizes import is_symbolic
 from ..graph import Graph
 from ..node import OnnxNode, Operator
-from .common import fixed
+from .common import fixed, sizes_of
 
 _MOST_STEPS = 1024
 """A loop is unrolled, so each step adds its kernels to the module."""
@@ -22,7 +22,7 @@ def _split_to_sequence(graph: Graph, node: OnnxNode) -> Any:
         (each,) = [1] if split is None else graph.numbers(split, "split")
         sizes = [min(each, total - start) for start in range(0, total, each)]
     else:
-        sizes = graph.sizes(split) or graph.sizes_from(list, split)
+        sizes = sizes_of(graph, split)
     parts = graph.op("Split", x, sizes, axis=axis, outputs=len(sizes)) if sizes[1:] else [x]
     return [
         relax.Tuple(

@@ -6,7 +6,6 @@ from typing import Any
 
 from tvm import relax, te, tirx
 
-from ...builder.broadcasting import common_size, with_shape
 from ...builder.refusals import UnsupportedError
 from ...builder.sizes import (
     Size,
@@ -21,7 +20,7 @@ from ...builder.sizes import (
 )
 from ..graph import Graph
 from ..node import OnnxNode, Operator
-from .common import fixed, in_float32, loops_over, one_of, reshape
+from .common import fixed, in_float32, loops_over, one_of, reshape, sizes_of, with_channels
 
 _AUTO_PADS = ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -77,11 +76,6 @@ def _by_rank(pattern: str, rank: int) -> Any:
     return getattr(relax.op.nn, pattern.format(rank))
 
 
-def _with_channels(graph: Graph, x: Any, channels: Size) -> Any:
-    batch, given, *dims = graph.shape(x)
-    return with_shape(graph, x, [batch, common_size(graph, channels, given), *dims])
-
-
 def _biased(graph: Graph, result: Any, bias: Any) -> Any:
     result = graph.emit(result)
     if bias is None:
@@ -94,7 +88,7 @@ def convolve(graph: Graph, node: OnnxNode, x: Any, weight: Any, bias: Any) -> An
     """Convolve with a node's attributes."""
     (_, depth, *kernel), groups = graph.shape(weight), node.attrs.get("group", 1)
     window = _padded_window(node, graph.shape(x)[2:], kernel)
-    x, pads = _with_channels(graph, x, depth * groups), window.before + window.after
+    x, pads = with_channels(graph, x, depth * groups), window.before + window.after
     if any(is_symbolic(pad) or pad < 0 for pad in pads):
         x, pads = _pad(graph, x, window.before, window.after), [0] * len(pads)
     function = _by_rank("conv{}d", len(kernel))
@@ -137,7 +131,7 @@ def _conv_transpose(graph: Graph, node: OnnxNode) -> Any:
         "dilation": window.dilations,
         "groups": node.attrs["group"],
     }
-    x = _with_channels(graph, x, channels)
+    x = with_channels(graph, x, channels)
     fits = all(
         not is_symbolic(pad) and 0 <= pad < span
         for pad, span in zip(pads, window.spans * 2, strict=True)
@@ -291,7 +285,7 @@ def _max_unpool(graph: Graph, node: OnnxNode) -> Any:
         *((n - 1) * step + k - first - last for n, step, k, first, last in axes),
     ]
     if given is not None:
-        shape = graph.sizes(given) or graph.sizes_from(list, given)
+        shape = sizes_of(graph, given)
     zeros = graph.emit(relax.op.zeros(relax.ShapeExpr([product(shape)]), graph.dtype(x)))
     flat = (reshape(graph, each, -1) for each in (indices, x))
     return reshape(graph, graph.op("ScatterElements", zeros, *flat), *shape)
