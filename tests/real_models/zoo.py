@@ -11,10 +11,13 @@ import ml_dtypes
 import numpy as np
 import torch
 import transformers
+import tvm
 from torch.export import Dim
 from torch.utils._pytree import tree_leaves
 from transformers.exporters.exporter_dynamo import register_cache_pytrees_for_model
 from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
+
+from tvm_roofline_widget.models.torch.model import TorchModel
 
 ROUTES = ("torch", "onnx18", "onnx23")
 CACHE_LENGTH = 16
@@ -83,8 +86,11 @@ class Case:
     arguments: tuple[dict[str, Any], dict[str, Any]]
     dynamic_shapes: dict[str, Any] | None
 
+    def tensors(self, which=0):
+        """Those among the arguments, in the order of an exported model's inputs."""
+        return _tensors(self.arguments[which])
+
     def inputs(self, which=0):
-        """The tensors among the arguments, in the order of an exported model's inputs."""
         return _arrays(self.arguments[which])
 
     def outputs(self, which=0):
@@ -117,7 +123,11 @@ def _arrays(tree):
             return tensor.float().numpy().astype(ml_dtypes.bfloat16)
         return tensor.numpy().copy()
 
-    return [array(leaf) for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+    return list(map(array, _tensors(tree)))
+
+
+def _tensors(tree):
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def _model(family, real):
@@ -291,6 +301,18 @@ def load(name, real=False):
     model = _model(name.partition("-")[0], real)
     register_cache_pytrees_for_model(model)
     return CASES[name](model)
+
+
+def state_of(source):
+    """The buffers that a torch program changes, which its import takes after the inputs."""
+    is_torch = isinstance(source, torch.export.ExportedProgram)
+    return list(TorchModel(source).state().values()) if is_torch else []
+
+
+def run(main, inputs):
+    """The outputs of a VM's function, as arrays."""
+    result = main(*map(tvm.runtime.tensor, inputs))
+    return [each.numpy() for each in ([result] if hasattr(result, "numpy") else result)]
 
 
 def largest_error(got, expected):

@@ -84,6 +84,7 @@ class OutputCheck:
         written = (written_parameters(original.build, call.entry) for call in samples[0].calls)
         self._names = names or [name for each in written for name in each]
         self._nearby: dict[str, list[list[Output]]] = {}
+        self._nudged: dict[str, list[list[Output]]] = {}
         self._isolated = not runner.device.is_gpu and _may_crash(original.build, samples)
         self.expected: list[tuple[CheckSample, list[Output]]] = []
         for sample, outcome in zip(samples, self._run(original, samples, first), strict=True):
@@ -121,18 +122,19 @@ class OutputCheck:
         self, sample: CheckSample, old: Sequence[Output], new: Sequence[Output]
     ) -> list[list[Output]]:
         """Other results that the original might as well have given."""
-        original, name = self._original, sample.name
-        coarse = can_be_nudged(original) and rounds_coarsely(original.build)
-        if sample.optional and not coarse:
-            return self._outputs_nearby(sample)
-        if name not in self._nearby:
-            self._nearby[name] = self._outputs_nudged(sample) if can_be_nudged(original) else []
-        runs = self._nearby[name]
+        if sample.name not in self._nudged:
+            self._nudged[sample.name] = self._outputs_nudged(sample)
+        runs = self._nudged[sample.name]
+        coarse = bool(runs) and rounds_coarsely(self._original.build)
         noisy = [with_its_noise(*each, coarse=coarse) for each in zip(old, new, *runs, strict=True)]
-        return [noisy, *runs] if sample.optional else [noisy]
+        if not sample.optional:
+            return [noisy]
+        return [noisy, *(runs if coarse else self._outputs_nearby(sample))]
 
     def _outputs_nudged(self, sample: CheckSample) -> list[list[Output]]:
         """The original's outputs where it rounds otherwise."""
+        if not can_be_nudged(self._original):
+            return []
         runs: list[_OutputsOrFailure] = []
         with contextlib.suppress(RooflineError), waiting("Measuring the model's rounding"):
             work = nudged_outputs, self._original, sample.calls
