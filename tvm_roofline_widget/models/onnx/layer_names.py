@@ -25,7 +25,7 @@ class LayerNames:
 
     def place(self, node: Any) -> str:
         """What a message calls a node."""
-        return self._qualified(node.name or next(iter(node.output), ""))
+        return self._qualified(_name_of(node) or next(iter(node.output), ""))
 
     def inside(self, call: Any, function: Any) -> "LayerNames":
         """The names in a function, for one node that calls it."""
@@ -52,9 +52,18 @@ class LayerNames:
         if makes_weight := self.fixed.issuperset(filter(None, node.input)):
             self.fixed.update(node.output)
         if not _NO_NAME.fullmatch(node.name):
-            return self._qualified(node.name)
+            return self._qualified(_name_of(node))
         layer = weights[0] if weights else node.output[0]
         return self.caller or ((weights or makes_weight) and layer_of_weight(layer)) or layer
 
     def _qualified(self, name: str) -> str:
         return name if name.startswith(self.caller) else f"{self.caller}/{name.lstrip('/')}"
+
+
+def _name_of(node: Any) -> str:
+    """Its name. torch's default exporter only numbers its nodes, and notes their modules apart."""
+    notes = (note.value for note in node.metadata_props if note.key == "pkg.torch.onnx.name_scopes")
+    # The last is the operator's own name, and the first is the whole model's.
+    modules = re.findall(r"'([^']*)'", next(notes, ""))[1:-1]
+    name: str = node.name
+    return f"{modules[-1]}/{name}" if modules and name.startswith("node_") else name
