@@ -7,6 +7,7 @@ from onnx import numpy_helper, parser
 
 import tvm_roofline_widget as rl
 from tests.models import MACHINE
+from tvm_roofline_widget.tvm_glue.patches import global_function
 
 USES = 2
 
@@ -72,6 +73,19 @@ def test_without_the_weights(tmp_path, step, weights, held, side):
     onnx.save(model_of(step, side, weights), file, save_as_external_data=True, location="m.data")
     (tmp_path / "m.data").unlink()
     assert weights_held(rl.estimate(file, MACHINE, pipeline="zero"), side) == held
+
+
+@pytest.mark.parametrize("side", [64, 512])
+def test_one_kernel_folds_all_the_weights_of_a_shape(side):
+    builds = []
+
+    def build(original, *arguments):
+        builds.append(arguments)
+        return original(*arguments)
+
+    with global_function("tirx.build", build):
+        report = rl.estimate(model_of(TWO, side, "w v"), MACHINE, pipeline="zero")
+    assert len(builds) == 1 and weights_held(report, side) == 2
 
 
 def test_on_a_gpu():

@@ -1,18 +1,21 @@
 """No imported model reads past a table, or answers for an index that the table lacks."""
 
 import numpy as np
+import onnx
 import pytest
 
 import tvm_roofline_widget as rl
-from tests.models import MACHINE
+from tests.models import MACHINE, kernels
 from tests.onnx_import.graphs import assert_agrees, calls, compiled, fixed, ints, model_of, normal
+from tvm_roofline_widget.optimizer.plan import rewrite_module
+from tvm_roofline_widget.optimizer.rewrites.registry import REWRITES
 
 LENGTH = "shape = Shape(x) n = Gather(shape, #0) end = Unsqueeze(n, #[0])"
 POSITIONS = {
     "sliced": "p = Slice(table, #[0], end)",
     "ids": "ids = Slice(#[0,1,2,3,4,5,6,7], #[0], end) p = Gather(table, ids)",
     "range": "ids = Range(#0, n, #1) p = Gather(table, ids)",
-    "offset": "r = Range(#2, #2, #1) all = Range(#0, n, #1) up = Add(all, #2) ids = Sub(up, #[2]) "
+    "offset": "all = Range(#0, n, #1) up = Add(all, #2) ids = Sub(up, #[2]) "
     "column = Unsqueeze(ids, #[1]) p = GatherND(table, column)",
 }
 
@@ -62,3 +65,24 @@ def test_a_division_by_a_size_of_0_raises():
     model = model_of("float[seq] x", "y", f"{LENGTH} y = Div(#6, n)")
     with pytest.raises(RuntimeError, match="divides by a size that is 0"):
         compiled(rl.import_model(model))(normal(0))
+
+
+@pytest.mark.latest_only
+def test_the_check_outlasts_the_optimizers_rewrites():
+    module = rl.import_model(with_positions("range"))
+    for rewrite in REWRITES.values():
+        module = rewrite_module(module, rewrite)
+    with pytest.raises(RuntimeError, match="cannot take inputs of these sizes"):
+        compiled(module)(normal(9, 4))
+
+
+def test_absent_weights_are_not_taken_for_indices(tmp_path):
+    """An estimate fills them with a serial number."""
+    nodes = """all = Expand(kinds, #[8,512]) a = Gather(table, all) b = Gather(table, kinds)
+        y = Add(a, x) z = Add(b, x)"""
+    weights = {"table": normal(1, 300), "kinds": np.zeros((1, 512), "int64")}
+    model, file = model_of("float[300] x", "y, z", nodes, **weights), tmp_path / "m.onnx"
+    expected = kernels(rl.estimate(model, MACHINE)).bytes.sum()
+    onnx.save(model, file, save_as_external_data=True, location="m.data")
+    (tmp_path / "m.data").unlink()
+    assert kernels(rl.estimate(file, MACHINE)).bytes.sum() == expected

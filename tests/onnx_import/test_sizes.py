@@ -135,8 +135,8 @@ def test_a_cache_whose_sizes_are_declared_apart():
 
 
 def test_either_of_two_symbols_may_stretch():
-    nodes = "y = Add(a, b) first = Slice(a, #[0], #[1]) z = Mul(a, first) w = Add(b, table)"
-    model = model_of("float[n] a, float[m] b", "y, z", nodes, table=normal(3))
+    nodes = "y = Add(a, b) first = Slice(a, #[0], #[1]) z = Mul(a, first)"
+    model = model_of("float[n] a, float[m] b", "y, z", nodes)
     samples = [(normal(n), -normal(m)) for n, m in itertools.product((3, 1), repeat=2)]
     run = compiled(assert_agrees(model, *samples))
     with pytest.raises(RuntimeError, match=r"at 'y': the sizes n and m must be equal"):

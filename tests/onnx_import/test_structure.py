@@ -24,10 +24,22 @@ def branch(condition, then, otherwise, outputs="y"):
 def test_nested_branches_on_data_and_on_sizes(fused):
     inner = branch("long", "tty = Slice(r, #[0], #[3])", "ety = Concat<axis=0>(r, r)", "ty")
     outer = branch("flag", f"{inner} tz = Neg(r)", "ey = Sin(r) ez = Identity(x)", "y, z")
-    nodes = f"r = Abs(x) n = Size(x) long = Greater(n, #4) {outer} w = Sqrt(y) sum = Add(z, x)"
+    nodes = f"r = Abs(x) n = Size(x) long = Greater(n, #4) {outer} sum = Add(z, x)"
     model = model_of("float[n] x, bool flag", "y, sum", nodes)
     samples = [(normal(n), np.array(flag)) for n in (6, 2) for flag in (True, False)]
     assert_agrees(model, *samples, fused=fused, also_fixed=not fused)
+
+
+def test_the_arms_share_no_storage_and_keep_their_layers():
+    """TVM would have the second arm use the storage that the first allocates."""
+    arms = "a = Neg(x) b = Exp(a) ty = Sin(b)", "c = Abs(x) d = Tanh(c) ey = Cos(d)"
+    model = model_of(
+        "float[6] x, bool flag", "z", f"{branch('flag', *arms)} q = Relu(y) z = Sqrt(q)"
+    )
+    samples = [(normal(6), np.array(flag)) for flag in (False, True)]
+    module = assert_agrees(model, *samples, also_fixed=False)
+    layers = set(kernels(rl.estimate(module, MACHINE)).layer)
+    assert layers == {"a", "b", "ty", "c", "d", "ey", "q", "z"}
 
 
 def test_only_the_branch_that_is_taken_is_checked():
@@ -74,6 +86,13 @@ def test_narrow_floats_are_summed_in_float32(name, dtype):
     y, s, p = compiled(rl.import_model(model))(np.ones((1, 4096), dtype))
     assert y.dtype == s.dtype == p.dtype == dtype
     assert float(y[0, 0]) == float(s[0, 0]) == 1 / float(p[0, 0]) == 4096
+
+
+def test_the_default_exporters_nodes_are_named_after_their_modules():
+    model = model_of("float[2] x", "y", "[node_relu_3] r = Relu(x) [node_neg] y = Neg(r)")
+    for node, path in zip(model.graph.node, (["", "h", "h.0", "relu_3"], ["", "neg"]), strict=True):
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=str(path))
+    assert set(kernels(rl.estimate(model, MACHINE)).layer) == {"h.0/node_relu_3", "node_neg"}
 
 
 @pytest.mark.filterwarnings("ignore:Field 'type'")

@@ -7,6 +7,7 @@ from typing import Any
 from tvm import relax
 
 from ...tvm_glue.relax_reader import bindings, called, name_of
+from .lifting import lift_branches
 from .ordering import checks_first
 
 
@@ -29,7 +30,7 @@ def build_main(
     if failure:
         raise failure
     module = _tidied(blocks.get())
-    return relax.transform.ConvertToDataflow(1)(module) if branches else module
+    return relax.transform.ConvertToDataflow(1)(lift_branches(module)) if branches else module
 
 
 def _tidied(module: Any) -> Any:
