@@ -39,7 +39,7 @@ def fold(
         results = _tried(_by_reference, node, *contents)
     else:
         return None
-    return results and [(result, dtypes[0]) for result in results]
+    return [(result, dtypes[0]) for result in results] if results else None
 
 
 def _tried(function: Callable[..., Any], *arguments: Any) -> list[Content] | None:
@@ -135,33 +135,21 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "Unsqueeze": lambda node, x, axes=None: np.expand_dims(x, _integers(node, axes, "axes")),
 }
 """These serve constants and symbolic sizes alike."""
+_IN_NUMPY = {
+    **{name: name.lower() for name in ("Abs", "Add", "Equal", "Greater", "Less", "Log", "Where")},
+    **{name: f"logical_{name.lower()}" for name in ("And", "Not", "Or", "Xor")},
+    **{f"{name}OrEqual": f"{name.lower()}_equal" for name in ("Greater", "Less")},
+    "Mul": "multiply",
+    "Neg": "negative",
+    "Sub": "subtract",
+}
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Cast": _cast,
     "Div": _divide,
     "Max": lambda _, *xs: functools.reduce(np.maximum, xs),
     "Min": lambda _, *xs: functools.reduce(np.minimum, xs),
     "Pow": lambda _, a, b: np.power(a, b).astype(a.dtype),
-    **{
-        name: _plain(function)
-        for name, function in {
-            "Abs": np.abs,
-            "Add": np.add,
-            "Log": np.log,
-            "Mul": np.multiply,
-            "Neg": np.negative,
-            "Sub": np.subtract,
-            "Where": np.where,
-            "And": np.logical_and,
-            "Not": np.logical_not,
-            "Or": np.logical_or,
-            "Equal": np.equal,
-            "Greater": np.greater,
-            "GreaterOrEqual": np.greater_equal,
-            "Less": np.less,
-            "LessOrEqual": np.less_equal,
-            "Xor": np.logical_xor,
-        }.items()
-    },
+    **{name: _plain(getattr(np, function)) for name, function in _IN_NUMPY.items()},
 }
 _BY_REFERENCE = {
     *("Ceil", "Clip", "Cos", "CumSum", "Exp", "Floor", "GatherND", "Mod", "NonZero", "Reciprocal"),

@@ -9,12 +9,13 @@ from tvm import relax
 
 from ...core.words import listed
 from ...core.work import is_float
-from ...tvm_glue.relax_reader import rank
+from ...tvm_glue.relax_reader import called, rank
 from ..builder.builder import is_tensor
 from ..builder.refusals import UnsupportedError
 from ..builder.sizes import is_symbolic, same, shown, size_array
 from .graph import Graph
 from .node import OnnxNode
+from .protos import subgraphs
 
 _MAY_GIVE_A_SEQUENCE = re.compile("Identity|Optional|OptionalGetElement|Sequence.*|SplitToSequence")
 _HAS_A_WINDOW = re.compile(".*Conv.*|.*Pool|Pad")
@@ -26,6 +27,8 @@ def results_of(graph: Graph, node: OnnxNode, made: Any) -> list[Any]:
     parts = _parts(graph, made := _typed(graph, made))
     if parts is None or (_MAY_GIVE_A_SEQUENCE.fullmatch(node.op_type) and type(made) is not list):
         parts = [made]
+    if len(parts) == 1 and not _MAY_GIVE_A_SEQUENCE.fullmatch(node.op_type):
+        parts = [_unbound(graph, node, parts[0])]
     pairs = list(zip([*parts, *[None] * len(node.used)], node.used, strict=False))
     if lacking := [at + 1 for at, (part, used) in enumerate(pairs) if used and part is None]:
         raise UnsupportedError(f"its output number {listed(lacking)} is not supported")
@@ -36,6 +39,17 @@ def results_of(graph: Graph, node: OnnxNode, made: Any) -> list[Any]:
         elif not node.domain and graph.dtype(results[0]) in ("int32", "int64"):
             _follow_extremes(graph, node, results[0])
     return results
+
+
+def _unbound(graph: Graph, node: OnnxNode, made: Any) -> Any:
+    """The operator's call that a converter has bound, if it may wait. The binding is then dead."""
+    if not isinstance(made, relax.DataflowVar) or any(
+        map(made.same_as, filter(is_tensor, node.inputs))
+    ):
+        return made
+    call = graph.blocks.lookup_binding(made)
+    is_operator = isinstance(called(call), tvm.ir.Op) and not subgraphs(node.proto)
+    return call if is_operator and _may_wait(graph, call) else made
 
 
 def _typed(graph: Graph, made: Any) -> Any:

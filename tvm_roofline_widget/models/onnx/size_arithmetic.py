@@ -184,7 +184,7 @@ _CONDITIONS: dict[str, Callable[..., Any]] = {
     "LessOrEqual": _alike(operator.le),
     "Not": _negated,
     "Or": any_holds,
-    "Xor": lambda a, b: select(a, _negated(b), b),
+    "Xor": lambda *xs: select(xs[0], _negated(xs[1]), xs[1]),
 }
 _REDUCTIONS: dict[str, Callable[[Any, Any], Any]] = {
     "ReduceMax": _alike(larger),

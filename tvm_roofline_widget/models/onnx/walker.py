@@ -45,7 +45,7 @@ class _FollowsRefusalError(Exception):
 
 
 @dataclass(frozen=True)
-class _Frame:
+class _Namespace:
     values: ChainMap[str, Any]
     opsets: Mapping[str, int]
     names: LayerNames | None
@@ -69,13 +69,12 @@ class GraphWalker(Graph):
         self.misfits = False
         """Whether a node was refused for the sizes that it is given."""
         self._table, self._blanks = table, blanks
-        self._outputs = [info.name for info in model.graph.output]
         self._functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
-        self._frame = _Frame(ChainMap(), {"": 1} | opsets_of(model), names)
+        self._space = _Namespace(ChainMap(), {"": 1} | opsets_of(model), names)
 
     def main(self, graph: Any, inputs: Mapping[str, Any]) -> list[Any]:
         """The tensors that the model returns. They mean nothing if there are `refusals`."""
-        self._frame.values.update(inputs)
+        self._space.values.update(inputs)
         with contextlib.suppress(_FollowsRefusalError):
             results = self._walk(graph, ())
             return results if all(map(is_call, results)) else list(map(self.returned, results))
@@ -87,11 +86,11 @@ class GraphWalker(Graph):
     def _walk(self, graph: Any, inputs: Sequence[Any]) -> list[Any]:
         own = {tensor.name: tensor for tensor in graph.initializer}
         own |= {tensor.values.name: tensor for tensor in graph.sparse_initializer}
-        if self._frame.names:
-            self._frame.names.fixed.update(own)
+        if self._space.names:
+            self._space.names.fixed.update(own)
         own |= {info.name: value for info, value in zip(graph.input, inputs, strict=False)}
-        frame = replace(self._frame, values=self._frame.values.new_child(own))
-        return self._run(frame, graph.node, [info.name for info in graph.output])
+        space = replace(self._space, values=self._space.values.new_child(own))
+        return self._run(space, graph.node, [info.name for info in graph.output])
 
     def function_body(self, node: OnnxNode) -> list[Any]:
         node.attrs.read = set(node.attrs)
@@ -107,24 +106,24 @@ class GraphWalker(Graph):
         used: Sequence[bool],
         names: LayerNames | None,
     ) -> list[Any]:
-        if self._frame.depth >= _DEEPEST_CALL:
+        if self._space.depth >= _DEEPEST_CALL:
             raise UnsupportedError("its function calls itself")
         values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
-        opsets = {**self._frame.opsets, **opsets_of(function)}
-        frame = _Frame(ChainMap(values), opsets, names, self._frame.depth + 1)
+        opsets = {**self._space.opsets, **opsets_of(function)}
+        space = _Namespace(ChainMap(values), opsets, names, self._space.depth + 1)
         outputs = [name if use else "" for name, use in zip(function.output, used, strict=False)]
-        return self._run(frame, body_of(function, attributes), outputs)
+        return self._run(space, body_of(function, attributes), outputs)
 
-    def _run(self, frame: _Frame, protos: Sequence[Any], outputs: Sequence[str]) -> list[Any]:
+    def _run(self, space: _Namespace, protos: Sequence[Any], outputs: Sequence[str]) -> list[Any]:
         nodes, read = live_nodes(protos, outputs)
-        outer, self._frame = (self._frame, self.place), frame
+        outer, self._space = (self._space, self.place), space
         try:
             for proto in nodes:
                 results = self._step(proto, [bool(name) and name in read for name in proto.output])
-                frame.values.update(zip(proto.output, results, strict=False))
+                space.values.update(zip(proto.output, results, strict=False))
             results = list(map(self._look_up, outputs))
         finally:
-            self._frame, self.place = outer
+            self._space, self.place = outer
         if any(result is _REFUSED for result in results):
             raise _FollowsRefusalError
         return results
@@ -132,7 +131,7 @@ class GraphWalker(Graph):
     def _look_up(self, name: str, bind: bool = False) -> Any:
         if not name:
             return None
-        values = next((each for each in self._frame.values.maps if name in each), None)
+        values = next((each for each in self._space.values.maps if name in each), None)
         if values is None:
             raise RooflineError(f"The model is damaged: nothing in it makes {name!r}.")
         if hasattr(values[name], "SerializeToString"):  # a weight, at its first use
@@ -147,7 +146,7 @@ class GraphWalker(Graph):
 
     def _step(self, proto: Any, used: Sequence[bool]) -> list[Any]:
         """The results of one of the graph's nodes. A failure is noted among the refusals."""
-        inputs, names = [self._look_up(name, bind=True) for name in proto.input], self._frame.names
+        inputs, names = [self._look_up(name, bind=True) for name in proto.input], self._space.names
         if names is None:
             with _inside_definition(proto):
                 return self._results(proto, inputs, used)
@@ -161,14 +160,11 @@ class GraphWalker(Graph):
                 self.refusals.add(_title(proto), self.place, _reason(error))
                 self.misfits |= isinstance(error, SizeMismatchError)
             return self._stand_ins(proto, inputs)
-        if proto.output[:1] == self._outputs and isinstance(results[0], relax.DataflowVar):
-            call = self.blocks.lookup_binding(results[0])  # As in TVM's importer, with no alias.
-            results[0] = call if is_call(call) and call.ty == results[0].ty else results[0]
         names.add(proto, inputs, results)
         return results
 
     def _results(self, proto: Any, inputs: Sequence[Any], used: Sequence[bool]) -> list[Any]:
-        domain, names = domain_of(proto), self._frame.names
+        domain, names = domain_of(proto), self._space.names
         if names and (function := self._functions.get((domain, proto.op_type, proto.overload))):
             return self._call(
                 function, proto.attribute, inputs, used, names.inside(proto, function)
@@ -177,7 +173,7 @@ class GraphWalker(Graph):
             raise _FollowsRefusalError
         if (domain, proto.op_type) == ("", "Constant"):
             return [constant_of_node(proto, self._blanks)]
-        node = OnnxNode(proto, self._frame.opsets.get(domain, 1), inputs, used)
+        node = OnnxNode(proto, self._space.opsets.get(domain, 1), inputs, used)
         return self.convert(node)
 
     def _note_lacking(self, proto: Any) -> bool:
@@ -189,7 +185,7 @@ class GraphWalker(Graph):
 
     def _knows(self, proto: Any) -> bool:
         domain, name = domain_of(proto), proto.op_type
-        schema = schema_of(domain, name, self._frame.opsets.get(domain, 1))
+        schema = schema_of(domain, name, self._space.opsets.get(domain, 1))
         is_ours = (domain, name) in self._table or (domain, name, proto.overload) in self._functions
         return is_ours or (not domain and tvm_converts(name)) or has_definition(schema)
 
@@ -200,7 +196,7 @@ class GraphWalker(Graph):
         results = [_REFUSED] * len(proto.output)
         with contextlib.suppress(Exception):
             domain, symbols = domain_of(proto), dict[str, Any]()
-            schema = schema_of(domain, proto.op_type, self._frame.opsets[domain])
+            schema = schema_of(domain, proto.op_type, self._space.opsets[domain])
             types = {n: type_of(x, symbols) for n, x in zip(proto.input, inputs, strict=True) if n}
             found = infer_node_outputs(schema, proto, types)
             for at, name in enumerate(proto.output):
