@@ -15,12 +15,11 @@ from tests.estimate.helpers import CPU
 from tests.layers.helpers import (
     WEIGHTS_OF_TWO_BLOCKS,
     estimate,
-    layers,
     onnx_model,
     product_flops,
-    sites,
     two_blocks,
 )
+from tests.models import MACHINE, kernels
 from tvm_roofline_widget.api.machine import machine_of
 from tvm_roofline_widget.profiler.record import record_cell
 from tvm_roofline_widget.profiler.reporting import Settings
@@ -84,7 +83,11 @@ def test_nodes_with_no_name_in_both_arms_of_an_if():
     ]
     model = onnx_model(nodes, {"x": (2, 8), "c": ()}, {"a.w": (8, 8), "b.w": (8, 8)})
     model.graph.input[1].type.tensor_type.elem_type = onnx.TensorProto.BOOL
-    assert layers(sites(rl.import_model(model)), ["matmul", "softmax"]) == ["a", "b", "y"]
+    assert sorted(", ".join(kernels(rl.estimate(model, MACHINE)).layer).split(", ")) == [
+        "a",
+        "b",
+        "y",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import Any
 from tvm import relax, tirx
 
 from ....core.work import is_float
-from ...builder.broadcasting import broadcast_shape, common_size, expand
+from ...builder.broadcasting import broadcast_shape, broadcastable, common_size, expand
 from ...builder.sizes import Size, as_expr, equal, is_symbolic, larger, product, select
 from ..graph import Graph
 from ..node import OnnxNode, Operator
@@ -44,7 +44,9 @@ def gemm(graph: Graph, node: OnnxNode) -> Any:
     b = swapped(graph, b) if node.attrs.get("transB") else b
     result = scaled(graph, graph.op("MatMul", a, b), node.attrs.get("alpha", 1))
     beta = node.attrs.get("beta", 1)
-    return result if c is None or not beta else graph.op("Add", result, scaled(graph, c, beta))
+    if c is None or not beta:
+        return result
+    return relax.op.add(*broadcastable(graph, result, scaled(graph, c, beta)))
 
 
 _Term = tuple[Any, list[str]]

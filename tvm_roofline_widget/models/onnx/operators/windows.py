@@ -77,7 +77,7 @@ def _by_rank(pattern: str, rank: int) -> Any:
 
 
 def _biased(graph: Graph, result: Any, bias: Any) -> Any:
-    result = graph.emit(result)
+    result = graph.blocks.normalize(result)
     if bias is None:
         return result
     shape = [1, -1, *[1] * (len(graph.shape(result)) - 2)]
@@ -92,7 +92,7 @@ def convolve(graph: Graph, node: OnnxNode, x: Any, weight: Any, bias: Any) -> An
     if any(is_symbolic(pad) or pad < 0 for pad in pads):
         x, pads = _pad(graph, x, window.before, window.after), [0] * len(pads)
     function = _by_rank("conv{}d", len(kernel))
-    return graph.emit(
+    return graph.blocks.normalize(
         _biased(graph, function(x, weight, window.strides, pads, window.dilations, groups), bias)
     )
 
