@@ -7,6 +7,7 @@ step, and the layers after it flip many more. Two right versions differ by as mu
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from time import monotonic
 from typing import Any
 
 import ml_dtypes
@@ -27,6 +28,8 @@ from .machine.device import Device
 from .risks import written_parameters
 from .runs import run_on_copies
 
+_ENOUGH_S = 10.0
+"""A model that takes so long for two runs is large, and shows its noise in those."""
 _NUDGE_STEPS = 16
 """In units of the last bit: about what another order does to a sum of a few thousand terms."""
 _MOST_COARSE_NOISE = 0.25
@@ -60,8 +63,12 @@ def nudged_outputs(
     device: Device, compiled: Compiled, calls: Sequence[Invocation]
 ) -> list[list[Output]]:
     """The outputs of a few runs in which each float, weight or input, is off in its last bits."""
-    runs, given = [], [realise(call.inputs, device.tvm_device) for call in calls]
+    runs = list[list[Output]]()
+    given = [realise(call.inputs, device.tvm_device) for call in calls]
+    deadline = monotonic() + _ENOUGH_S
     for noise in opposite_noises():
+        if len(runs) == 2 and monotonic() > deadline:
+            break
         heartbeat()
         nudge = functools.partial(_nudged, noise)
         moved = list(map(Invocation, (call.entry for call in calls), map_leaves(nudge, given)))
