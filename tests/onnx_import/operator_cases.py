@@ -16,9 +16,10 @@ _NUMPYS = {"float": "float32", "double": "float64"}
 
 @dataclass
 class Nodes:
-    """`nodes` has one on each line. All results are outputs, but those whose name starts with _.
+    """`nodes` has one on each line, and a longer one goes on after a `|`.
 
-    `ms.` stands for ONNX Runtime's domain. A line with no `=` has one result.
+    Results are outputs, unless their names start with _. A line with no `=` has one result.
+    `ms.` stands for ONNX Runtime's domain.
     """
 
     inputs: str
@@ -32,7 +33,7 @@ class Nodes:
     tolerance: float = 2e-5
 
     def lines(self):
-        found = filter(None, map(str.strip, self.nodes.splitlines()))
+        found = filter(None, map(str.strip, re.sub(r"\n *\|", "", self.nodes).splitlines()))
         return [n if re.match(r"[\w, ]+ = ", n) else f"y{at} = {n}" for at, n in enumerate(found)]
 
     def model(self, lines=None):
