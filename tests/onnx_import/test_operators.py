@@ -26,7 +26,9 @@ CASES = {
         Min(x, _n)
         Sign(x)
         HardSigmoid(x)
-        IsInf<detect_negative=0>(x)
+        infinite = IsInf<detect_negative=0>(x)
+        _nan = IsNaN(x)
+        Equal(infinite, _nan)
         ReduceMax(m, #[1])
         ArgMax<axis=1>(m)""",
         values={

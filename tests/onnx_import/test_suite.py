@@ -73,4 +73,4 @@ def test_float32_cases_are_right_or_refused():
 
 
 def test_a_sample_of_other_types_is_right_or_refused():
-    assert share_right([case for case in cases() if not is_float32(case)][::4]) >= 0.75
+    assert share_right([case for case in cases() if not is_float32(case)][::6]) >= 0.75

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
+from ...builder.broadcasting import common_size
 from ...builder.loops import independent, loop_kernel, only_if, steps, store
 from ...builder.sizes import (
     all_hold,
@@ -12,7 +13,9 @@ from ...builder.sizes import (
     as_expr,
     equal,
     larger,
+    product,
     select,
+    smaller,
 )
 from ..graph import Graph
 from ..node import OnnxNode, Operator
@@ -20,12 +23,42 @@ from .common import in_float32, one_of, reshape
 
 
 def _roi_align(graph: Graph, node: OnnxNode) -> Any:
-    """TVM shifts the boxes by half a pixel before it scales them, and ONNX after."""
+    """Each bin is the mean of bilinear samples, whose number may depend on the size of its box."""
     one_of(node, "mode", ["avg"])
-    x, boxes, batches = node.inputs
-    return graph.tvm(
-        node, [x, graph.op("Mul", boxes, node.attrs["spatial_scale"]), batches], spatial_scale=1.0
-    )
+    (x, boxes, images), attrs = node.inputs, node.attrs
+    bins, ratio = (attrs["output_height"], attrs["output_width"]), attrs["sampling_ratio"]
+    centred = attrs.get("coordinate_transformation_mode") == "half_pixel"
+    count = common_size(graph, graph.shape(boxes)[0], *graph.shape(images))
+    common_size(graph, graph.shape(boxes)[1], 4)
+    graph.require(product(graph.shape(x)) > 0, "its input is empty")
+
+    def write(outputs: list[Any], source: Any, corners: Any, numbers: Any) -> None:
+        (out,), dtype = outputs, graph.dtype(x)
+        with independent("roi_align", *out.shape) as at:
+            starts, sizes, counts = [], [], []
+            for column, parts in zip((1, 0), bins, strict=True):
+                first, last = (corners[at[0], column + n] * attrs["spatial_scale"] for n in (0, 2))
+                starts.append(first - 0.5 if centred else first)
+                sizes.append((last - first if centred else tirx.max(last - first, 1.0)) / parts)
+                counts.append(ratio if ratio > 0 else tirx.ceil(sizes[-1]).astype("int64"))
+            image = smaller(larger(numbers[at[0]], 0), source.shape[0] - 1)
+            store(out, tirx.const(0, dtype), at)
+            with steps(*counts, 2, 2) as (*samples, down, right):
+                weight, place = tirx.const(1, dtype), []
+                for n, (sample, side) in enumerate(zip(samples, (down, right), strict=True)):
+                    extent, share = source.shape[2 + n], 1 / as_expr(counts[n]).astype(dtype)
+                    point = (
+                        starts[n] + (at[2 + n] + (sample.astype(dtype) + 0.5) * share) * sizes[n]
+                    )
+                    inside = all_hold(point >= -1.0, point <= extent.astype(dtype))
+                    point = tirx.min(tirx.max(point, 0.0), (extent - 1).astype(dtype))
+                    index = point.astype("int64") + side
+                    weight *= inside.astype(dtype) * share * (1 - tirx.abs(point - index))
+                    place.append(smaller(index, extent - 1))
+                store(out, out[tuple(at)] + weight * source[(image, at[1], *place)], at)
+
+    shape = [count, graph.shape(x)[1], *bins]
+    return loop_kernel(graph, "roi_align", [(shape, graph.dtype(x))], write, x, boxes, images)
 
 
 def _non_max_suppression(graph: Graph, node: OnnxNode) -> Any:

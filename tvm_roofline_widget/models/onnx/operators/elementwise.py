@@ -97,6 +97,13 @@ def _extreme(graph: Graph, node: OnnxNode) -> Any:
     return functools.reduce(of_two, node.inputs)
 
 
+def _equal(graph: Graph, node: OnnxNode) -> Any:
+    """TVM cannot compile a comparison of booleans."""
+    if graph.dtype(node.inputs[0]) == "bool":
+        return graph.op("Not", graph.op("Xor", *node.inputs))
+    return graph.tvm(node)
+
+
 def _sum(graph: Graph, node: OnnxNode) -> Any:
     total = functools.reduce(functools.partial(graph.op, "Add"), node.inputs)
     return total if node.op_type == "Sum" else graph.op("Div", total, float(len(node.inputs)))
@@ -207,6 +214,7 @@ ELEMENTWISE = {
     "Cast": Operator(_cast, ignores=("saturate", "round_mode")),
     "Clip": Operator(_clip),
     "Dropout": Operator(_dropout, ignores=("ratio", "seed")),
+    "Equal": Operator(_equal),
     "Expm1": Operator(_formula(_expm1)),
     "IsInf": Operator(in_float32(_is_inf)),
     "Log1p": Operator(_formula(_log1p)),

@@ -1,15 +1,17 @@
 """Converters for the operators that resample an image."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tvm import relax, te, tirx
+from tvm import relax, tirx
 
 from ....core.work import is_float
 from ...builder.broadcasting import common_size, with_shape
+from ...builder.loops import independent, loop_kernel, steps, store
 from ...builder.refusals import UnsupportedError
 from ...builder.sizes import (
     Size,
@@ -27,7 +29,7 @@ from ...builder.sizes import (
 )
 from ..graph import Graph
 from ..node import OnnxNode, Operator
-from .common import in_float32, loops_over, one_of, sizes_of
+from .common import in_float32, one_of, sizes_of
 
 _COORDINATES = (
     *("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"),
@@ -209,7 +211,33 @@ def _tvm_agrees(how: Resampling, old: Size, new: Size, scale: Any, *_: Any) -> b
 
 
 def _clamped(x: Any, at: list[Any], axis: int, index: Any) -> Any:
-    return x(*at[:axis], smaller(larger(index, 0), x.shape[axis] - 1), *at[axis + 1 :])
+    return x[(*at[:axis], smaller(larger(index, 0), x.shape[axis] - 1), *at[axis + 1 :])]
+
+
+def _sum_of_taps(
+    graph: Graph,
+    name: str,
+    shape: list[Size],
+    count: Size,
+    term: Callable[..., Any],
+    *operands: Any,
+) -> Any:
+    """Sum `term(index, n, *operands)` over n. dlight fails on a reduction that computes indices."""
+
+    def element(at: list[Any], *inner: Any) -> Any:
+        return functools.reduce(operator.add, (term(at, as_expr(n), *inner) for n in range(count)))
+
+    def write(outputs: list[Any], taps: Size, *inner: Any) -> None:
+        (out,) = outputs
+        with independent(name, *out.shape) as at:
+            store(out, tirx.const(0, dtype), at)
+            with steps(taps) as (n,):
+                store(out, out[tuple(at)] + term(at, n, *inner), at)
+
+    if not is_symbolic(count) and count <= 16:
+        return graph.compute(name, shape, element, *operands)
+    dtype = graph.dtype(operands[0])
+    return loop_kernel(graph, name, [(shape, dtype)], write, count, *operands)[0]
 
 
 def _nearest(graph: Graph, how: Resampling, x: Any, axis: int, change: list[Any]) -> Any:
@@ -241,11 +269,8 @@ def _interpolated(graph: Graph, how: Resampling, x: Any, axis: int, change: list
         counts = any_holds(not how.excludes, all_hold(place >= 0, place < inner[0]))
         return select(counts, value, _real(0)).astype(dtype)
 
-    def element(at: list[Any], image: Any, table: Any, inner: list[Any], half: Size) -> Any:
-        (n,) = loops_over(table.shape[1])
-        return te.sum(
-            table(at[axis], n) * _clamped(image, at, axis, tap(at[axis], n, inner, half)), n
-        )
+    def term(at: list[Any], n: Any, image: Any, table: Any, inner: list[Any], half: Size) -> Any:
+        return table[at[axis], n] * _clamped(image, at, axis, tap(at[axis], n, inner, half))
 
     weights = graph.compute(
         "resize_weights", [change[1], 2 * reach], weight, change, reach, narrowing
@@ -253,7 +278,7 @@ def _interpolated(graph: Graph, how: Resampling, x: Any, axis: int, change: list
     if how.excludes or how.antialias:
         weights = graph.op("Div", weights, graph.op("ReduceSum", weights, [1]))
     shape = [change[1] if at == axis else dim for at, dim in enumerate(graph.shape(x))]
-    return graph.compute("resize", shape, element, x, weights, change, reach)
+    return _sum_of_taps(graph, "resize", shape, 2 * reach, term, x, weights, change, reach)
 
 
 def _grid_sample(graph: Graph, node: OnnxNode) -> Any:
@@ -291,17 +316,16 @@ def _grid_sample(graph: Graph, node: OnnxNode) -> Any:
             index = smaller(index % period, period - (1 - corners) - index % period)
         return smaller(larger(index, 0), size - 1)
 
-    def element(at: list[Any], image: Any, indices: Any, weights: Any) -> Any:
-        taps = loops_over(*[4] * rank)
-        near = [(at[0], *at[2:], axis, n) for axis, n in enumerate(taps)]
-        value = image(*at[:2], *(indices(*each) for each in reversed(near)))
-        return te.sum(product([value, *(weights(*each) for each in near)]), taps)
+    def term(at: list[Any], n: Any, image: Any, indices: Any, weights: Any) -> Any:
+        near = [(at[0], *at[2:], axis, n // 4**axis % 4) for axis in range(rank)]
+        value = image[(*at[:2], *(indices[each].astype("int64") for each in reversed(near)))]
+        return product([value, *(weights[each] for each in near)])
 
     tables = (
         graph.compute("grid_taps", [batch, *inner, rank, 4], each, grid, dims)
         for each in (source, weight)
     )
-    return graph.compute("grid_sample", [batch, channels, *inner], element, x, *tables)
+    return _sum_of_taps(graph, "grid_sample", [batch, channels, *inner], 4**rank, term, x, *tables)
 
 
 def _affine_grid(graph: Graph, node: OnnxNode) -> Any:

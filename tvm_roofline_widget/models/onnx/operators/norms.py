@@ -7,7 +7,7 @@ from tvm import relax
 
 from ...builder.broadcasting import broadcastable
 from ...builder.refusals import UnsupportedError
-from ...builder.sizes import equal, product, select
+from ...builder.sizes import equal, is_symbolic, product, select
 from ..graph import Graph
 from ..node import OnnxNode, Operator, function_body
 from .common import cast, fixed, in_float32, like, one_of, plus, pointwise, reshape, with_channels
@@ -63,13 +63,19 @@ def _group_norm(graph: Graph, node: OnnxNode) -> Any:
     if node.opset < 21:  # A scale and a bias for each group.
         each = fixed(channels, "the number of its channels") // groups
         scale, bias = (graph.op("Gather", w, np.arange(channels) // each) for w in (scale, bias))
-    if graph.dtype(x) == "float64":
-        raise UnsupportedError("the type double is not supported")
-    if not rest:
-        x = reshape(graph, x, batch, channels, 1)
-    axes = list(range(2, len(graph.shape(x))))
-    result = relax.op.nn.group_norm(x, scale, bias, groups, 1, axes, node.attrs["epsilon"])
-    return reshape(graph, graph.emit(result), batch, channels, *rest)
+    dtype, epsilon = graph.dtype(x), node.attrs["epsilon"]
+    if rest and dtype == "float32" and not any(map(is_symbolic, rest)):
+        return relax.op.nn.group_norm(
+            x, scale, bias, groups, 1, [*range(2, len(rest) + 2)], epsilon
+        )
+    # Relax's operator cannot be scheduled for a GPU if a size that it sums over is symbolic.
+    grouped = reshape(graph, x, batch, groups, channels // groups, *rest)
+    plain = np.ones(groups, dtype), np.zeros(groups, dtype)
+    x = reshape(
+        graph, graph.op("InstanceNormalization", grouped, *plain, epsilon=epsilon), *graph.shape(x)
+    )
+    scale, bias = (reshape(graph, w, channels, *[1] * len(rest)) for w in (scale, bias))
+    return graph.op("Add", graph.op("Mul", x, scale), bias)
 
 
 def _instance_norm(graph: Graph, node: OnnxNode) -> Any:
