@@ -85,8 +85,8 @@ def _order(b: Emitter, x: Any, *, nan_is_least: bool = False) -> Any:
     nan = np.array(np.nan, dtype_of(x)).view(integer).item()
 
     def key(value: Any) -> Any:
-        bits, most = tirx.reinterpret(integer, value), tirx.max_value(integer)
-        signed = tirx.Select(bits < 0, -(bits & most), bits)
+        magnitude = tirx.reinterpret(integer, tirx.abs(value))
+        signed = tirx.Select(value < 0, -magnitude, magnitude)
         return tirx.Select(
             tirx.isnan(value), tirx.const(-nan if nan_is_least else nan, integer), signed
         )
