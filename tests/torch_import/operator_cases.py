@@ -10,9 +10,9 @@ x * z; i32 * z; h * z; h + b; d + x; x * x.shape[0]; i / x.shape[0] ** 0.5; e + 
 torch.div(x, y, rounding_mode="floor"); torch.div(x, 0.3, rounding_mode="trunc"); i // j; i // -3
 torch.div(i, j, rounding_mode="trunc"); torch.div(i, j, rounding_mode=None); (x * 0 + 1) // 0.1
 i % j; i % -3; torch.fmod(i, j); x % y; x % -0.7; torch.fmod(x, y); 5 % j; i % 1.5; x ** 2; x ** 3
-p ** -0.5; p ** 0.5; p ** y; 2 ** x; x ** 0; x ** -2; i ** 2; i ** 7; j ** i.abs(); 2 ** i.abs()
-i ** 2.0; s.abs(); -i; s.sign(); i.sign(); (i / 2).round(); x.round(decimals=1); s.floor(); i.ceil()
-x.trunc(); x.frac(); i.sqrt(); i.exp(); i.sigmoid(); j.reciprocal(); p.rsqrt()
+p ** -0.5; p ** 0.5; p ** y; 2 ** x; x ** 0; x ** 5; x ** -2; i ** 2; i ** 7; j ** i.abs()
+2 ** i.abs(); i ** 2.0; s.abs(); -i; s.sign(); i.sign(); (i / 2).round(); x.round(decimals=1)
+s.floor(); i.ceil(); x.trunc(); x.frac(); i.sqrt(); i.exp(); i.sigmoid(); j.reciprocal(); p.rsqrt()
 (x * 1e-6).expm1() * 1e6; (p * 1e-6).log1p() * 1e6; s.expm1(); s.log1p(); p.log10(); x.exp2()
 (2.0 ** i).log2().floor(); (x * 50).tanh(); s.tanh(); s.sigmoid(); x.erf(); x.erfc(); x.tan(); s * 0
 x / 0; 0 / s; z * 0; x % 0; s.round(); s ** s; s.sinh(); s.asinh(); (-p * 1e4).asinh()
@@ -60,7 +60,8 @@ torch.linalg.vector_norm(x, 3, -1, True); x.cumsum(0); m.cumsum(-1); i32.cumsum(
 i.cumsum(1, dtype=torch.float32); x.diff(dim=1); i.sort(stable=True); s.sort(dim=0, stable=True)
 i.sort(dim=1, descending=True, stable=True); s.argsort(dim=1, descending=True, stable=True)
 x.topk(2); x.topk(2, 0, largest=False); s.topk(3).values; x.flatten().topk(x.shape[0]); x.median()
-x.median(1); s.median(1).values; x.kthvalue(2, 1); torch.bucketize(s, v.sort().values, right=True)
+x.median(1); s.median(1).values; x.kthvalue(2, 1); x.histc(5, -1, 1); (i * 1.0).histc(4, 0, 3)
+!x.quantile(0.3, 1); torch.bucketize(s, v.sort().values, right=True)
 torch.searchsorted(i.sort().values, j); torch.searchsorted(v.sort().values, x, side="right")
 """
 
@@ -83,9 +84,10 @@ F.pad(wave, (2, 3), "replicate"); F.pad(wave, (2, 1), "circular"); F.pixel_shuff
 !F.fold(wave[..., :6], (3, 4), 2); torch.meshgrid(v, x[:, 0], indexing="xy")
 torch.arange(x.shape[0]); torch.arange(x.shape[0], -1, -2); torch.arange(0.5, x.shape[0], 0.25)
 !torch.linspace(0, 1, x.shape[0]); torch.eye(x.shape[0], 3); torch.full((x.shape[0],), x.shape[0])
-torch.full_like(i, 2.7); x.new_ones(2, dtype=torch.bool); torch.zeros_like(b)
-torch.tril_indices(3, 3); torch.hamming_window(6) * x; torch.tensor([1, 2]).lgamma()
-x.shape[0] // 2; x.shape[0] / 2; x[: torch.sym_int(x.shape[0] ** 0.5)]
+torch.full_like(i, 2.7); x.new_zeros(0); x.new_ones(0); x.new_ones(2, dtype=torch.bool)
+torch.zeros_like(b); torch.tril_indices(3, 3); torch.hamming_window(6) * x
+torch.tensor([1, 2]).lgamma(); x.shape[0] // 2; x.shape[0] / 2
+x[: torch.sym_int(x.shape[0] ** 0.5)]
 """
 
 INDEXING = """
@@ -102,7 +104,9 @@ x.scatter_reduce(1, ix, y, "prod", include_self=False); x.slice_scatter(y[:, :2]
 x.select_scatter(v, 0, -1); x.masked_scatter(m, y); x[m]; x[m[:, 0]]; x[:, m[0]].sum(1)
 x.masked_select(m[0]); i.nonzero(); torch.where(m); x[x > 99]; x[x > 99].sum(); x[x > 99].mean()
 x[m].max(); x.index_put((m,), y[m]); x.repeat_interleave(ix[:, 0], 0); x + i[0, 0].item()
-x * z.item()
+x * z.item(); x[:, : i[0, 0].item()]; x[i[0, 0].item() :]; x[:, i[0, 0].item()]
+F.embedding_bag(ix, x.t(), padding_idx=2)
+F.embedding_bag(ix[0], x.t(), torch.tensor([0, 0, 2]), mode="max")
 """
 
 WRITES = """
@@ -121,8 +125,8 @@ write(x, lambda t: torch.add(x, y, out=t)); write(x, lambda t: t.unbind(1)[2].su
 
 PRODUCTS = """
 x @ y.t(); x @ v; v @ y.t(); v @ v; i @ j.t(); d @ d.t(); q @ k.mT; q[:1] @ k[0].mT; e.t() @ e
-v.outer(v); F.linear(x, y, y[:, 0]); F.linear(q, k[0, 0]); F.linear(x, v)
-torch.addmm(v, y.t(), x, beta=2, alpha=3); torch.addmm(s[0], y.t(), x, beta=0)
+v.outer(v); !F.bilinear(x[:, :3], y[:, :3], w[0]); F.linear(x, y, y[:, 0]); F.linear(q, k[0, 0])
+F.linear(x, v); torch.addmm(v, y.t(), x, beta=2, alpha=3); torch.addmm(s[0], y.t(), x, beta=0)
 torch.baddbmm(z, wave, wave.mT, beta=0.5, alpha=2); x.mv(v); torch.einsum("bhqd,bhkd->bhqk", q, k)
 torch.einsum("ii->i", x.t() @ y); torch.einsum("...i,i", x, v); torch.einsum("ni,nj,j->ij", x, y, v)
 torch.tensordot(x, y, ([0], [0])); torch.linalg.cross(x[:, :3], y[:, 3:]); attend(q, k, k)

@@ -5,7 +5,9 @@ import pytest
 pytestmark = [pytest.mark.torch, pytest.mark.slow, pytest.mark.latest_only]
 
 
-@pytest.mark.parametrize("name", ["Gemma2ForCausalLM", "BloomForCausalLM", "SwinModel"])
+@pytest.mark.parametrize(
+    "name", ["Gemma2ForCausalLM", "MixtralForCausalLM", "BloomForCausalLM", "SwinModel"]
+)
 def test_a_family_agrees_at_other_sizes(h, name):
     from tests.torch_import import families
 

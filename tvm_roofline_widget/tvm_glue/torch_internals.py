@@ -87,11 +87,16 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.nodes_of = functools.partial(tree_map_only, FakeTensor, lambda x: self._nodes[id(x)])
 
     def __torch_dispatch__(self, target: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if schema_of(target).is_mutable:  # It may change a shape, which an earlier node shows.
+            tree_map_only(FakeTensor, self._keep_shape, (args, kwargs))
         result = target(*args, **(kwargs or {}))
         if target.namespace != "prim":  # Those only ask for a tensor's device or layout.
             node = self.graph.call_function(target, *self.nodes_of((args, kwargs or {})))
             self._track(node, result)
         return result
+
+    def _keep_shape(self, tensor: Any) -> None:
+        self._nodes[id(tensor)].meta.update(val=tensor.detach(), changed=tensor)
 
     def _track(self, node: Any, value: Any) -> None:
         node.meta["val"] = value  # This keeps it alive, so no other takes its id.

@@ -162,6 +162,52 @@ def _bucketize(x: Any, boundaries: Any, **options: Any) -> Any:
     return _search_sorted(boundaries, x, **options)
 
 
+@_decomposes(aten.histc.default)
+def _histogram(x: Any, bins: int = 100, least: float = 0, most: float = 0) -> Any:
+    if least == most:  # The data would set the range.
+        return NotImplemented
+    places = ((x - least) * bins / (most - least)).floor().clamp(max=bins - 1)
+    hits = places[..., None] == torch.arange(bins, device=x.device)
+    return (hits & (x <= most)[..., None]).reshape(-1, bins).sum(0).to(x.dtype)
+
+
+@_decomposes(aten.take.default)
+def _take(x: Any, index: Any) -> Any:
+    return aten.index(x.reshape(-1), [index])
+
+
+@_decomposes(aten.embedding_bag.padding_idx)
+def _embedding_bag(
+    table: Any,
+    ids: Any,
+    offsets: Any,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    weights: Any,
+    include_last_offset: bool,
+    padding_idx: int | None,
+) -> Any:
+    """The other three results serve only the gradient."""
+    count, width = offsets.shape[0] - include_last_offset, table.shape[1]
+    bags = _search_sorted(offsets, torch.arange(ids.shape[0], device=ids.device), right=True) - 1
+    bags = bags if padding_idx is None else bags.masked_fill(ids == padding_idx, count)
+    rows = table.index_select(0, ids) * (1 if weights is None else weights[:, None])
+    places, reduce = bags[:, None].expand(-1, width), ("sum", "mean", "amax")[mode]
+    spare = table.new_zeros(count + 1, width)
+    return spare.scatter_reduce(0, places, rows, reduce, include_self=False)[:count], *[None] * 3
+
+
+@_decomposes(aten.addbmm.default)
+def _addbmm(x: Any, left: Any, right: Any, **factors: Any) -> Any:
+    return torch.addmm(x, left.transpose(0, 1).flatten(1), right.flatten(0, 1), **factors)
+
+
+@_decomposes(aten.bilinear.default)
+def _bilinear(x: Any, y: Any, weight: Any, bias: Any = None) -> Any:
+    return functional.linear((x[..., None] * y[..., None, :]).flatten(-2), weight.flatten(1), bias)
+
+
 @_decomposes(aten._cdist_forward.default)
 def _distances(x: Any, y: Any, p: float, compute_mode: Any) -> Any:
     return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, dim=-1)

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from tvm import relax
 
@@ -58,6 +57,11 @@ class Emitter(Builder):
     @property
     def shape(self) -> list[Size]:
         return list(map(self._symbols.value, self.example.shape))
+
+    @property
+    def has_shape(self) -> bool:
+        """False if this very operator decides a size of its result, from data."""
+        return not any(map(self._symbols.undefined, self.example.shape))
 
     @property
     def dtype(self) -> str:
@@ -136,9 +140,8 @@ class Emitter(Builder):
         return self.reshape(tensor, [simplified(product(shape_of(tensor)))])
 
     def empty(self, shape: Sequence[Size], dtype: str) -> Any:
-        if any(map(is_symbolic, shape)):
-            return self.emit(relax.op.zeros(relax.ShapeExpr(list(map(as_expr, shape))), dtype))
-        return constant(np.zeros(shape, dtype))
+        """TVM cannot load an executable that has an empty constant."""
+        return self.emit(relax.op.zeros(relax.ShapeExpr(list(map(as_expr, shape))), dtype))
 
     def conform(self, tensor: Any, shape: Sequence[Size]) -> Any:
         """The tensor under a shape that torch holds to be its own. TVM may lack the proof."""

@@ -239,6 +239,8 @@ class Flattener:
         """Give it a new value. That of a view is scattered into its parent's, and so on."""
         if not (variable.view and variable.parent):
             variable.step, variable.version = self.read(value), variable.version + 1
+            if _signature(list(variable.example.shape)) != _signature(list(value.example.shape)):
+                variable.example = value.example  # `out=` resizes its tensor.
             return
         target, named = variable.view
 

@@ -101,7 +101,8 @@ class FlatProgram:
         if key not in self._by_memory:
             self._by_memory[key] = Variable(Step(node, example), example)
         step = self.placeholders[node] = self._by_memory[key].step
-        if step not in self.weights or (node.users and not step.node.users):
+        # A lifted constant's name means nothing to the user, and tied weights have an unused one.
+        if step not in self.weights or (node.users and weight.path not in self.source.constants):
             self.weights[step] = weight
         return self._by_memory[key]
 

@@ -80,14 +80,21 @@ class StepWalker:
 
     def _value(self, argument: Any) -> Any:
         if isinstance(argument, torch.Tensor):
-            return constant(to_array(argument))
+            return self._constant(argument)
         if not isinstance(argument, Step):
             return self._symbols.value(argument)
-        if argument not in self.values:
-            weight = self._known[argument]
-            self.values[argument] = made = constant(to_array(weight.tensor))
+        if argument in self.values:
+            return self.values[argument]
+        weight = self._known[argument]
+        made = self._constant(weight.tensor)
+        if weight.tensor.numel():
+            self.values[argument] = made
             self._names.add_weight(made, weight.path)
-        return self.values[argument]
+        return made
+
+    def _constant(self, tensor: Any) -> Any:
+        array = to_array(tensor)
+        return constant(array) if array.size else self._emitter.empty(array.shape, str(array.dtype))
 
     def _fold(self, step: Step) -> bool:
         """Have torch compute a step that no input changes, if it is small or we cannot."""
@@ -133,11 +140,7 @@ class StepWalker:
         arguments = mapped(self._value, (Step, torch.Tensor, *SYMBOLIC), step.arguments)
         emitter.example = next(leaves(example))
         is_one = isinstance(example, torch.Tensor)
-        if (
-            is_one
-            and not any(map(self._symbols.undefined, example.shape))
-            and is_empty(emitter.shape)
-        ):
+        if is_one and emitter.has_shape and is_empty(emitter.shape):
             return emitter.empty(emitter.shape, emitter.dtype)
         result = step.convert(arguments, emitter)
         if is_one:

@@ -135,8 +135,10 @@ def _rounded_division(b: Emitter, x: Any, other: Any, rounding_mode: str | None)
 def _power(b: Emitter, x: Any, exponent: Any) -> Any:
     base, power = _operands(b, x, exponent, rounds_once=False)
     if isinstance(exponent, int | float):
-        if exponent in (1, 2, 3):
+        if exponent in (1, 2, 3, 4):
             return functools.reduce(op.multiply, [base] * int(exponent))
+        if exponent >= 3 and is_float(b.dtype):  # TVM logs a warning of such a scalar.
+            return b.reshape(b.emit(op.power(base, constant([exponent], dtype_of(base)))), b.shape)
         if exponent in (0.5, -0.5):
             return op.sqrt(base) if exponent > 0 else op.rsqrt(base)
     if is_float(b.dtype):

@@ -1,6 +1,7 @@
 """Operators that make tensors from numbers, or move elements to places that no data decides."""
 
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from tvm import relax, tirx
 
 from ....core.work import is_float
 from ...builder.builder import shape_of
+from ...builder.indexing import strided_slice
 from ...builder.sizes import (
     as_expr,
     is_symbolic,
@@ -115,6 +117,9 @@ def _start(b: Emitter, start: Any, size: Any) -> Any:
 @converts("slice.Tensor")
 def _slice(b: Emitter, x: Any, dim: int, start: Any, end: Any, step: Any) -> Any:
     axis = dim % x.ty.ndim
+    if not b.has_shape:
+        bounds = 0 if start is None else start, sys.maxsize if end is None else end, step
+        return strided_slice(b, x, [axis], *([bound] for bound in bounds))
     return sliced(b, x, axis, _start(b, start, shape_of(x)[axis]), b.shape[axis], step)
 
 

@@ -71,6 +71,33 @@ def _addmm(b: Emitter, x: Any, mat1: Any, mat2: Any, beta: Any, alpha: Any) -> A
     return _plus(b, result, _times(b, b.cast(x, dtype_of(result)), beta))
 
 
+def _grouped_product(b: Emitter, x: Any, matrices: Any, ends: Any) -> Any:
+    """Each run of rows times its own matrix, as a mixture of experts has it. Later rows are 0."""
+    wide = widened(b.dtype)
+
+    def group(at: Any, limits: Any) -> Any:
+        k = te.reduce_axis((0, limits.shape[0]), "k")
+        return te.sum((limits[k].astype("int64") <= at[0]).astype("int64"), k)
+
+    def element(at: Any, rows: Any, weights: Any, groups: Any) -> Any:
+        k, own = te.reduce_axis((0, rows.shape[1]), "k"), groups[at[0]]
+        weight = weights[tirx.min(own, weights.shape[0] - 1), k, at[1]]
+        return te.sum(rows[at[0], k].astype(wide) * weight.astype(wide), k)
+
+    groups = b.compute("groups", b.shape[:1], group, ends)
+    result = b.compute("matmul", b.shape, element, x, matrices, groups)
+    has_one = op.less(b.reshape(groups, [b.shape[0], 1]), b.cast(shape_of(matrices)[0], "int64"))
+    return op.where(has_one, result, b.cast(0, wide))
+
+
+converts("transformers::grouped_mm_fallback")(
+    lambda b, x, weight, offs: _grouped_product(b, x, weight, offs)
+)
+converts("_grouped_mm", when=lambda x, mat2: (x.ndim, mat2.ndim) == (2, 3))(
+    lambda b, x, mat2, offs: _grouped_product(b, x, mat2, offs)
+)
+
+
 @converts("scaled_dot_product_attention")
 def _attention(
     b: Emitter,
