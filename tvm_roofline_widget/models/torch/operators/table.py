@@ -44,10 +44,11 @@ def converter_for(target: Any, examples: dict[str, Any]) -> tuple[_Function | No
         return _item, ""
     if (schema := schema_of(target)) is None:
         return None, ""
-    packet, ignored = schema.name.removeprefix("aten::"), []
+    packet, problem = schema.name.removeprefix("aten::"), ""
     rows = _CONVERTERS.get(f"{packet}.{schema.overload_name or 'default'}", ())
     for convert, when in rows or _CONVERTERS.get(packet, ()):
         if when and not _call(when, target, examples):
+            problem = "it is not supported with these arguments, types or numbers of axes"
             continue
         honoured = _parameters(convert) | _NO_EFFECT_ON_VALUES
         ignored = [
@@ -58,7 +59,8 @@ def converter_for(target: Any, examples: dict[str, Any]) -> tuple[_Function | No
         ]
         if not ignored:
             return functools.partial(_call, convert, target), ""
-    return None, f"it is not supported with {', '.join(ignored)}" if ignored else ""
+        problem = f"it is not supported with {', '.join(ignored)}"
+    return None, problem
 
 
 def with_defaults(target: Any, named: dict[str, Any]) -> dict[str, Any]:
