@@ -34,9 +34,9 @@ def arrays(tree):
     return [to_array(leaf).copy() for leaf in leaves]
 
 
-def compiled(module, pipeline="default"):
+def compiled(module):
     """A function from torch's tensors to the arrays that the module returns."""
-    built = tvm.compile(module, "llvm", relax_pipeline=pipeline)
+    built = tvm.compile(module, {"kind": "llvm", "opt-level": 0})  # It halves the tests' time.
     main = tvm.relax.VirtualMachine(built, tvm.cpu())["main"]
     return lambda *inputs: [x.numpy() for x in main(*map(tvm.runtime.tensor, arrays(inputs)))]
 

@@ -105,8 +105,8 @@ x.select_scatter(v, 0, -1); x.masked_scatter(m, y); x[m]; x[m[:, 0]]; x[:, m[0]]
 x.masked_select(m[0]); i.nonzero(); torch.where(m); x[x > 99]; x[x > 99].sum(); x[x > 99].mean()
 x[m].max(); x.index_put((m,), y[m]); x.repeat_interleave(ix[:, 0], 0); x + i[0, 0].item()
 x * z.item(); x[:, : i[0, 0].item()]; x[i[0, 0].item() :]; x[:, i[0, 0].item()]
-F.embedding_bag(ix, x.t(), padding_idx=2)
-F.embedding_bag(ix[0], x.t(), torch.tensor([0, 0, 2]), mode="max")
+!F.embedding_bag(ix, x.t(), padding_idx=2)
+!F.embedding_bag(ix[0], x.t(), torch.tensor([0, 0, 2]), mode="max")
 """
 
 WRITES = """

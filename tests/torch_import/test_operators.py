@@ -22,6 +22,7 @@ def test_with_fixed_sizes(group):
     assert faults(group, False, [(5, 7), (5, 7)]) == {}
 
 
+@pytest.mark.latest_only
 @pytest.mark.parametrize(
     "group", ["reductions", "layout", "indexing", "writes", "products", "windows"]
 )

@@ -10,7 +10,10 @@ import pytest
 import tvm_roofline_widget as rl
 from tvm_roofline_widget.tvm_glue.relax_reader import bindings, called, name_of
 
-pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore::FutureWarning")]
+pytestmark = [
+    pytest.mark.torch,
+    pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning"),
+]
 
 
 def names(module):

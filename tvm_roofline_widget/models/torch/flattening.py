@@ -279,12 +279,13 @@ def _signature(value: Any) -> Hashable:
         return x.dtype, x.device, *map(expression_of, (*x.shape, *x.stride()))
     if isinstance(value, list | dict):
         return tuple(map(_signature, map(list, value.items()) if type(value) is dict else value))
-    return type(value), repr(value) if isinstance(value, float) else expression_of(value)
+    return type(value).__name__, repr(value) if isinstance(value, float) else expression_of(value)
 
 
 def _by_position(target: Any, function: Callable[..., Any], example: Any) -> Callable[..., Any]:
     """The function on named arguments. Where autocast chose the result's type, they take it."""
-    schema, first = schema_of(target), next(leaves(example), None)
+    schema = schema_of(target)
+    first: Any = next(leaves(example), None)
 
     def spread(named: dict[str, Any]) -> Any:
         given = [a for a in schema.arguments if a.name in named]
@@ -296,7 +297,7 @@ def _by_position(target: Any, function: Callable[..., Any], example: Any) -> Cal
 
     def call(named: dict[str, Any]) -> Any:
         result = spread(named)
-        got = next(leaves(result), None)
+        got: Any = next(leaves(result), None)
         if not (_is_float(got) and _is_float(first)) or got.dtype == first.dtype:
             return result
         return spread(mapped(lambda x: x.to(first.dtype) if _is_float(x) else x, object, named))

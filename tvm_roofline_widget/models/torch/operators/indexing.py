@@ -88,7 +88,8 @@ class _Selection:
     """What `x[indices]` picks, where each index is a tensor, a mask or None."""
 
     def __init__(self, b: Emitter, x: Any, indices: Sequence[Any]) -> None:
-        self.sizes, self.axes, tensors, axis = shape_of(x), [], [], 0
+        self.axes: list[int] = []
+        self.sizes, tensors, axis = shape_of(x), [], 0
         for index in indices:
             if index is None:
                 axis += 1

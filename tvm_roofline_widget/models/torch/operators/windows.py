@@ -59,7 +59,7 @@ def _max_pool(
 
     def first_place(at: Any, source: Any, best: Any) -> Any:
         offsets = [te.reduce_axis((0, width), "k") for width in window["pool_size"]]
-        place, inside, inner = 0, [], list(at[:-count])
+        place, inside, inner = as_expr(0), [], list(at[:-count])
         for axis, (k, _, step, pad, gap) in enumerate(zip(offsets, *window.values(), strict=True)):
             index, size = at[axis - count] * step - pad + k.var * gap, source.shape[axis - count]
             inside += [index >= 0, index < size]
