@@ -9,6 +9,7 @@ import tvm_roofline_widget as rl
 from tvm_roofline_widget.models.torch.tensors import to_array
 
 TOLERANCES = {"float64": 1e-9, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
+_QUICK_TO_COMPILE = tvm.target.Target({"kind": "llvm", "opt-level": 0})
 
 
 class Function(torch.nn.Module):
@@ -36,7 +37,7 @@ def arrays(tree):
 
 def compiled(module):
     """A function from torch's tensors to the arrays that the module returns."""
-    built = tvm.compile(module, {"kind": "llvm", "opt-level": 0})  # It halves the tests' time.
+    built = tvm.compile(module, _QUICK_TO_COMPILE)
     main = tvm.relax.VirtualMachine(built, tvm.cpu())["main"]
     return lambda *inputs: [x.numpy() for x in main(*map(tvm.runtime.tensor, arrays(inputs)))]
 
