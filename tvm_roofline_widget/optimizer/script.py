@@ -33,13 +33,14 @@ _HEADER = '''\
     executable = tvm.compile(apply(mod), TARGET)
 
 `mod` is the module that MADE_FOR describes; the values of its weights may differ. For an ONNX
-model, that is what `tvm.relax.frontend.onnx.from_onnx(model, shape_dict=...)` gives.
+or torch model, that is what `import_model` gives, with the same shapes.
 """'''
 _REFUSAL = """\
     if fingerprint(mod) != FINGERPRINT:
         raise ValueError(
             f"This script was made for {MADE_FOR} with TVM {TVM_VERSION}. The module that it was "
-            "given has other operators, attributes, wiring or shapes. Optimize that module itself."
+            "given has other operators, attributes, wiring or shapes. Optimize that module itself, "
+            "or get the module from `import_model` if the script was made for an imported model."
         )"""
 _OTHER_KERNELS = """\
     kernels = known_kernels(mod, KERNELS)
