@@ -41,6 +41,7 @@ VALUES = {
     "lasts": lambda shape, sizes: sizes["t"] - 1 - np.arange(shape[0]),
     "total": lambda _, sizes: sizes["t"],
     "first": lambda *_: 3,
+    "places": lambda shape, _: drawn(*shape, dtype="int64") % 9,
 }
 
 
@@ -76,11 +77,13 @@ CASES = {
     ),
     "grouped queries": case(
         "float[n,s,64] q, float[n,s,32] k, float[n,s,128] all, float[n,2,p,16] past, "
-        "int32[n] lasts, int32[1] total, int64[1] first",
+        "int32[n] lasts, int32[1] total, int64[1] first, int64[n,s] places",
         """a, b1, b2 = ms.GroupQueryAttention<num_heads=4, kv_num_heads=2, smooth_softmax=1>
         | (q, k, k, past, past, lasts, total)
         c, d1, d2 = ms.GroupQueryAttention<num_heads=4, kv_num_heads=2, do_rotary=1,
         | local_window_size=2, softcap=3.0>(all, , , past, past, lasts, total, cos, sin)
+        e, f1, f2 = ms.GroupQueryAttention<num_heads=4, kv_num_heads=2, do_rotary=1>
+        | (q, k, k, past, past, lasts, total, cos, sin, places)
         ms.RotaryEmbedding<interleaved=1>(q, first, cos, sin)""",
         (
             {"n": 2, "s": 4, "p": 0, "t": 4},

@@ -50,7 +50,7 @@ CASES = {
         "\n".join(
             f"Reduce{kind}(x, #[0])" for kind in ["Sum", "Prod", "Max", "Min", "L1", "LogSumExp"]
         )
-        + "\nNonZero(x)\nCumSum(x, #1)\nPad(x, #[1,0,0,1])",
+        + "\nMean(x, #[1.0], x)\nNonZero(x)\nCumSum(x, #1)\nPad(x, #[1,0,0,1])",
         ({"n": 0}, {"n": 2}),
     ),
     "opset 9": Nodes(
@@ -135,7 +135,9 @@ CASES = {
     ),
     "sequences": Nodes(
         "float[n,7] x",
-        """_parts = SplitToSequence<axis=1>(x, #3)
+        """_none = SequenceEmpty<dtype=7>()
+        SequenceLength(_none)
+        _parts = SplitToSequence<axis=1>(x, #3)
         _more = SequenceInsert(_parts, x, #-1)
         ConcatFromSequence<axis=1>(_more)
         a, b = Loop<body = step (int64 i, bool go, float[n,7] s) => (go_on, next, seen)
@@ -215,6 +217,12 @@ def test_kernels_with_loops_compile_for_a_gpu():
     module = tvm.relax.get_default_pipeline(target)(rl.import_model(case.model(lines)))
     for name in ("gru", "nonzero", "scatter"):
         assert "threadIdx.x" in module[name].script()
+
+
+def test_opset_6_broadcasts_along_the_axis_that_it_names():
+    case = Nodes("float[2,2] x", "Sub<broadcast=1, axis=0>(x, #[1.0,2.0])", opset=6)
+    (got,) = compiled(rl.import_model(case.model()))(x := drawn(2, 2))
+    np.testing.assert_array_equal(got, x - np.float32([[1], [2]]))
 
 
 def test_a_scatter_out_of_range_spoils_the_nearest_entry():

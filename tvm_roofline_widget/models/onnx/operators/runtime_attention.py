@@ -202,8 +202,13 @@ def _group_query_attention(graph: Graph, node: OnnxNode) -> Any:
     starts = graph.compute("past_lengths", [batch, 1], start, ends, total, length)
     interleaved = attrs.get("rotary_interleaved", 0)
     if attrs.get("do_rotary"):
+        offsets = graph.op("Range", 0, length, 1)
         if positions is None:
-            positions = graph.op("Add", starts, graph.op("Range", 0, length, 1))
+            positions = graph.op("Add", starts, offsets)
+        else:  # A prompt counts on from the very first position.
+            first = graph.op("Slice", positions, [0, 0], [1, 1])
+            is_prompt = graph.op("Equal", total, length)
+            positions = graph.op("Where", is_prompt, graph.op("Add", first, offsets), positions)
         q, k = (_rotated(graph, x, cos, sin, positions, interleaved) for x in (q, k))
     capacity = total if past_k is None else simplified(larger(total, graph.shape(past_k)[2]))
     k, v = (
