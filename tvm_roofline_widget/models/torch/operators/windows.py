@@ -94,9 +94,25 @@ def _average_pool(
 
 
 def _adaptive_pool(count: int, b: Emitter, x: Any, output_size: Sequence[int]) -> Any:
+    """TVM 0.26's is wrong where the windows differ in length."""
     x = b.reshape(b.cast(x, widened(b.dtype)), [1] * (count + 2 - x.ty.ndim) + shape_of(x))
-    pool = getattr(op.nn, f"adaptive_avg_pool{count}d")
-    return b.reshape(b.emit(pool(x, output_size)), b.shape)
+    shape = [*shape_of(x)[:2], *b.shape[-count:]]
+    pairs = zip(shape_of(x)[2:], shape[2:], strict=True)
+    if all(isinstance(old, int) and isinstance(new, int) and old % new == 0 for old, new in pairs):
+        pool = getattr(op.nn, f"adaptive_avg_pool{count}d")
+        return b.reshape(b.emit(pool(x, output_size)), b.shape)
+
+    def mean(at: Any, source: Any, sizes: Any) -> Any:
+        offsets, inside, inner, area = [], [], at[:2], as_expr(1)
+        for index, old, new in zip(at[2:], source.shape[2:], sizes, strict=True):
+            first, last = index * old // new, ((index + 1) * old - 1) // new
+            offsets.append(k := te.reduce_axis((0, (old + new - 1) // new + 1), "k"))
+            inside.append(first + k.var <= last)
+            inner, area = [*inner, tirx.min(first + k.var, last)], area * (last - first + 1)
+        share = source(*inner) / area.astype(dtype_of(x))
+        return te.sum(tirx.Select(tirx.all(*inside), share, tirx.const(0, dtype_of(x))), offsets)
+
+    return b.reshape(b.compute(f"adaptive_avg_pool{count}d", shape, mean, x, shape[2:]), b.shape)
 
 
 def _is_real(x: Any) -> bool:
