@@ -60,7 +60,7 @@ def trace(function: Callable[..., Any], examples: Sequence[Any], fake_mode: Any)
             torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
             for x in examples
         ]
-        with _Recorder(inputs) as recorder:
+        with _GraphTracer(inputs) as recorder:
             results = function(*inputs)
     recorder.graph.output(recorder.nodes_of(results))
     return recorder.graph
@@ -77,7 +77,7 @@ def _tracing(fake_mode: Any) -> Iterator[None]:
             yield
 
 
-class _Recorder(TorchDispatchMode):  # type: ignore[misc]
+class _GraphTracer(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, inputs: Sequence[Any]) -> None:
         super().__init__()
         self.graph = torch.fx.Graph()

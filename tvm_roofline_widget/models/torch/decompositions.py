@@ -12,20 +12,20 @@ import torch
 from torch.nn import functional
 
 aten = torch.ops.aten
-_Function = Callable[..., Any]
+_Decomposition = Callable[..., Any]
 
-DECOMPOSITIONS: dict[Any, _Function] = {}
+DECOMPOSITIONS: dict[Any, _Decomposition] = {}
 
 
-def _decomposes(*operators: Any) -> Callable[[_Function], _Function]:
-    def register(function: _Function) -> _Function:
+def _decomposes(*operators: Any) -> Callable[[_Decomposition], _Decomposition]:
+    def register(function: _Decomposition) -> _Decomposition:
         DECOMPOSITIONS.update(dict.fromkeys(operators, function))
         return function
 
     return register
 
 
-def _in_float32(function: _Function) -> _Function:
+def _in_float32(function: _Decomposition) -> _Decomposition:
     """Compute with 16-bit floats in float32, and round once."""
 
     @functools.wraps(function)

@@ -19,7 +19,7 @@ from .importer import build_module, flatten
 from .steps import SYMBOLIC, Step, layer_of, operator_name, symbols_of
 from .tensors import to_array, to_tensor
 
-_Arrays = Sequence[NDArray[Any]]
+_ArrayList = Sequence[NDArray[Any]]
 
 
 class TorchModel:
@@ -48,7 +48,7 @@ class TorchModel:
         flat = self._flat
         return {n: to_array(flat.weights[step].tensor).copy() for n, step in flat.state.items()}
 
-    def run(self, inputs: _Arrays) -> list[NDArray[Any]]:
+    def run(self, inputs: _ArrayList) -> list[NDArray[Any]]:
         """torch's results. Neither the inputs nor the program's buffers change."""
         return self._run(inputs, lambda _, result: result)
 
@@ -61,7 +61,7 @@ class TorchModel:
             for node in nodes
         ]
 
-    def run_on(self, inputs: _Arrays, ours: _Arrays) -> Iterator[NDArray[Any]]:
+    def run_on(self, inputs: _ArrayList, ours: _ArrayList) -> Iterator[NDArray[Any]]:
         """torch's value of each intermediate, and then of each result.
 
         Every operator reads `ours` in place of the earlier intermediates.
@@ -98,7 +98,7 @@ class TorchModel:
         varying &= flat.needed
         return {node: step for node, step in flat.values.items() if step in varying}
 
-    def _run(self, inputs: _Arrays, exchange: Callable[[Any, Any], Any]) -> list[NDArray[Any]]:
+    def _run(self, inputs: _ArrayList, exchange: Callable[[Any, Any], Any]) -> list[NDArray[Any]]:
         flat = self._flat
         tensors = {
             step: weight.tensor.detach().clone() if step in flat.changed else weight.tensor.detach()

@@ -15,7 +15,7 @@ from ..tensors import type_name
 from .table import converts
 
 op = relax.op
-_Operation = Callable[..., Any]
+_Elementwise = Callable[..., Any]
 
 
 def _operands(b: Emitter, *values: Any, rounds_once: bool = True) -> list[Any]:
@@ -28,15 +28,15 @@ def _operands(b: Emitter, *values: Any, rounds_once: bool = True) -> list[Any]:
     return [b.broadcastable(b.cast(x, dtype)) for x in values]
 
 
-def _unary(operation: _Operation, *, is_exact: bool = False) -> _Operation:
+def _unary(operation: _Elementwise, *, is_exact: bool = False) -> _Elementwise:
     return lambda b, x: operation(*_operands(b, x, rounds_once=is_exact))
 
 
-def _binary(operation: _Operation) -> _Operation:
+def _binary(operation: _Elementwise) -> _Elementwise:
     return lambda b, x, other: _without_folding(b, operation, *_operands(b, x, other))
 
 
-def _without_folding(b: Emitter, operation: _Operation, *operands: Any) -> Any:
+def _without_folding(b: Emitter, operation: _Elementwise, *operands: Any) -> Any:
     """TVM takes `x * 0` and `0 / x` for 0 whatever `x` is, and rejects `x / 0`. Not so a vector."""
     values = [array_of(x) if x.ty.ndim == 0 else None for x in operands]
     hidden = [
@@ -45,7 +45,7 @@ def _without_folding(b: Emitter, operation: _Operation, *operands: Any) -> Any:
     return b.reshape(b.emit(operation(*hidden)), b.shape)
 
 
-def _scalar_function(name: str, function: _Operation) -> _Operation:
+def _scalar_function(name: str, function: _Elementwise) -> _Elementwise:
     return lambda b, x: b.map(name, function, b.cast(x, widened(b.dtype)))
 
 
@@ -78,7 +78,7 @@ converts("atan2")(lambda b, x, other: op.atan2(*_operands(b, x, other, rounds_on
 converts("reciprocal")(lambda b, x: op.divide(*_operands(b, 1, x)))
 
 
-def _rounding(operation: _Operation) -> _Operation:
+def _rounding(operation: _Elementwise) -> _Elementwise:
     return lambda b, x: operation(b.cast(x, widened(b.dtype))) if is_float(b.dtype) else x
 
 
@@ -86,7 +86,7 @@ for _name in ("ceil", "floor", "round", "trunc"):
     converts(f"{_name}.default")(_rounding(getattr(op, _name)))
 
 
-def _sum(operation: _Operation) -> _Operation:
+def _sum(operation: _Elementwise) -> _Elementwise:
     def convert(b: Emitter, x: Any, other: Any, alpha: Any) -> Any:
         if isinstance(alpha, int | float) and alpha == 1:
             return operation(*_operands(b, x, other))
@@ -108,7 +108,7 @@ def _are_integers(x: Any, other: Any) -> bool:
     )
 
 
-def _division(operation: _Operation) -> _Operation:
+def _division(operation: _Elementwise) -> _Elementwise:
     def convert(b: Emitter, x: Any, other: Any) -> Any:
         x, other = _operands(b, x, other, rounds_once=False)
         if is_float(b.dtype) or ((known := array_of(other)) is not None and known.all()):
@@ -157,7 +157,7 @@ def _integer_power(base: Any, power: Any) -> Any:
     return tirx.Select(tirx.all(vanishes, tirx.NE(tirx.abs(base), one)), zero, result)
 
 
-def _extreme(b: Emitter, operation: _Operation, x: Any, other: Any) -> Any:
+def _extreme(b: Emitter, operation: _Elementwise, x: Any, other: Any) -> Any:
     """The larger or smaller. TVM's may pass over a NaN, where torch's give it."""
     result = operation(x, other)
     for each in (x, other) if is_float(dtype_of(x)) else ():
@@ -193,7 +193,7 @@ def _gelu(b: Emitter, x: Any, approximate: str) -> Any:
     return {"none": op.nn.gelu, "tanh": op.nn.gelu_tanh}[approximate](b.cast(x, widened(b.dtype)))
 
 
-def _comparison(operation: _Operation, *, negated: bool = False) -> _Operation:
+def _comparison(operation: _Elementwise, *, negated: bool = False) -> _Elementwise:
     def convert(b: Emitter, x: Any, other: Any) -> Any:
         common = type_name(torch.result_type(_stand_in(x), _stand_in(other)))
         pair = [
@@ -229,7 +229,7 @@ for _name, _operation in {
 converts("ne")(_comparison(op.equal, negated=True))
 
 
-def _bitwise(name: str) -> _Operation:
+def _bitwise(name: str) -> _Elementwise:
     def convert(b: Emitter, x: Any, other: Any) -> Any:
         operation = getattr(op, f"{'logical' if b.dtype == 'bool' else 'bitwise'}_{name}")
         return operation(*(b.broadcastable(b.cast(each, b.dtype)) for each in (x, other)))

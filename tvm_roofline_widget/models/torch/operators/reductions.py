@@ -17,17 +17,17 @@ from .layout import sliced
 from .table import converts
 
 op = relax.op
-_Operation = Callable[..., Any]
-_Dimensions = int | Sequence[int] | None
+_Reducer = Callable[..., Any]
+_Dim = int | Sequence[int] | None
 _OF_NOTHING = {op.sum: 0, op.prod: 1, op.mean: math.nan, op.variance: math.nan}
 
 
-def _axes(x: Any, dim: _Dimensions) -> list[int]:
+def _axes(x: Any, dim: _Dim) -> list[int]:
     dims = [dim] if isinstance(dim, int) else dim or range(x.ty.ndim)
     return sorted(each % x.ty.ndim for each in dims if x.ty.ndim)
 
 
-def _reduced(b: Emitter, operation: _Operation, x: Any, dim: _Dimensions, keepdim: bool) -> Any:
+def _reduced(b: Emitter, operation: _Reducer, x: Any, dim: _Dim, keepdim: bool) -> Any:
     """TVM's kernels write nothing where there is nothing to reduce."""
     if not (axes := _axes(x, dim)):
         return x
@@ -42,8 +42,8 @@ def _reduced(b: Emitter, operation: _Operation, x: Any, dim: _Dimensions, keepdi
     return b.emit(op.where(b.cast(count > 0, "bool"), operation(x, axes, keepdim), nothing))
 
 
-def _arithmetic(operation: _Operation) -> _Operation:
-    def convert(b: Emitter, x: Any, dim: _Dimensions = None, keepdim: bool = False) -> Any:
+def _arithmetic(operation: _Reducer) -> _Reducer:
+    def convert(b: Emitter, x: Any, dim: _Dim = None, keepdim: bool = False) -> Any:
         return _reduced(b, operation, b.cast(b.cast(x, b.dtype), widened(b.dtype)), dim, keepdim)
 
     return convert
@@ -55,7 +55,7 @@ converts("mean")(_arithmetic(op.mean))
 
 
 @converts("var.correction", when=lambda x: x.ndim > 0)
-def _variance(b: Emitter, x: Any, dim: _Dimensions, correction: Any, keepdim: bool) -> Any:
+def _variance(b: Emitter, x: Any, dim: _Dim, correction: Any, keepdim: bool) -> Any:
     dtype = widened(b.dtype)
     biased = _reduced(b, op.variance, b.cast(x, dtype), dim, keepdim)
     if isinstance(correction, int | float) and correction == 0:
@@ -66,7 +66,7 @@ def _variance(b: Emitter, x: Any, dim: _Dimensions, correction: Any, keepdim: bo
 
 
 @converts("any")
-def any_along(b: Emitter, x: Any, dim: _Dimensions = None, keepdim: bool = False) -> Any:
+def any_along(b: Emitter, x: Any, dim: _Dim = None, keepdim: bool = False) -> Any:
     if isinstance(dim, list) and not dim:  # Unlike in a sum, this means no axis.
         return b.cast(x, "bool")
     counts = _reduced(b, op.sum, b.cast(b.cast(x, "bool"), "int64"), dim, keepdim)
@@ -100,13 +100,13 @@ def _from_order(key: Any) -> Any:
 
 
 def _extreme(
-    operation: _Operation, b: Emitter, x: Any, dim: _Dimensions = None, keepdim: bool = False
+    operation: _Reducer, b: Emitter, x: Any, dim: _Dim = None, keepdim: bool = False
 ) -> Any:
     key = _reduced(b, operation, _order(b, x, nan_is_least=operation is op.min), dim, keepdim)
     return b.map("value", _from_order, key) if is_float(b.dtype) else key
 
 
-def _place(operation: _Operation, b: Emitter, x: Any, dim: int | None, keepdim: bool) -> Any:
+def _place(operation: _Reducer, b: Emitter, x: Any, dim: int | None, keepdim: bool) -> Any:
     key = _order(b, x, nan_is_least=operation is op.argmin)
     if dim is None or not x.ty.ndim:
         key, dim = b.flat(key), 0
@@ -122,7 +122,7 @@ converts("argmax")(functools.partial(_place, op.argmax))
 converts("argmin")(functools.partial(_place, op.argmin))
 
 
-def _scan(operation: _Operation, b: Emitter, x: Any, dim: int) -> Any:
+def _scan(operation: _Reducer, b: Emitter, x: Any, dim: int) -> Any:
     x = b.cast(b.cast(x, b.dtype), widened(b.dtype))
     return operation(x, dim % x.ty.ndim) if x.ty.ndim else x
 
@@ -150,7 +150,7 @@ def _topk(b: Emitter, x: Any, k: Any, dim: int, largest: bool, sorted: bool) -> 
     return (lambda: gathered(b, x, axis, best)), (lambda: best)
 
 
-def _normalised(operation: _Operation, b: Emitter, x: Any, dim: int, half_to_float: bool) -> Any:
+def _normalised(operation: _Reducer, b: Emitter, x: Any, dim: int, half_to_float: bool) -> Any:
     x = b.cast(x, widened(b.dtype))
     return operation(x, dim) if x.ty.ndim else b.reshape(b.emit(operation(b.flat(x))), [])
 

@@ -15,22 +15,22 @@ from typing import Any
 from ....tvm_glue.torch_internals import schema_of
 from ..steps import expression_of
 
-_Function = Callable[..., Any]
+_TorchConverter = Callable[..., Any]
 
 _NO_EFFECT_ON_VALUES = {
     *("layout", "device", "pin_memory", "memory_format", "non_blocking", "implicit"),
     "dtype",  # It is the result's type, in which every converter computes.
 }
-_CONVERTERS: dict[str, list[tuple[_Function, _Function | None]]] = collections.defaultdict(list)
+_CONVERTERS: dict[str, list[tuple[_TorchConverter, _TorchConverter | None]]] = collections.defaultdict(list)
 
 
-def converts(*names: str, when: _Function | None = None) -> Callable[[_Function], _Function]:
+def converts(*names: str, when: _TorchConverter | None = None) -> Callable[[_TorchConverter], _TorchConverter]:
     """Register a converter for operators such as "max.dim", or for all overloads, as in "add".
 
     `when` is given the examples of the arguments that it names, and says whether it applies.
     """
 
-    def register(convert: _Function) -> _Function:
+    def register(convert: _TorchConverter) -> _TorchConverter:
         for name in names:
             _CONVERTERS[name].append((convert, when))
         return convert
@@ -38,7 +38,7 @@ def converts(*names: str, when: _Function | None = None) -> Callable[[_Function]
     return register
 
 
-def converter_for(target: Any, examples: dict[str, Any]) -> tuple[_Function | None, str]:
+def converter_for(target: Any, examples: dict[str, Any]) -> tuple[_TorchConverter | None, str]:
     """A function of the builder and the named arguments; or else None, and what we would ignore."""
     if target is operator.getitem:
         return _item, ""
@@ -72,7 +72,7 @@ def _keyword(name: str) -> str:
     return "x" if name in ("self", "input") else name
 
 
-def _call(function: _Function, target: Any, named: dict[str, Any], *builder: Any) -> Any:
+def _call(function: _TorchConverter, target: Any, named: dict[str, Any], *builder: Any) -> Any:
     given = {_keyword(name): value for name, value in with_defaults(target, named).items()}
     return function(*builder, **{name: given[name] for name in _parameters(function) & set(given)})
 
@@ -85,7 +85,7 @@ def _item(named: dict[str, Any], _: Any) -> Any:
 
 
 @functools.cache
-def _parameters(function: _Function) -> frozenset[str]:
+def _parameters(function: _TorchConverter) -> frozenset[str]:
     return frozenset(inspect.signature(function).parameters)
 
 
