@@ -15,9 +15,10 @@ from ..builder.function import build_main
 from ..builder.precision import sum_in_float32
 from ..builder.refusals import UnsupportedError
 from ..builder.sizes import Size, evaluated, shown, symbols_in
+from ..builder.ties import learned_sizes
 from ..layers.importers import traced_import
 from ..layers.origins import GivenNames
-from .dimensions import input_types, learned_sizes
+from .dimensions import input_types
 from .layer_names import LayerNames
 from .operators.table import OPERATORS
 from .protos import all_nodes

@@ -208,8 +208,8 @@ def _bilinear(x: Any, y: Any, weight: Any, bias: Any = None) -> Any:
     return functional.linear((x[..., None] * y[..., None, :]).flatten(-2), weight.flatten(1), bias)
 
 
-@_decomposes(aten._cdist_forward.default)
-def _distances(x: Any, y: Any, p: float, compute_mode: Any) -> Any:
+@_decomposes(aten.cdist.default)
+def _distances(x: Any, y: Any, p: float = 2, compute_mode: Any = None) -> Any:
     return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, dim=-1)
 
 

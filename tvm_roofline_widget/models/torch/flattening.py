@@ -16,15 +16,15 @@ from ...core.errors import tvm_cause
 from ...tvm_glue.torch_internals import decompositions_of, fake_mode_of, schema_of, trace
 from .decompositions import DECOMPOSITIONS
 from .operators import converter_for, with_defaults
-from .steps import Step, expression_of, leaves, mapped, symbols_of
+from .steps import GraphStep, expression_of, leaves, mapped, operator_name, symbols_of
 
 aten = torch.ops.aten
 _COPIES = {aten.clone, aten.lift_fresh_copy, aten.lift_fresh, aten.alias, aten.detach}
 _NO_EFFECT = {
-    *(aten._assert_tensor_metadata, aten.requires_grad_),
-    *(aten.sym_constrain_range, aten.sym_constrain_range_for_size),  # An assertion follows each.
+    *("aten._assert_tensor_metadata", "aten.requires_grad_"),
+    *("aten.sym_constrain_range", "aten.sym_constrain_range_for_size"),  # An assertion follows.
 }
-_READS_A_NUMBER = {aten.item.default, aten._local_scalar_dense.default}
+_READS_A_NUMBER = {"aten.item", "aten._local_scalar_dense"}
 GRAPH_POSITIONS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 """The operators that only call a graph, and where it is among their arguments."""
 
@@ -33,7 +33,7 @@ GRAPH_POSITIONS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 class Variable:
     """A tensor of the program, whose value an in-place operator may replace."""
 
-    step: Step
+    step: GraphStep
     example: Any
     view: tuple[Any, dict[str, Any]] | None = None
     """If it shares another's memory: the operator that made it, and its arguments."""
@@ -53,10 +53,10 @@ class Flattener:
     """Gathers the steps of one program."""
 
     def __init__(self, graph: Any, symbols: set[Any]) -> None:
-        self.steps: list[Step] = []
-        self.effects: list[Step] = []
+        self.steps: list[GraphStep] = []
+        self.effects: list[GraphStep] = []
         """The steps that check something or define a symbol, so are needed with no reader."""
-        self.values: dict[Any, Step] = {}
+        self.values: dict[Any, GraphStep] = {}
         """The result of each tensor-valued node of the user's graph, as it was just then."""
         self.fake_mode = fake_mode_of(graph)
         self._symbols = set(symbols)
@@ -80,14 +80,14 @@ class Flattener:
                     self.values[node] = self.read(value)
         raise ValueError("the graph has no output")
 
-    def read(self, variable: Variable) -> Step:
+    def read(self, variable: Variable) -> GraphStep:
         """Its present value. A view is taken again if its memory has been written since."""
         if variable.view and variable.version != variable.base.version:
             variable.step = self._apply(*variable.view, variable.example).step
             variable.version = variable.base.version
         return variable.step
 
-    def add(self, step: Step) -> Any:
+    def add(self, step: GraphStep) -> Any:
         """Append a step, and give its result: a variable, a list of them, or a number."""
         self.steps.append(step)
         symbols = symbols_of(step.example)
@@ -102,13 +102,13 @@ class Flattener:
             ]
         return Variable(step, step.example) if is_tensor else step.example
 
-    def _item(self, several: Step, at: int, example: Any) -> Any:
+    def _item(self, several: GraphStep, at: int, example: Any) -> Any:
         return self._step(operator.getitem, {"several": several, "at": at}, example)
 
     def _step(self, target: Any, named: dict[str, Any], example: Any, problem: str = "") -> Any:
         convert = None if problem else converter_for(target, _examples(named))[0]
         arguments = mapped(self.read, Variable, named)
-        return self.add(Step(self._node, example, target, arguments, convert, problem))
+        return self.add(GraphStep(self._node, example, target, arguments, convert, problem))
 
     def _call(self, target: Any, args: list[Any], kwargs: dict[str, Any], example: Any) -> Any:
         name, schema = getattr(target, "__name__", ""), schema_of(target)
@@ -119,7 +119,7 @@ class Flattener:
             return self.run(module.graph, inputs)
         if name == "cond":
             return self._condition(target, args[0], args[1:3], args[3], example)
-        if schema and target.overloadpacket in _NO_EFFECT:
+        if schema and operator_name(target) in _NO_EFFECT:
             return args[0] if schema.returns else None
         if self._is_known_number(target, example):
             return example
@@ -140,7 +140,7 @@ class Flattener:
         """Whether it is arithmetic on sizes, whose outcome torch has as a formula."""
         if example is None or any(isinstance(leaf, torch.Tensor) for leaf in leaves(example)):
             return False
-        return target not in _READS_A_NUMBER and symbols_of(example) <= self._symbols
+        return operator_name(target) not in _READS_A_NUMBER and symbols_of(example) <= self._symbols
 
     def _apply(self, target: Any, named: dict[str, Any], example: Any) -> Any:
         """Add an operator that writes to no argument."""
@@ -265,7 +265,7 @@ class Flattener:
             bodies.append(self.steps)
         self.steps, self.values, self._symbols, self._node = outer, values, known, node
         arguments = {"test": test, "results": results}
-        return self.add(Step(node, example, target, arguments, bodies=tuple(bodies)))
+        return self.add(GraphStep(node, example, target, arguments, bodies=tuple(bodies)))
 
 
 def _examples(named: dict[str, Any]) -> Any:

@@ -13,9 +13,9 @@ from ...tvm_glue.torch_internals import dimension_names
 from ..builder.function import build_main
 from ..builder.refusals import UnsupportedError
 from ..builder.sizes import as_expr
+from ..builder.ties import learned_sizes
 from ..layers.importers import traced_import
 from ..layers.origins import GivenNames
-from ..onnx.dimensions import learned_sizes
 from ..relax_specs import Shapes
 from .emitter import Emitter
 from .guards import assumptions

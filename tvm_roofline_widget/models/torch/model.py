@@ -16,7 +16,7 @@ from ..relax_specs import Shapes
 from ..source import Intermediate
 from .flattening import GRAPH_POSITIONS
 from .importer import build_module, flatten
-from .steps import SYMBOLIC, Step, layer_of, operator_name, symbols_of
+from .steps import SYMBOLIC, GraphStep, layer_of, operator_name, symbols_of
 from .tensors import to_array, to_tensor
 
 _ArrayList = Sequence[NDArray[Any]]
@@ -89,7 +89,7 @@ class TorchModel:
         yield from results
 
     @functools.cached_property
-    def _intermediates(self) -> dict[Any, Step]:
+    def _intermediates(self) -> dict[Any, GraphStep]:
         flat = self._flat
         varying = set(flat.parameters.values())
         for step in flat.steps:

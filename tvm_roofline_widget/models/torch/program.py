@@ -9,7 +9,7 @@ from torch.export.graph_signature import InputKind
 from ...core.errors import RooflineError
 from .flattening import Flattener, Variable
 from .operators import converter_for
-from .steps import SYMBOLIC, Step, Weight, mapped, needed_by, symbols_of
+from .steps import SYMBOLIC, GraphStep, Weight, mapped, needed_by, symbols_of
 
 _ITEM = torch.ops.aten.item.default
 
@@ -19,10 +19,10 @@ class FlatProgram:
 
     def __init__(self, program: Any) -> None:
         self.source = program
-        self.inputs: dict[str, Step] = {}
+        self.inputs: dict[str, GraphStep] = {}
         """The model's own, by their names. A number that may vary is a tensor with no axes."""
-        self.weights: dict[Step, Weight] = {}
-        self.placeholders: dict[Any, Step] = {}
+        self.weights: dict[GraphStep, Weight] = {}
+        self.placeholders: dict[Any, GraphStep] = {}
         """The input or weight that each of the graph's placeholders stands for, if any."""
         nodes = program.graph.find_nodes(op="placeholder")
         specs = dict(zip(nodes, program.graph_signature.input_specs, strict=True))
@@ -36,7 +36,7 @@ class FlatProgram:
             self._flattener.read, Variable, self._flattener.run(program.graph, given.values())
         )
 
-        self.changed: dict[Step, Step] = {
+        self.changed: dict[GraphStep, GraphStep] = {
             self.placeholders[node]: value.step
             for node, value in given.items()
             if isinstance(value, Variable) and value.step is not self.placeholders[node]
@@ -44,32 +44,32 @@ class FlatProgram:
         """The last value of each input and weight that the program writes to."""
         self.outputs: dict[int, Any] = {}
         """The model's own tensors and numbers, by their places among the graph's results."""
-        self.writes: dict[Step, int] = {}
+        self.writes: dict[GraphStep, int] = {}
         """Where the graph returns a new value, as it does once it is decomposed."""
         targets = {spec.target or spec.arg.name: node for node, spec in specs.items()}
         for at, spec in enumerate(program.graph_signature.output_specs):
             if spec.kind.name.endswith("_MUTATION"):
                 self.writes[written := self.placeholders[targets[spec.target]]] = at
                 self.changed[written] = outputs[at]
-            elif isinstance(outputs[at], (Step, torch.Tensor, int, float, *SYMBOLIC)):
+            elif isinstance(outputs[at], (GraphStep, torch.Tensor, int, float, *SYMBOLIC)):
                 self.outputs[at] = outputs[at]
         self._check_shared_memory()
 
-        returned = {value for value in self.outputs.values() if isinstance(value, Step)}
+        returned = {value for value in self.outputs.values() if isinstance(value, GraphStep)}
         self.updated = [
             step
             for step in self.inputs.values()
             if step in self.changed and self.changed[step] not in returned
         ]
         """The inputs and then the buffers whose new values follow the outputs."""
-        self.state: dict[str, Step] = {}
+        self.state: dict[str, GraphStep] = {}
         """The changed buffers that a result depends on, by their names as parameters."""
         self.needed = self._find_state([*returned, *self._flattener.effects])
         self.steps, self.values = self._flattener.steps, self._flattener.values
         self.shape_env = self._flattener.fake_mode.shape_env
 
     @property
-    def parameters(self) -> dict[str, Step]:
+    def parameters(self) -> dict[str, GraphStep]:
         return self.inputs | self.state
 
     @property
@@ -85,21 +85,21 @@ class FlatProgram:
             weight = Weight(tensor, spec.target, spec.kind is InputKind.PARAMETER)
             return self._weight(node, weight, example if hasattr(example, "shape") else tensor)
         if isinstance(example, torch.Tensor):
-            self.inputs[node.name] = self.placeholders[node] = step = Step(node, example)
+            self.inputs[node.name] = self.placeholders[node] = step = GraphStep(node, example)
             return Variable(step, example)
         if not symbols_of(example):  # The export has fixed its value.
             return getattr(spec.arg, "value", example)
         number = torch.zeros((), dtype=torch.int64)
-        self.inputs[node.name] = self.placeholders[node] = step = Step(node, number)
+        self.inputs[node.name] = self.placeholders[node] = step = GraphStep(node, number)
         convert, _ = converter_for(_ITEM, {"self": number})
-        return self._flattener.add(Step(node, example, _ITEM, {"self": step}, convert))
+        return self._flattener.add(GraphStep(node, example, _ITEM, {"self": step}, convert))
 
     def _weight(self, node: Any, weight: Weight, example: Any) -> Variable:
         """One variable for all the names of a tensor, so that each sees a write to another."""
         x = weight.tensor
         key = (_memory(x), x.storage_offset(), x.dtype, x.shape, x.stride()) if _memory(x) else node
         if key not in self._by_memory:
-            self._by_memory[key] = Variable(Step(node, example), example)
+            self._by_memory[key] = Variable(GraphStep(node, example), example)
         step = self.placeholders[node] = self._by_memory[key].step
         # A lifted constant's name means nothing to the user, and tied weights have an unused one.
         if step not in self.weights or (node.users and weight.path not in self.source.constants):
@@ -116,7 +116,7 @@ class FlatProgram:
                         f"{other.path!r}. Give each its own, with `clone()`, and export it again."
                     )
 
-    def _find_state(self, roots: list[Step]) -> set[Step]:
+    def _find_state(self, roots: list[GraphStep]) -> set[GraphStep]:
         """Fill `state`, and give the needed steps. A buffer that is only written is no state."""
         while True:
             needed = needed_by([*roots, *(self.changed[step] for step in self.updated)])

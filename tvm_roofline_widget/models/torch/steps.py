@@ -10,7 +10,7 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 @dataclass(eq=False, repr=False)
-class Step:
+class GraphStep:
     """One call of an operator, or else an input or a weight."""
 
     node: Any
@@ -24,12 +24,12 @@ class Step:
     """None for an operator that we lack."""
     problem: str = ""
     """Why it is lacking, if more can be said than that."""
-    bodies: tuple[list["Step"], ...] = ()
+    bodies: tuple[list["GraphStep"], ...] = ()
     """The steps of a condition's two arms."""
 
     @property
-    def sources(self) -> Iterator["Step"]:
-        return (leaf for leaf in leaves(self.arguments) if isinstance(leaf, Step))
+    def sources(self) -> Iterator["GraphStep"]:
+        return (leaf for leaf in leaves(self.arguments) if isinstance(leaf, GraphStep))
 
 
 class Weight(NamedTuple):
@@ -47,7 +47,7 @@ def layer_of(node: Any) -> str:
     return str(modules[-1][0]) if modules else ""
 
 
-def needed_by(roots: Iterable[Step]) -> set[Step]:
+def needed_by(roots: Iterable[GraphStep]) -> set[GraphStep]:
     """The roots, and all steps that they are computed from."""
     found, pending = set(), list(roots)
     while pending:

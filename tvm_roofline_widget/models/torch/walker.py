@@ -18,15 +18,14 @@ from ..builder.refusals import Refusals, UnsupportedError
 from ..builder.sizes import as_expr, equal, is_symbolic, same
 from ..layers.origins import GivenNames
 from .emitter import Emitter, is_empty, type_of
-from .steps import SYMBOLIC, Step, Weight, layer_of, leaves, mapped, operator_name
+from .steps import SYMBOLIC, GraphStep, Weight, layer_of, leaves, mapped, operator_name
 from .symbols import Symbols
 from .tensors import to_array
 
-aten = torch.ops.aten
 _MOST_FOLDED = 1 << 14
 _KEEP_THEIR_ELEMENTS = {
-    *(aten.view, aten.unsqueeze, aten.squeeze, aten.expand, aten.repeat, aten.permute),
-    *(aten.transpose, aten._unsafe_view, aten._to_copy),
+    *("aten.view", "aten.unsqueeze", "aten.squeeze", "aten.expand", "aten.repeat", "aten.permute"),
+    *("aten.transpose", "aten._unsafe_view", "aten._to_copy"),
 }
 _RANDOM = (
     "it draws random numbers. If it is a dropout, call `model.eval()` before the export. "
@@ -42,16 +41,16 @@ class StepWalker:
         emitter: Emitter,
         symbols: Symbols,
         names: GivenNames,
-        weights: Mapping[Step, Weight],
-        needed: Collection[Step],
+        weights: Mapping[GraphStep, Weight],
+        needed: Collection[GraphStep],
     ) -> None:
-        self.values: dict[Step, Any] = {}
+        self.values: dict[GraphStep, Any] = {}
         self.refusals = Refusals()
         self._emitter, self._symbols, self._names = emitter, symbols, names
         self._needed, self._known = needed, dict(weights)
-        self._failed: set[Step] = set()
+        self._failed: set[GraphStep] = set()
 
-    def walk(self, steps: Iterable[Step]) -> None:
+    def walk(self, steps: Iterable[GraphStep]) -> None:
         for step in filter(self._needed.__contains__, steps):
             place = self._emitter.place = layer_of(step.node) or step.node.name
             is_blocked = bool(self.refusals) and not self._can_follow(step)
@@ -72,7 +71,7 @@ class StepWalker:
         value = self._value(value)
         return self._emitter.cast(value, type_of(value))
 
-    def _can_follow(self, step: Step) -> bool:
+    def _can_follow(self, step: GraphStep) -> bool:
         """Whether it reads nothing of a step that was refused."""
         sources = [] if step.bodies else list(step.sources)
         numbers = (leaf for leaf in leaves(step.arguments) if isinstance(leaf, SYMBOLIC))
@@ -81,7 +80,7 @@ class StepWalker:
     def _value(self, argument: Any) -> Any:
         if isinstance(argument, torch.Tensor):
             return self._constant(argument)
-        if not isinstance(argument, Step):
+        if not isinstance(argument, GraphStep):
             return self._symbols.value(argument)
         if argument in self.values:
             return self.values[argument]
@@ -96,7 +95,7 @@ class StepWalker:
         array = to_array(tensor)
         return constant(array) if array.size else self._emitter.empty(array.shape, str(array.dtype))
 
-    def _fold(self, step: Step) -> bool:
+    def _fold(self, step: GraphStep) -> bool:
         """Have torch compute a step that no input changes, if it is small or we cannot."""
         schema, sources = schema_of(step.operator), [self._known.get(s) for s in step.sources]
         weights = [weight for weight in sources if weight]
@@ -119,7 +118,7 @@ class StepWalker:
             is_large = math.prod(map(self._symbols.value, tensors[0].shape)) > _MOST_FOLDED
             if step.convert and (is_large or any(weight.is_parameter for weight in weights)):
                 return False
-        named = mapped(lambda source: self._known[source].tensor, Step, step.arguments)
+        named = mapped(lambda source: self._known[source].tensor, GraphStep, step.arguments)
         named = mapped(self._symbols.value, SYMBOLIC, named)
         if schema is None:
             result = named["several"][named["at"]]
@@ -132,12 +131,12 @@ class StepWalker:
         self._known[step] = Weight(result, path, any(weight.is_parameter for weight in weights))
         return True
 
-    def _converted(self, step: Step) -> Any:
+    def _converted(self, step: GraphStep) -> Any:
         emitter, example = self._emitter, step.example
         if step.bodies:
             return self._branches(step)
         assert step.convert is not None
-        arguments = mapped(self._value, (Step, torch.Tensor, *SYMBOLIC), step.arguments)
+        arguments = mapped(self._value, (GraphStep, torch.Tensor, *SYMBOLIC), step.arguments)
         emitter.example = next(leaves(example))
         is_one = isinstance(example, torch.Tensor)
         if is_one and emitter.has_shape and is_empty(emitter.shape):
@@ -173,24 +172,24 @@ class StepWalker:
                 f"data decides its size {expected} in a way that we cannot follow"
             )
 
-    def _follow_extremes(self, step: Step, arguments: dict[str, Any], result: Any) -> None:
+    def _follow_extremes(self, step: GraphStep, arguments: dict[str, Any], result: Any) -> None:
         """Carry the range of positions up to the table in which they are looked up."""
-        emitter, packet = self._emitter, getattr(step.operator, "overloadpacket", None)
+        emitter, name = self._emitter, operator_name(step.operator)
         if emitter.dtype not in ("int32", "int64") or not is_tensor(x := arguments.get("self")):
             return
-        if packet in _KEEP_THEIR_ELEMENTS and (extremes := emitter.extremes(x)):
+        if name in _KEEP_THEIR_ELEMENTS and (extremes := emitter.extremes(x)):
             emitter.set_extremes(result, *extremes)
-        elif packet in (aten.add, aten.sub) and same(arguments.get("alpha", 1), 1):
+        elif name in ("aten.add", "aten.sub") and same(arguments.get("alpha", 1), 1):
             other, first = arguments["other"], emitter.extremes(x)
             second = emitter.extremes(other) if is_tensor(other) else (other, other)
             if first and second and same(*second):
-                shift = second[0] if packet is aten.add else -second[0]
+                shift = second[0] if name == "aten.add" else -second[0]
                 emitter.set_extremes(result, first[0] + shift, first[1] + shift)
 
-    def _branches(self, step: Step) -> Any:
+    def _branches(self, step: GraphStep) -> Any:
         emitter, test = self._emitter, self._value(step.arguments["test"])
 
-        def arm(body: Sequence[Step], results: Sequence[Any]) -> Any:
+        def arm(body: Sequence[GraphStep], results: Sequence[Any]) -> Any:
             self.walk(body)
             return relax.Tuple([] if self.refusals else list(map(self.tensor, results)))
 
@@ -206,11 +205,11 @@ class StepWalker:
         return [functools.partial(relax.TupleGetItem, both, at) for at in range(len(step.example))]
 
 
-def _is_random(step: Step) -> bool:
+def _is_random(step: GraphStep) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(step.operator, "tags", ())
 
 
-def _why_lacking(step: Step) -> str:
+def _why_lacking(step: GraphStep) -> str:
     """The reason for a refusal. It is empty if the user's own operator is simply unknown."""
     if _is_random(step):
         return f"{step.problem}, since {_RANDOM}" if step.problem else _RANDOM

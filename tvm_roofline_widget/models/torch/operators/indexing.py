@@ -84,7 +84,7 @@ def _nonzero(b: Emitter, x: Any) -> Any:
     return op.permute_dims(nonzero(b, b.cast(x, "bool")), [1, 0])
 
 
-class _Selection:
+class _AdvancedIndex:
     """What `x[indices]` picks, where each index is a tensor, a mask or None."""
 
     def __init__(self, b: Emitter, x: Any, indices: Sequence[Any]) -> None:
@@ -125,7 +125,7 @@ class _Selection:
 
 @converts("index.Tensor", "_unsafe_index.Tensor")
 def _index(b: Emitter, x: Any, indices: Sequence[Any]) -> Any:
-    picked = _Selection(b, x, indices)
+    picked = _AdvancedIndex(b, x, indices)
     if len(picked.axes) == 1:
         return gather(b, x, picked.tensors[0], picked.axes[0])
     return look_up(b, "index_tensor", picked.shape, picked.source, x, picked.tensors)
@@ -139,7 +139,7 @@ def _index_put(b: Emitter, x: Any, indices: Sequence[Any], values: Any, accumula
         ones = [1] * (x.ty.ndim - len(skipped) - last.ty.ndim)
         mask = b.broadcastable(b.reshape(last, [*shape_of(last), *ones]))
         return op.where(mask, b.reshape(values, []), x)
-    picked = _Selection(b, x, indices)
+    picked = _AdvancedIndex(b, x, indices)
     if is_empty(picked.shape):
         return x
     if values.ty.ndim > len(picked.shape):  # The first axes have one element each.

@@ -21,10 +21,14 @@ _NO_EFFECT_ON_VALUES = {
     *("layout", "device", "pin_memory", "memory_format", "non_blocking", "implicit"),
     "dtype",  # It is the result's type, in which every converter computes.
 }
-_CONVERTERS: dict[str, list[tuple[_TorchConverter, _TorchConverter | None]]] = collections.defaultdict(list)
+_CONVERTERS: dict[str, list[tuple[_TorchConverter, _TorchConverter | None]]] = (
+    collections.defaultdict(list)
+)
 
 
-def converts(*names: str, when: _TorchConverter | None = None) -> Callable[[_TorchConverter], _TorchConverter]:
+def converts(
+    *names: str, when: _TorchConverter | None = None
+) -> Callable[[_TorchConverter], _TorchConverter]:
     """Register a converter for operators such as "max.dim", or for all overloads, as in "add".
 
     `when` is given the examples of the arguments that it names, and says whether it applies.
