@@ -225,6 +225,12 @@ def test_opset_6_broadcasts_along_the_axis_that_it_names():
     np.testing.assert_array_equal(got, x - np.float32([[1], [2]]))
 
 
+def test_a_tile_is_right_in_code_for_this_cpu():
+    module = rl.import_model(Nodes("float[2,3,4,5] x", "Tile(x, #[7,6,4,2])").model())
+    (got,) = compiled(module, tvm.target.Target.from_device("cpu"))(x := drawn(2, 3, 4, 5))
+    np.testing.assert_array_equal(got, np.tile(x, [7, 6, 4, 2]))
+
+
 def test_a_scatter_out_of_range_spoils_the_nearest_entry():
     case = Nodes("float[3] x, int64[2] at", "ScatterElements(x, at, #[5.0,6.0])")
     (got,) = compiled(rl.import_model(case.model()))(np.zeros(3, "f"), np.array([0, 1 << 40]))

@@ -165,7 +165,10 @@ def _tile(graph: Graph, node: OnnxNode) -> Any:
     if all(same(count, 1) for count in repeats):
         return data
     if not any(map(is_symbolic, repeats)) and all(repeats):
-        return relax.op.tile(data, repeats)
+        # With AVX-512, LLVM can compile the remainders in TVM's kernel to wrong code.
+        spaced = graph.emit(relax.op.expand_dims(data, list(range(0, 2 * len(dims), 2))))
+        pairs = [size for pair in zip(repeats, dims, strict=True) for size in pair]
+        return _reshaped(graph, broadcasting.expand(graph, spaced, pairs), shape)
 
     def element(index: list[Any], source: Any) -> Any:
         places = zip(index, source.shape, repeats, strict=True)
