@@ -2,7 +2,10 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
+from tests.networks import RESNET50_FILE
+from tvm_roofline_widget.tvm_glue.batch_norms import decompose_norms
 import tvm
 from tvm.relax.frontend.onnx import from_onnx
 
@@ -104,3 +107,11 @@ def test_a_plain_model_is_what_tvms_importer_makes_of_it():
     weights = {"k": normal(4, 4, 3, 3), "b": normal(4), "w": normal(4, 4)}
     model = model_of("float[1,4,8,8] x", "y", nodes, **weights)
     tvm.ir.assert_structural_equal(rl.import_model(model), from_onnx(model))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.latest_only
+@pytest.mark.parametrize("name", ["squeezenet", "resnet50"])
+def test_so_is_a_network_with_dropout_sums_and_batch_norms(name):
+    model = onnx.load(RESNET50_FILE.with_name(f"light_{name}.onnx"))
+    tvm.ir.assert_structural_equal(rl.import_model(model), decompose_norms(from_onnx(model)))

@@ -113,9 +113,9 @@ class OutputCheck:
                 return OutputDifference(False, f"On {sample.name}, only the new version {new}")
             if pairing is None and _types(old) != _types(new):
                 return OutputDifference(False, f"On {sample.name}, the outputs have other types.")
-            new = paired.outputs(new)
-            nearby = functools.cache(functools.partial(self._excuses, sample, old, new))
-            pairs.append(OutputPair(sample.kind, old, new, nearby, sample.detail))
+            ordered = paired.outputs(new)
+            nearby = functools.cache(functools.partial(self._excuses, sample, old, ordered))
+            pairs.append(OutputPair(sample.kind, old, ordered, nearby, sample.detail))
         return output_difference(pairs, self._names)
 
     def _excuses(

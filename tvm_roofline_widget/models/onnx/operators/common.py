@@ -1,5 +1,6 @@
 """What the converters share."""
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -70,7 +71,7 @@ def with_channels(graph: Graph, x: Any, channels: Size) -> Any:
 def plus(graph: Graph, *terms: Any) -> Any:
     """The sum of the terms that are not None; None if all are."""
     given = [term for term in terms if term is not None]
-    return graph.op("Sum", *given) if given[1:] else next(iter(given), None)
+    return functools.reduce(functools.partial(graph.op, "Add"), given) if given else None
 
 
 def in_float32(convert: Converter, first: int = 99) -> Converter:
