@@ -4,14 +4,14 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from tests.networks import RESNET50_FILE
-from tvm_roofline_widget.tvm_glue.batch_norms import decompose_norms
 import tvm
 from tvm.relax.frontend.onnx import from_onnx
 
 import tvm_roofline_widget as rl
 from tests.models import MACHINE, kernels
+from tests.networks import RESNET50_FILE
 from tests.onnx_import.graphs import assert_agrees, calls, compiled, fixed, model_of, normal
+from tvm_roofline_widget.tvm_glue.batch_norms import decompose_norms
 
 
 def branch(condition, then, otherwise, outputs="y"):

@@ -9,12 +9,11 @@ from tvm import relax, tirx
 
 from ....core.work import is_float
 from ...builder.refusals import UnsupportedError
-from ...builder.sizes import all_hold, any_holds, equal, same, select
+from ...builder.sizes import all_hold, any_holds, equal, is_symbolic, same, select
 from ..graph import Graph
 from ..node import Converter, OnnxNode, Operator, function_body
 from ..values import dtype_name
 from .common import HALVES, cast, in_float32, like, one_of, pointwise, reshape
-from ...builder.sizes import is_symbolic
 
 
 def _formula(function: Callable[..., Any]) -> Converter:
@@ -108,7 +107,11 @@ def _equal(graph: Graph, node: OnnxNode) -> Any:
 def _sum(graph: Graph, node: OnnxNode) -> Any:
     """TVM's converter needs fixed sizes."""
     sizes = (size for x in node.inputs for size in graph.shape(x))
-    if node.inputs[1:] and graph.dtype(node.inputs[0]) == "float32" and not any(map(is_symbolic, sizes)):
+    if (
+        node.inputs[1:]
+        and graph.dtype(node.inputs[0]) == "float32"
+        and not any(map(is_symbolic, sizes))
+    ):
         return graph.tvm(node)
     total = functools.reduce(functools.partial(graph.op, "Add"), node.inputs)
     return total if node.op_type == "Sum" else graph.op("Div", total, float(len(node.inputs)))
@@ -177,7 +180,9 @@ def _dropout(graph: Graph, node: OnnxNode) -> Any:
         raise UnsupportedError("it is in training mode. Export the model for inference")
     ones = np.ones(1, "bool" if node.opset >= 10 else graph.dtype(x))
     return [
-        relax.TupleGetItem(graph.emit(graph.tvm(node, [x])), 0) if graph.dtype(x) == "float32" else x,
+        relax.TupleGetItem(graph.emit(graph.tvm(node, [x])), 0)
+        if graph.dtype(x) == "float32"
+        else x,
         graph.op("ConstantOfShape", graph.op("Shape", x), value=ones)
         if any(node.used[1:])
         else None,
