@@ -49,7 +49,7 @@ def gemm(graph: Graph, node: OnnxNode) -> Any:
     return relax.op.add(*broadcastable(graph, result, scaled(graph, c, beta)))
 
 
-_Term = tuple[Any, list[str]]
+_EinsumOperand = tuple[Any, list[str]]
 """An operand of an Einsum, and the label of each of its axes."""
 
 
@@ -78,7 +78,7 @@ def _einsum(graph: Graph, node: OnnxNode) -> Any:
     return _arranged(graph, _summed(graph, result, wanted), wanted)
 
 
-def _diagonal(graph: Graph, x: Any, labels: list[str]) -> _Term:
+def _diagonal(graph: Graph, x: Any, labels: list[str]) -> _EinsumOperand:
     sizes: dict[str, Size] = {}
     for label, dim in zip(labels, graph.shape(x), strict=True):
         sizes[label] = common_size(graph, sizes.get(label, dim), dim)
@@ -92,17 +92,19 @@ def _diagonal(graph: Graph, x: Any, labels: list[str]) -> _Term:
     return x, kept
 
 
-def _summed(graph: Graph, term: _Term, needed: Sequence[str]) -> _Term:
+def _summed(graph: Graph, term: _EinsumOperand, needed: Sequence[str]) -> _EinsumOperand:
     x, labels = term
     axes = [at for at, label in enumerate(labels) if label not in needed]
     return reduce(graph, "Sum", x, axes, keeps=False), [n for n in labels if n in needed]
 
 
-def _arranged(graph: Graph, term: _Term, labels: Sequence[str]) -> Any:
+def _arranged(graph: Graph, term: _EinsumOperand, labels: Sequence[str]) -> Any:
     return transpose(graph, term[0], *map(term[1].index, labels))
 
 
-def _contracted(graph: Graph, a: _Term, b: _Term, later: Sequence[str]) -> _Term:
+def _contracted(
+    graph: Graph, a: _EinsumOperand, b: _EinsumOperand, later: Sequence[str]
+) -> _EinsumOperand:
     a, b = _summed(graph, a, [*later, *b[1]]), _summed(graph, b, [*later, *a[1]])
     batch = [n for n in a[1] if n in b[1] and n in later]
     inner = [n for n in a[1] if n in b[1] and n not in later]
@@ -111,7 +113,9 @@ def _contracted(graph: Graph, a: _Term, b: _Term, later: Sequence[str]) -> _Term
     depth = broadcast_shape(graph, [left[n] for n in inner], [right[n] for n in inner])
     outer, height, width = len(batch), [left[n] for n in rows], [right[n] for n in columns]
 
-    def matrix(term: _Term, order: list[str], first: list[Size], second: list[Size]) -> Any:
+    def matrix(
+        term: _EinsumOperand, order: list[str], first: list[Size], second: list[Size]
+    ) -> Any:
         x = _arranged(graph, term, [*batch, *order])
         lead = graph.shape(x)[:outer]
         x = expand(graph, x, [*lead, *first, *second])

@@ -19,7 +19,7 @@ from ..graph import Graph
 from ..node import OnnxNode, Operator
 from .common import fixed, in_float32, like, one_of, transpose
 
-_Scalar = Callable[[Any], Any]
+_GateFunction = Callable[[Any], Any]
 _DEFAULT_ACTIVATIONS = {
     "RNN": ["Tanh"],
     "GRU": ["Sigmoid", "Tanh"],
@@ -28,7 +28,7 @@ _DEFAULT_ACTIVATIONS = {
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
-def _activations(node: OnnxNode, count: int) -> Iterator[_Scalar]:
+def _activations(node: OnnxNode, count: int) -> Iterator[_GateFunction]:
     """Each function takes the next alpha and the next beta, if it has such a parameter."""
     alphas, betas = (iter(node.attrs.get(f"activation_{name}", ())) for name in ("alpha", "beta"))
     for name in node.attrs.get("activations") or _DEFAULT_ACTIVATIONS[node.op_type] * count:
@@ -42,7 +42,7 @@ def _activations(node: OnnxNode, count: int) -> Iterator[_Scalar]:
             raise UnsupportedError(f"its activation {name!r} is not supported")
 
 
-def _hard_sigmoid(alpha: float, beta: float) -> _Scalar:
+def _hard_sigmoid(alpha: float, beta: float) -> _GateFunction:
     return lambda x: tirx.min(like(1, x), tirx.max(like(0, x), like(alpha, x) * x + like(beta, x)))
 
 
@@ -52,7 +52,7 @@ class RecurrentCell:
 
     kind: str
     size: int
-    functions: Sequence[_Scalar]
+    functions: Sequence[_GateFunction]
     clip: float | None
     resets_last: bool
     couples_gates: bool
@@ -65,7 +65,7 @@ class RecurrentCell:
     def step(
         self,
         row: Any,
-        given: _Scalar,
+        given: _GateFunction,
         weights: Any,
         bias: Any,
         peepholes: Any,
