@@ -18,6 +18,7 @@ from tests.models import (
     vm_of,
 )
 from tvm_roofline_widget.measure.timing.model_repeater import HookedRun, TimedRun, calibrate
+from tvm_roofline_widget.tvm_glue.callees import Timer
 
 RUNS = 41
 
@@ -135,6 +136,16 @@ def test_the_runs_of_a_time_evaluator(min_repeat_ms):
         timer(ones(4, 32), ones(32, 16))
     calls = rows(recording.report).calls
     assert calls["vm.loop"] == calls["matmul"] >= 7 and recording.report.wall_time_us
+
+
+def test_they_do_not_rest_on_how_long_it_took(monkeypatch):
+    """A wait for the CPU can put that estimate far off."""
+    with rl.record(**QUICK) as recording:
+        vm = vm_of(Dense)
+        monkeypatch.setattr(Timer, "runs", lambda *_: 1)
+        vm.time_evaluator("main", tvm.cpu(), 3, 2, 1)(ones(4, 32), ones(32, 16))
+    calls = rows(recording.report).calls
+    assert calls["vm.loop"] == calls["matmul"] >= 7
 
 
 def test_runs_that_are_not_repeated_lose_the_hook_and_keep_what_lies_between_calls(clock):

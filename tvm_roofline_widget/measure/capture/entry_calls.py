@@ -210,6 +210,9 @@ def _runs(batch: Batch) -> int:
     runs = max(batch.runs, 1)
     if not batch.runs_estimated:
         return runs
+    if batch.in_order is not None and len({pc for _, pc in batch.sites}) > 1:
+        # The first batch has its sites to itself, and some site is passed once in each run.
+        return math.gcd(*(calls for calls, _ in batch.sites.values()))
     common = math.gcd(*(calls for calls, _ in batch.totals.values()))
     divisors = (common // n for n in range(1, 2 + 2 * common // runs) if common % n == 0)
     return min(divisors, key=lambda divisor: abs(math.log(divisor / runs)))
