@@ -117,6 +117,18 @@ def test_outputs_that_are_not_numbers_give_no_verdict():
     assert check.to_dataframe().max_abs.tolist() == [pd.NA]
 
 
+@pytest.mark.parametrize("draw", ["RandomNormalLike", "my.Noise"])
+def test_layers_after_random_numbers_are_checked_on_the_same_ones(monkeypatch, draw):
+    text = f"""g (float[64] x) => (float[64] y) {{ [noise] a = {draw}(x) [act] y = Relu(a) }}
+        <domain: "my", opset_import: ["" : 21]> Noise (u) => (v) {{ v = RandomNormalLike(u) }}"""
+    model = model_of(text, ', "my" : 1')
+    check = rl.check(model, normal(64))
+    assert check.agrees and "own random numbers" in said(check)
+    assert check.to_dataframe().agrees.tolist() == [pd.NA, True]
+    import_wrongly(monkeypatch)
+    assert rl.check(model, normal(64)).first_layer == "act"
+
+
 def test_bfloat16_is_held_against_float32():
     text = "g (bfloat16[5,8] x) => (bfloat16[5,16] y) { a = MatMul(x, w) y = Tanh(a) }"
     half = ml_dtypes.bfloat16

@@ -19,8 +19,3 @@ def builtin(name: str) -> Any:
 def host_cpu_features() -> Any:
     """Whether this CPU has each feature that LLVM reports on."""
     return tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")() or {}
-
-
-def copy_tensor(source: Any, destination: Any) -> None:
-    """Copy any DLPack tensor, as `copyto` does only for TVM's own."""
-    tvm.get_global_func("runtime.TVMTensorCopyFromTo")(source, destination)

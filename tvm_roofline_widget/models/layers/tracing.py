@@ -9,7 +9,7 @@ from tvm import relax
 
 from ...core.gc_pause import gc_paused
 from ...tvm_glue.abi import handle
-from ...tvm_glue.frontends import export_patches
+from ...tvm_glue.nn_exporter import export_patches
 from ...tvm_glue.patches import PassWatch, all_of
 from ...tvm_glue.provenance import AT_UNLOAD
 from ...tvm_glue.relax_reader import bindings, is_group, relax_functions

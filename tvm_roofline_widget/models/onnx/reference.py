@@ -100,7 +100,7 @@ class OnnxSource:
         needed, read = live_nodes(graph.node, [value.name for value in graph.output])
         varying, nodes = set(graph_names(self._model)[0]), []
         for node in needed:
-            if node.op_type in _RANDOM or not varying.isdisjoint(names_read(node)):
+            if self._is_random(node) or not varying.isdisjoint(names_read(node)):
                 varying.update(filter(None, node.output))
                 nodes.append(node)
             else:
@@ -127,7 +127,7 @@ class OnnxSource:
         for node, name in self._tensors:
             given = ((each, np.asarray(constants.get(each))) for each in node.input)
             weights = [each for each, array in given if array.ndim and array.dtype.kind == "f"]
-            found.append(Intermediate(names.layer(node, weights), name, node.op_type in _RANDOM))
+            found.append(Intermediate(names.layer(node, weights), name, self._is_random(node)))
         return import_onnx(copy, self._shapes, symbolic=True)[0], found
 
     def run_on(self, inputs: Sequence[NDArray[Any]], ours: Sequence[Output]) -> Iterator[Output]:
@@ -144,6 +144,13 @@ class OnnxSource:
         values = self._split.constants | values
         results = [values[output.name] for output in self._model.graph.output]
         return [part for each in results for part in (each if isinstance(each, list) else [each])]
+
+    def _is_random(self, node: Any) -> bool:
+        """Whether it draws random numbers, also in a branch or a function."""
+        names = {(inner.domain, inner.op_type) for inner in all_nodes([node])}
+        called = (f for f in self._model.functions if (f.domain, f.name) in names)
+        bodies = (inner for function in called for inner in function.node)
+        return any(name in _RANDOM for _, name in names) or any(map(self._is_random, bodies))
 
     def _given(self, inputs: Sequence[NDArray[Any]]) -> dict[str, Any]:
         return dict(zip(graph_names(self._model)[0], map(_widened, inputs), strict=True))

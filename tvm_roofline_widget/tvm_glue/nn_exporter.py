@@ -1,7 +1,6 @@
-"""Runs TVM's importers and nn's exporter, and tells us of each step, whose names they drop."""
+"""Watches nn's exporter, for the paths of the submodules, which it drops."""
 
 import contextlib
-import functools
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,24 +8,9 @@ from typing import Any
 from tvm.relax.frontend import nn
 from tvm.relax.frontend.nn.exporter import Exporter
 
-from .patches import Patches, Wrapper
+from .patches import Patches
 
-_one_import_at_a_time = threading.RLock()
 _exporting = threading.local()
-
-
-@contextlib.contextmanager
-def on_this_thread(owner: type, **wrappers: Wrapper) -> Iterator[None]:
-    thread, patches = threading.get_ident(), Patches()
-
-    def call(wrapper: Wrapper, original: Any, *args: Any, **kwargs: Any) -> Any:
-        is_ours = threading.get_ident() == thread
-        return wrapper(original, *args, **kwargs) if is_ours else original(*args, **kwargs)
-
-    for name, wrapper in wrappers.items():
-        patches.around(owner, name)(functools.partial(call, wrapper))
-    with _one_import_at_a_time, patches.held():
-        yield
 
 
 def export_patches(on_export: Callable[[Any, Any, list[tuple[Any, str]]], None]) -> Patches:
