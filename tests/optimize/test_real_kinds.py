@@ -107,3 +107,14 @@ def test_rounding_that_adds_up_drops_no_rewrite():
     result = rl.optimize(module_of(build, x=X.shape), X, budget=0)
     assert outcomes(result)["fast_math"] == "kept", said(result)
     assert result.comparison.outputs().max_rel.max() > 2e-4
+
+
+def test_a_product_is_scheduled_with_an_activation_that_is_rounded_to_bfloat16():
+    weight = const((normal(64, 128) / 8).astype(ml_dtypes.bfloat16))
+
+    def build(x):
+        return op.astype(op.erf(op.matmul(x, weight, out_dtype="float32")), "bfloat16")
+
+    result = rl.optimize(module_of(build, x=((17, 64), "bfloat16")))
+    assert "Dropped" not in said(result)
+    assert result.steps().query("kind == 'kernel'").outcome.tolist() == ["kept"]

@@ -39,6 +39,12 @@ _PRODUCTS: dict[float, Callable[[Any], Any]] = {
 
 def use_fast_math(mod: Any) -> Any:
     """Use polynomials for float32 exp, erf and tanh."""
+    # TVM rounds to bfloat16 by a formula that repeats its operand. A polynomial's variables would
+    # be bound twice, so the schedules of its kernel would crash or fail to compile.
+    dtypes: list[str | None] = []
+    replace_calls(mod, "ReadTypes", lambda call, _: dtypes.append(dtype_of(call)))
+    if "bfloat16" in dtypes:
+        return mod
 
     def faster(call: Any, builder: Any) -> Any:
         operator = operator_of(call) or ""
