@@ -41,6 +41,13 @@ def test_a_right_import_has_a_line_for_each_layer():
     assert model.SerializeToString() == before
 
 
+def test_a_sparse_weight():
+    model = model_of("g (float[4] x) => (float[4] y) { [plus] y = Add(x, w) }")
+    parts = map(onnx.numpy_helper.from_array, (np.float32([5]), np.int64([2])), ("w", "at"))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [4]))
+    assert rl.check(model, normal(4)).agrees
+
+
 def test_only_the_layer_that_makes_a_difference_is_blamed(monkeypatch):
     import_wrongly(monkeypatch)
     check = rl.check(two_layers(), X)
@@ -158,8 +165,11 @@ def test_a_node_at_a_time_gives_what_a_whole_session_does(go):
 
 def test_inputs_that_the_framework_refuses_are_an_error():
     text = "g (int64[2] ids) => (float[2,16] y) { [embed] y = Gather(w, ids) }"
-    with pytest.raises(rl.RooflineError, match=r"ONNX Runtime cannot run Gather in 'embed'.*idx=8"):
+    with pytest.raises(rl.RooflineError, match=r"failed: The model .* at 'embed'.* 8 entries$"):
         rl.check(model_of(text, w=W1), np.array([0, 8]))
+    text = "g (float[2] x) => (float[2,16] y) { ids = Cast<to=7>(x) [embed] y = Gather(w, ids) }"
+    with pytest.raises(rl.RooflineError, match=r"ONNX Runtime cannot run Gather in 'embed'.*idx=8"):
+        rl.check(model_of(text, w=W1), np.float32([0, 8]))
 
 
 def test_a_module_has_no_framework():

@@ -40,16 +40,55 @@ def test_a_length_past_the_position_table(kind):
     assert rl.estimate(module, MACHINE, shapes={"seq": 8}).peak_memory_bytes
 
 
-def test_an_index_from_data_that_is_out_of_range():
-    nodes = """rows = Gather(table, ids) numbers = Gather(#[5,6,7], ids)
-        column = Unsqueeze(ids, #[1]) nd = GatherND(table, column) each = GatherElements(x, ids)"""
-    model = model_of(
-        "int64[n] ids, float[m] x", "rows, nd, each, numbers", nodes, table=normal(3, 2)
-    )
-    run = compiled(assert_agrees(model, (ints(0, -1, 2, -3), normal(3)), also_fixed=False))
-    *floats, numbers = run(ints(3, -4, 1 << 40), normal(3))
-    assert all(np.isnan(result).all() for result in floats)
-    assert (numbers == np.iinfo("int64").min).all()
+LOOKUPS = {
+    "rows": "y = Gather(table, ids)",
+    "integers": "y = Gather(#[5,6,7], ids)",
+    "a column": "column = Unsqueeze(ids, #[1]) y = GatherND(table, column)",
+    "pairs": "a = Unsqueeze(ids, #[1]) b = Mul(a, #[1,0]) y = GatherND(table, b)",
+    "elements": "y = GatherElements(x, ids)",
+    "a scatter": 'new = Cast<to=1>(ids) y = ScatterElements<reduction="add">(x, ids, new)',
+}
+
+
+@pytest.mark.parametrize("kind", LOOKUPS)
+def test_an_index_in_an_input_that_is_out_of_range_raises(kind):
+    model = model_of("int64[n] ids, float[m] x", "y", LOOKUPS[kind], table=normal(3, 2))
+    good = [(ids, normal(3)) for ids in (ints(0, -1, 2, -3), ints())]
+    run = compiled(assert_agrees(model, *good, also_fixed=False), fused=True)
+    for bad in (3, -4, 1 << 40):
+        with pytest.raises(RuntimeError, match=r"with these values at 'y'.* out of range among"):
+            run(ints(0, bad), normal(3))
+
+
+def counted_positions():
+    """As RoBERTa has them: each token that is no padding counts one on."""
+    nodes = """real = Cast<to=7>(ids) flags = Min(real, #1) count = CumSum(flags, #0)
+        y = Gather(table, count) z = Gather(table, count)"""
+    return model_of("int64[seq] ids", "y, z", nodes, table=normal(8, 4))
+
+
+def test_a_length_past_a_table_of_counted_positions():
+    padded = ints(*[5] * 7, 0, 0)
+    module = assert_agrees(counted_positions(), (padded,), fused=True, also_fixed=False)
+    assert calls(module).count("check_indices") == 1
+    with pytest.raises(RuntimeError, match="out of range among 8 entries"):
+        compiled(module, fused=True)(ints(*[5] * 8))
+    assert rl.estimate(module, "h100-sxm", shapes={"seq": 7}).peak_memory_bytes
+
+
+def test_an_index_that_is_computed_from_floats_reads_nothing_outside():
+    nodes = "ids = Cast<to=7>(x) rows = Gather(table, ids) numbers = Gather(#[5,6,7], ids)"
+    nodes += " each = ScatterElements(x, ids, x)"
+    model = model_of("float[3] x", "rows, numbers, each", nodes, table=normal(3, 2))
+    rows, numbers, each = compiled(rl.import_model(model))(np.float32([3, -4, 1 << 40]))
+    assert np.isnan(rows).all() and (numbers == np.iinfo("int64").min).all()
+    np.testing.assert_array_equal(each, [np.nan, -4, np.nan])
+
+
+def test_a_synthetic_index_passes_the_check():
+    """Synthetic integers are 1, unless that is out of range."""
+    model = model_of("float[1] x, int64[1] at", "y", "y = ScatterElements(x, at, x)")
+    assert kernels(rl.profile(model, machine=MACHINE, budget=0)).time_us.notna().all()
 
 
 def test_sizes_that_an_operator_cannot_take():
@@ -68,12 +107,13 @@ def test_a_division_by_a_size_of_0_raises():
 
 
 @pytest.mark.latest_only
-def test_the_check_outlasts_the_optimizers_rewrites():
-    module = rl.import_model(with_positions("range"))
+@pytest.mark.parametrize("counted", [False, True])
+def test_the_check_outlasts_the_optimizers_rewrites(counted):
+    module = rl.import_model(counted_positions() if counted else with_positions("range"))
     for rewrite in REWRITES.values():
         module = rewrite_module(module, rewrite)
-    with pytest.raises(RuntimeError, match="cannot take inputs of these sizes"):
-        compiled(module)(normal(9, 4))
+    with pytest.raises(RuntimeError, match="cannot take inputs"):
+        compiled(module)(ints(*[1] * 9) if counted else normal(9, 4))
 
 
 def test_absent_weights_are_not_taken_for_indices(tmp_path):

@@ -24,6 +24,9 @@ CASES = {
         Max(x, #0.0)
         _n = Neg(x)
         Min(x, _n)
+        Mul(x, #0.0)
+        Div(#0.0, x)
+        Div(x, #0.0)
         Sign(x)
         HardSigmoid(x)
         infinite = IsInf<detect_negative=0>(x)
@@ -231,10 +234,20 @@ def test_a_tile_is_right_in_code_for_this_cpu():
     np.testing.assert_array_equal(got, np.tile(x, [7, 6, 4, 2]))
 
 
-def test_a_scatter_out_of_range_spoils_the_nearest_entry():
-    case = Nodes("float[3] x, int64[2] at", "ScatterElements(x, at, #[5.0,6.0])")
-    (got,) = compiled(rl.import_model(case.model()))(np.zeros(3, "f"), np.array([0, 1 << 40]))
-    np.testing.assert_array_equal(got, [5, 0, np.nan])
+@pytest.mark.parametrize(
+    "node",
+    [
+        "LayerNormalization(x, ones)",
+        "InstanceNormalization(x, #[1.0,1.0], #[0.0,0.0])",
+        "GroupNormalization<num_groups=2>(x, #[1.0,1.0], #[0.0,0.0])",
+    ],
+)
+def test_a_large_mean_does_not_cancel_a_norms_variance(node):
+    case = Nodes("float[1,2,64] x, float[64] ones", node)
+    x = 1000 + drawn(1, 2, 64)
+    (got,) = compiled(rl.import_model(case.model()))(x, np.ones(64, "f"))
+    centred = x.astype("float64") - x.mean(-1, "float64", keepdims=True)
+    np.testing.assert_allclose(got, centred / centred.std(-1, keepdims=True), atol=1e-3)
 
 
 def test_noise_has_its_distribution_and_is_the_same_in_every_run():

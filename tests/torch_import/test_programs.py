@@ -183,15 +183,30 @@ def test_an_argument_that_a_converter_does_not_take_is_refused(torch, h, monkeyp
         rl.import_model(h.export(lambda _, x: x.cumsum(1), torch.ones(2, 2)))
 
 
-def test_a_bad_index_or_divisor_in_the_data_gives_no_plausible_number(torch, h):
-    def function(m, x, at):
-        return m.table(at), x.index_copy(0, at, x[:2]), 7 // (at + 1)
-
+@pytest.mark.parametrize(
+    ("function", "bad"),
+    [
+        (lambda m, x, at: m.table(at), -1),
+        (lambda m, x, at: m.table(at.cumsum(0) + 1), 2),
+        (lambda m, x, at: x.gather(0, at), -1),
+        (lambda m, x, at: x[at], -4),
+        (lambda m, x, at: x.index_copy(0, at, x[:2]), 3),
+    ],
+)
+def test_a_bad_index_in_an_input_raises_as_in_torch(torch, h, function, bad):
     x, table = torch.randn(3), torch.nn.Embedding(3, 1)
-    run = h.imported(h.export(function, x, torch.tensor([0, 1]), table=table))
-    looked_up, written, quotients = run(x, torch.tensor([-1, 1 << 40]))
-    assert np.isnan(looked_up).all() and np.isnan(written).any()
-    assert quotients.tolist() == [np.iinfo("int64").min, 0]
+    program = h.export(function, x, good := torch.tensor([0, 1]), table=table)
+    run, eager, at = h.imported(program), program.module(), torch.tensor([0, bad])
+    np.testing.assert_array_equal(run(x, good)[0], eager(x, good).detach())
+    with pytest.raises((IndexError, RuntimeError)):
+        eager(x, at)
+    with pytest.raises(RuntimeError, match="out of range among 3 entries"):
+        run(x, at)
+
+
+def test_a_divisor_of_0_in_the_data_gives_no_plausible_number(torch, h):
+    run = h.imported(h.export(lambda _, n: 7 // n, torch.tensor([1, 2])))
+    assert run(torch.tensor([0, 2]))[0].tolist() == [np.iinfo("int64").min, 3]
 
 
 def test_the_import_needs_no_onnx_and_prints_nothing():

@@ -1,12 +1,16 @@
 """Our exception types, and TVM's errors in short."""
 
 import contextlib
+import re
 import signal
 import threading
 from collections.abc import Iterator
 from types import FrameType
 
 _CAUSE_CHARACTERS = 500
+CHECK_FAILED = "The model cannot take inputs of these sizes"
+BAD_VALUES = "The model cannot take inputs with these values"
+"""How the messages of an imported model's own checks start. The VM wraps them in its own."""
 
 
 class RooflineError(Exception):
@@ -30,6 +34,8 @@ def tvm_cause(error: BaseException) -> str:
     A long one keeps both ends: the cause may precede a dump of IR, or follow a stack trace.
     """
     text = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+    if own := re.search(rf"((?:{CHECK_FAILED}|{BAD_VALUES}).*)\. match_cast error", text):
+        text = own[1]
     half = _CAUSE_CHARACTERS // 2
     return text if len(text) <= _CAUSE_CHARACTERS else f"{text[:half]} … {text[-half:]}"
 

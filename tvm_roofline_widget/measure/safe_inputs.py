@@ -12,6 +12,7 @@ from ..core.errors import RooflineError
 from ..core.work import TensorSpec, is_float
 from ..counting.index_check import Hazard
 from ..counting.signature import parameters
+from ..models.builder.bounds import CHECK_KERNEL
 from ..models.fills import Fills, choose_fills, holds_integers, is_fillable
 from ..models.inputs import Invocation, SyntheticInput
 from ..models.relax_specs import CacheSpec, ScalarSpec, Spec
@@ -51,7 +52,7 @@ def with_safe_inputs(
     def checked(call: Invocation) -> tuple[Invocation, str | None]:
         hazards = functools.partial(_hazards, compiled, call, device, library)
         try:
-            # An imported model checks its indices, and gives NaN for a bad one.
+            # An imported model guards its lookups, so a bad index there is no crash.
             choice = choose_fills(functools.partial(hazards, misses=True))
             choice = choose_fills(hazards) if choice.hazard else choice
         except RooflineError as error:  # A run of its own says more about inputs that do not fit.
@@ -135,6 +136,8 @@ class _InputCheck:
             if kernel.stats not in dependence:
                 dependence[kernel.stats] = index_inputs(kernel.stats)
             yield from self._of_kernel(kernel, dependence[kernel.stats])
+        if self._misses:
+            yield from (Hazard(why, self._all) for why in prediction.bad_values)
 
     def _of_kernel(self, call: KernelCall, dependence: Sequence[int]) -> Iterator[Hazard]:
         origins = {at: self._origin(call.operands[at]) for at in dependence}
@@ -194,7 +197,8 @@ def _is_integer(spec: Spec) -> bool:
 
 
 def _takes_indices(build: Build, name: str, scalars: bool) -> bool:
-    """Whether the kernel's work depends on a tensor of integers, or with `scalars`, a number."""
+    """Whether a tensor of integers, or with `scalars` a number, decides its work or is checked."""
     own = parameters(build.lowered[name])
     dependence = (own[at] for at in build.dependence(name).parameters)
-    return any(not is_float(p.dtype) and (scalars or p.shape is not None) for p in dependence)
+    indices = (not is_float(p.dtype) and (scalars or p.shape is not None) for p in dependence)
+    return CHECK_KERNEL in name or any(indices)

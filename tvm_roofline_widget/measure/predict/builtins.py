@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...models.builder.builder import CHECK_FAILED
+from ...core.errors import BAD_VALUES, CHECK_FAILED
 from ...tvm_glue.builtins import global_func
 from ...tvm_glue.tensors import CPU
 from .memory import Memory
@@ -25,8 +25,8 @@ class MismatchError(Exception):
 class Builtins:
     """Does what the VM's builtins do: each public method but `call` is the one of its name."""
 
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, memory: Memory, bad_values: list[str]) -> None:
+        self._memory, self._bad_values = memory, bad_values
         self.caches: list[tuple[Any, ...]] = []
         """The arguments of each paged KV cache that was made."""
 
@@ -75,7 +75,9 @@ class Builtins:
             self.match_prim_value(extent, heap, code, slot, f"{rest[-1]}dimension {axis} ")
 
     def match_prim_value(self, value: Any, heap: Heap, code: int, slot: int, place: str) -> None:
-        if code == _STORE:
+        if str(place).startswith(BAD_VALUES):
+            self._bad_values += [str(place)] if value else []
+        elif code == _STORE:
             heap[slot] = value
         elif code in (_EQUALS_NUMBER, _EQUALS_SLOT):
             wanted = slot if code == _EQUALS_NUMBER else heap.get(slot)

@@ -50,6 +50,8 @@ class Prediction:
         self.every_kernel_call: list[KernelCall] = []
         """All the calls whose shapes are known, in order."""
         self.recorded: list[CallStats] = []
+        self.bad_values: list[str] = []
+        """What an imported model would raise for the values in its inputs."""
         self.liveness = Liveness()
         self._sites: dict[tuple[CallStats, int], SiteCalls] = {}
         self._build, self._fetch = build, fetch

@@ -50,7 +50,7 @@ class Walk:
         self._functions = {var.name_hint: func for var, func in module.functions_items()}
         self._functions |= {symbol(name, func): func for name, func in self._functions.items()}
         self._memory, self._prediction = memory, prediction
-        self.builtins = Builtins(memory)
+        self.builtins = Builtins(memory, prediction.bad_values)
         self._unlocated = dict(sites)
         self._locations: dict[Any, Location] = {}
         """By the variable that a call is bound to."""

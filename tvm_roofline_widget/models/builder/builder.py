@@ -10,6 +10,7 @@ import tvm
 from numpy.typing import NDArray
 from tvm import relax, te, tirx
 
+from ...core.errors import BAD_VALUES, CHECK_FAILED
 from ...core.work import TensorSpec
 from ...tvm_glue.abi import handle
 from ...tvm_glue.relax_reader import CONSTANT, tensor_of
@@ -28,7 +29,6 @@ from .sizes import (
     symbols_in,
 )
 
-CHECK_FAILED = "The model cannot take inputs of these sizes"
 _OPAQUE = 8
 
 
@@ -60,6 +60,15 @@ def array_of(value: Any) -> NDArray[Any] | None:
         return np.empty(spec.shape, spec.dtype)
     raw = np.from_dlpack(view_as(tensor, TensorSpec("uint8", (size,))))
     return raw.view(spec.dtype).reshape(spec.shape)
+
+
+def unfoldable(operand: Any) -> Any:
+    """The tensor, or a vector in place of a constant 0 that has no axes.
+
+    TVM takes `x * 0` and `0 / x` for 0 whatever `x` is, and rejects `x / 0`. Not so a vector.
+    """
+    value = array_of(operand) if operand.ty.ndim == 0 else None
+    return operand if value is None or value else constant(value[None])
 
 
 class SizeCheck(NamedTuple):
@@ -162,21 +171,29 @@ class Builder:
 
     def _check(self, condition: Any, message: str) -> None:
         failed = relax.ShapeExpr([select(condition, 0, 1)])
-        # The VM's own check of a shape, with our text: its one size must equal the number 0.
-        arguments = failed, relax.op.null_value(), *map(relax.prim_value, (1, 0, 0))
+        self._match("match_shape", [failed, relax.op.null_value(), 1], CHECK_FAILED, message)
+        self._facts.append(condition)
+        self._made["check", key_of(condition)] = condition
+        if len(self._made.maps) == 1:
+            self.checks.append(SizeCheck(condition, message, self.place))
+
+    def forbid(self, flag: Any, message: str) -> None:
+        """Have a run raise `message` if an integer tensor with no axes is not 0."""
+        read = relax.call_pure_packed("vm.builtin.read_if_cond", flag, ty_args=relax.ObjectType())
+        # In place of a heap of sizes, which it does not read, this builtin wants some tensor.
+        self._match("match_prim_value", [self.blocks.emit(read), flag], BAD_VALUES, message)
+
+    def _match(self, builtin: str, arguments: Sequence[Any], kind: str, why: str) -> None:
+        """Call one of the VM's own checks with our text. The value must equal the number 0."""
         check = relax.call_pure_packed(
-            "vm.builtin.match_shape",
-            *arguments,
-            f"{CHECK_FAILED}{self.place and f' at {self.place!r}'}: {message}.",
+            f"vm.builtin.{builtin}",
+            *(relax.prim_value(x) if isinstance(x, int) else x for x in (*arguments, 0, 0)),
+            f"{kind}{self.place and f' at {self.place!r}'}: {why}.",
             ty_args=relax.ObjectType(),
         )
         # No pass drops a match_cast, and so none drops what it takes.
         kept = relax.Tuple([self.blocks.emit(check)])
         self.blocks.match_cast(kept, tvm.ir.TupleType([relax.ObjectType()]))
-        self._facts.append(condition)
-        self._made["check", key_of(condition)] = condition
-        if len(self._made.maps) == 1:
-            self.checks.append(SizeCheck(condition, message, self.place))
 
     def from_sizes(self, sizes: NDArray[Any], dtype: str) -> Any:
         """A tensor of an array of sizes. It takes a kernel only if one of them is symbolic."""

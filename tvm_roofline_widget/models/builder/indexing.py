@@ -7,17 +7,16 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from ...core.work import is_float
+from .bounds import check_indices
 from .builder import Builder, constant, dtype_of, elements, is_tensor, shape_of
 from .refusals import UnsupportedError
 from .sizes import (
     Size,
     all_hold,
-    any_holds,
     as_expr,
     equal,
     is_symbolic,
     larger,
-    product,
     same,
     select,
     shown,
@@ -30,27 +29,12 @@ TO_THE_END = (1 << 31) - 1
 _MOST_FOLDED = 1 << 20
 
 
-def check_indices(builder: Builder, indices: Any, extent: Size) -> bool:
-    """Require that indices lie within a size, if they follow from sizes. True if they do follow."""
-    if (extremes := builder.extremes(indices)) is None:
-        return False
-    least, greatest = extremes
-    empty = equal(product(shape_of(indices)), 0)
-    for index, inside in ((greatest, greatest < extent), (least, least >= -extent)):
-        message = f"it looks up the index {shown(index)} among {shown(extent)} entries"
-        if not builder.decided(inside):
-            builder.require(any_holds(inside, empty), f"{message}, which is out of range")
-    return True
-
-
-def gather(builder: Builder, data: Any, indices: Any, axis: int) -> Any:
-    """Take entries along an axis. A negative index counts from the end.
-
-    An index that is out of range raises if it follows from sizes, and gives NaN if it is data.
-    """
+def gather(builder: Builder, data: Any, indices: Any, axis: int, *, from_end: bool = True) -> Any:
+    """Take entries along an axis. With `from_end`, a negative index counts from the end."""
     dims, rank = shape_of(data), len(shape_of(indices))
     axis %= len(dims)
-    checked, extremes = check_indices(builder, indices, dims[axis]), builder.extremes(indices)
+    checked = check_indices(builder, indices, dims[axis], from_end=from_end)
+    extremes = builder.extremes(indices)
     if not checked and not is_float(dtype_of(data)):
 
         def place(at: list[Any], given: Any) -> list[Any]:

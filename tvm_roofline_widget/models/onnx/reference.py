@@ -16,6 +16,7 @@ from .dimensions import input_types
 from .file import OnnxFile, graph_names, import_onnx
 from .layer_names import LayerNames
 from .protos import all_nodes, live_nodes, names_read, subgraphs
+from .values import densified
 from .weights import load_all_weights, load_graph
 
 _RANDOM = {
@@ -97,6 +98,7 @@ class OnnxSource:
 
         graph = self._model.graph
         constants = {tensor.name: _widened(to_array(tensor)) for tensor in graph.initializer}
+        constants |= {t.values.name: _widened(densified(t)) for t in graph.sparse_initializer}
         needed, read = live_nodes(graph.node, [value.name for value in graph.output])
         varying, nodes = set(graph_names(self._model)[0]), []
         for node in needed:

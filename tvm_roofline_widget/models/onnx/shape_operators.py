@@ -11,6 +11,7 @@ from tvm import relax
 from ...core.work import is_float
 from ...tvm_glue.abi import handle
 from ..builder import broadcasting, indexing
+from ..builder.bounds import check_indices
 from ..builder.refusals import UnsupportedError
 from ..builder.sizes import (
     Size,
@@ -245,7 +246,7 @@ def _gather_elements(graph: Graph, node: OnnxNode) -> Any:
     data, indices = node.inputs
     dims, shape = graph.shape(data), graph.shape(indices)
     axis = graph.axis(node.attrs["axis"], len(dims))
-    indexing.check_indices(graph, indices, dims[axis])
+    check_indices(graph, indices, dims[axis])
     for at, (dim, size) in enumerate(zip(dims, shape, strict=True)):
         message = f"it has {shown(size)} indices along an axis of the size {shown(dim)}"
         graph.require(at == axis or size <= dim, message)
@@ -266,7 +267,9 @@ def _gather_nd(graph: Graph, node: OnnxNode) -> Any:
     _, columns = graph.joined.get(handle(indices), (None, [indices]))
     if len(columns) == count and all(same(graph.shape(column)[-1], 1) for column in columns):
         for column, dim in zip(columns, dims[batch:], strict=False):
-            indexing.check_indices(graph, column, dim)
+            check_indices(graph, column, dim)
+    else:
+        check_indices(graph, indices, *dims[batch : batch + count])
 
     def place(at: list[Any], given: Any) -> list[Any]:
         read = ([given(*at[: len(outer)], n)] for n in range(count))

@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from tvm import relax
 
 from ..builder.builder import constant, dtype_of, shape_of
@@ -34,11 +35,7 @@ def constant_of(tensor: Any, blanks: Blanks | None) -> Any:
     from onnx.numpy_helper import to_array
 
     if hasattr(tensor, "indices"):
-        dense = np.zeros(tensor.dims, dtype_name(tensor.values.data_type))
-        places = to_array(tensor.indices)
-        flat = places if places.ndim == 1 else np.ravel_multi_index(places.T, dense.shape)
-        dense.flat[flat] = to_array(tensor.values)
-        return constant(dense)
+        return constant(densified(tensor))
     dtype_name(tensor.data_type)
     if blanks and is_external(tensor):
         return relax.const(blanks.for_tensor(tensor))
@@ -50,6 +47,17 @@ def constant_of(tensor: Any, blanks: Blanks | None) -> Any:
         raise UnsupportedError(
             f"its data is in another file. {advice}" if is_external(tensor) else "it is damaged"
         ) from error
+
+
+def densified(sparse: Any) -> NDArray[Any]:
+    """The elements of a SparseTensorProto."""
+    from onnx.numpy_helper import to_array
+
+    dense = np.zeros(sparse.dims, dtype_name(sparse.values.data_type))
+    places = to_array(sparse.indices)
+    flat = places if places.ndim == 1 else np.ravel_multi_index(places.T, dense.shape)
+    dense.flat[flat] = to_array(sparse.values)
+    return dense
 
 
 def constant_of_node(proto: Any, blanks: Blanks | None) -> Any:

@@ -15,7 +15,7 @@ import torch
 from ...core.errors import tvm_cause
 from ...tvm_glue.torch_internals import decompositions_of, fake_mode_of, schema_of, trace
 from .decompositions import DECOMPOSITIONS
-from .operators import converter_for, with_defaults
+from .operators.table import converter_for, with_defaults
 from .steps import GraphStep, expression_of, leaves, mapped, operator_name, symbols_of
 
 aten = torch.ops.aten

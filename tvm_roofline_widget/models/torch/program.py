@@ -8,7 +8,7 @@ from torch.export.graph_signature import InputKind
 
 from ...core.errors import RooflineError
 from .flattening import Flattener, Variable
-from .operators import converter_for
+from .operators.table import converter_for
 from .steps import SYMBOLIC, GraphStep, Weight, mapped, needed_by, symbols_of
 
 _ITEM = torch.ops.aten.item.default

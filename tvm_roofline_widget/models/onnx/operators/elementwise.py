@@ -8,6 +8,7 @@ import numpy as np
 from tvm import relax, tirx
 
 from ....core.work import is_float
+from ...builder.builder import unfoldable
 from ...builder.refusals import UnsupportedError
 from ...builder.sizes import all_hold, any_holds, equal, is_symbolic, same, select
 from ..graph import Graph
@@ -29,7 +30,10 @@ def _arithmetic(graph: Graph, node: OnnxNode) -> Any:
     if node.attrs.get("broadcast") and (axis := node.attrs.get("axis")) is not None:
         rank, dims = len(graph.shape(a)), graph.shape(b)
         b = reshape(graph, b, *dims, *[1] * (rank - graph.axis(axis, rank) - len(dims)))
-    return graph.tvm(node, [a, b])
+    if node.op_type not in ("Mul", "Div") or not is_float(graph.dtype(a)):
+        return graph.tvm(node, [a, b])
+    result = graph.emit(graph.tvm(node, [unfoldable(a), unfoldable(b)]))
+    return result if graph.shape(a) or graph.shape(b) else reshape(graph, result)
 
 
 def _pow(graph: Graph, node: OnnxNode) -> Any:

@@ -9,9 +9,10 @@ from tvm import relax, tirx
 
 from ....core.work import is_float
 from ...builder import loops
+from ...builder.bounds import check_indices
 from ...builder.broadcasting import common_size
 from ...builder.builder import elements
-from ...builder.indexing import check_indices, look_up
+from ...builder.indexing import look_up
 from ...builder.refusals import UnsupportedError
 from ...builder.sizes import (
     Size,
@@ -123,8 +124,7 @@ def _scatter_elements(graph: Graph, node: OnnxNode) -> Any:
 def _scatter_nd(graph: Graph, node: OnnxNode) -> Any:
     dims, (*outer, count), sizes = map(graph.shape, node.inputs)
     count, rank = fixed(count, "the last size of its indices"), len(outer)
-    if count == 1:
-        check_indices(graph, node.inputs[1], dims[0])
+    check_indices(graph, node.inputs[1], *dims[:count])
     for size, other in zip([*outer, *dims[count:]], sizes, strict=True):
         common_size(graph, size, other)
 
@@ -150,6 +150,7 @@ def _tensor_scatter(graph: Graph, node: OnnxNode) -> Any:
         "Add", reshape(graph, first, dims[0], 1), graph.op("Range", 0, sizes[axis], 1)
     )
     places = graph.op("Mod", places, dims[axis]) if wraps else places
+    check_indices(graph, places, dims[axis], from_end=False)
     return loops.scatter(
         graph,
         cache,

@@ -7,7 +7,7 @@ from tvm import relax
 
 from ...builder.broadcasting import broadcastable
 from ...builder.refusals import UnsupportedError
-from ...builder.sizes import equal, is_symbolic, product, select
+from ...builder.sizes import equal, product, select
 from ..graph import Graph
 from ..node import OnnxNode, Operator, function_body
 from .common import cast, fixed, in_float32, like, one_of, plus, pointwise, reshape, with_channels
@@ -64,11 +64,7 @@ def _group_norm(graph: Graph, node: OnnxNode) -> Any:
         each = fixed(channels, "the number of its channels") // groups
         scale, bias = (graph.op("Gather", w, np.arange(channels) // each) for w in (scale, bias))
     dtype, epsilon = graph.dtype(x), node.attrs["epsilon"]
-    if rest and dtype == "float32" and not any(map(is_symbolic, rest)):
-        return relax.op.nn.group_norm(
-            x, scale, bias, groups, 1, [*range(2, len(rest) + 2)], epsilon
-        )
-    # Relax's operator cannot be scheduled for a GPU if a size that it sums over is symbolic.
+    # Relax's operator takes the variance as a difference of two means, which a large mean cancels.
     grouped = reshape(graph, x, batch, groups, channels // groups, *rest)
     plain = np.ones(groups, dtype), np.zeros(groups, dtype)
     x = reshape(

@@ -9,7 +9,7 @@ import torch
 from tvm import relax, tirx
 
 from ....core.work import is_float
-from ...builder.builder import array_of, constant, dtype_of, is_tensor
+from ...builder.builder import array_of, constant, dtype_of, is_tensor, unfoldable
 from ..emitter import Emitter, type_of, widened
 from ..tensors import type_name
 from .table import converts
@@ -37,12 +37,7 @@ def _binary(operation: _Elementwise) -> _Elementwise:
 
 
 def _without_folding(b: Emitter, operation: _Elementwise, *operands: Any) -> Any:
-    """TVM takes `x * 0` and `0 / x` for 0 whatever `x` is, and rejects `x / 0`. Not so a vector."""
-    values = [array_of(x) if x.ty.ndim == 0 else None for x in operands]
-    hidden = [
-        x if v is None or v else constant(v[None]) for x, v in zip(operands, values, strict=True)
-    ]
-    return b.reshape(b.emit(operation(*hidden)), b.shape)
+    return b.reshape(b.emit(operation(*map(unfoldable, operands))), b.shape)
 
 
 def _scalar_function(name: str, function: _Elementwise) -> _Elementwise:

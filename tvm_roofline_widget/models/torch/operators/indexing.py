@@ -1,8 +1,4 @@
-"""Operators that read or write at places that a tensor gives.
-
-An index out of range raises if it follows from sizes. If it is data, nothing outside the tensor is
-touched, and the result holds NaN or the least integer: a kernel cannot raise as torch does.
-"""
+"""Operators that read or write at places that a tensor gives."""
 
 import functools
 import operator
@@ -12,9 +8,10 @@ from typing import Any
 from tvm import relax, tirx
 
 from ....core.work import is_float
+from ...builder.bounds import check_indices
 from ...builder.broadcasting import broadcast_shape, concat
 from ...builder.builder import dtype_of, shape_of
-from ...builder.indexing import check_indices, gather, look_up
+from ...builder.indexing import gather, look_up
 from ...builder.loops import nonzero, scatter
 from ...builder.sizes import product, same, select
 from ..emitter import Emitter, is_empty, widened
@@ -48,7 +45,8 @@ def _embedding(
 def _taken(b: Emitter, x: Any, indices: Any, axis: int) -> Any:
     """As `gather`, but a negative index is out of range."""
     if b.extremes(indices) or dtype_of(x) not in ("float32", "float64"):
-        return gather(b, x, indices, axis)
+        return gather(b, x, indices, axis, from_end=False)
+    check_indices(b, indices, shape_of(x)[axis], from_end=False)
     return op.take(x, indices, axis, "nan")
 
 
@@ -65,7 +63,7 @@ def _gather(b: Emitter, x: Any, dim: int, index: Any, sparse_grad: bool) -> Any:
 
 
 def _check_along(b: Emitter, x: Any, axis: int, index: Any) -> None:
-    check_indices(b, index, shape_of(x)[axis])
+    check_indices(b, index, shape_of(x)[axis], from_end=False)
     for other, sizes in enumerate(zip(shape_of(index), shape_of(x), strict=True)):
         if other != axis:
             b.require_order(sizes, "the index is larger than the tensor")
