@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import textwrap
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..core.changes import ComparisonData
@@ -13,12 +14,22 @@ from ..core.rows import ReportData, Row
 from ..core.words import did_you_mean, duration, percent, plural, printable
 from ..view.text import LINE_WIDTH
 from .comparison import Comparison
+from .inspection import Inspection
 
 if TYPE_CHECKING:
     from ..measure.capture.kernel_source import KernelSource
 
 
-def find_kernel(data: ReportData, sources: Mapping[str, Any], name: str) -> Kernel:
+@dataclass
+class LiveReport:
+    """What a report shares with its kernels, which add to `data` what they find inside."""
+
+    data: ReportData
+    sources: Mapping[str, KernelSource]
+
+
+def find_kernel(report: LiveReport, name: str) -> Kernel:
+    data = report.data
     if not isinstance(name, str):
         raise RooflineError(
             f"A kernel is chosen by its text in the `name` column, not by a {type(name).__name__}."
@@ -33,14 +44,14 @@ def find_kernel(data: ReportData, sources: Mapping[str, Any], name: str) -> Kern
         raise RooflineError(
             f"{name!r} has no TIR: its kind is {row.kind!r}. Choose a row whose kind is 'kernel'."
         )
-    return Kernel(data, row, sources.get(name))
+    return Kernel(report, row)
 
 
 class Kernel:
     """A kernel of a report, to read and to try new schedules on."""
 
-    def __init__(self, data: ReportData, row: Row, source: KernelSource | None) -> None:
-        self._data, self._row, self._kept = data, row, source
+    def __init__(self, report: LiveReport, row: Row) -> None:
+        self._report, self._row, self._kept = report, row, report.sources.get(row.name)
 
     @property
     def script(self) -> str:
@@ -64,9 +75,32 @@ class Kernel:
     def assembly(self) -> str:
         """Its machine code as text, for the target that it ran with; for a GPU, the device code."""
         source = self._source("assembly")
-        from ..optimizer.kernels.versions import assembly_of
+        from ..optimizer.kernels.versions import assembly_of, old_module
 
-        return assembly_of(source)
+        return assembly_of(old_module(source), source)
+
+    def inspect(self, schedule: Any = None, *inputs: Any) -> Inspection:
+        """Find where its time goes: by stage, by line, by kind of instruction and by thread.
+
+        The report keeps the result, and takes its advice, unless it is that of a `schedule`.
+
+        Args:
+            schedule: Another version to inspect, as in `profile`. It is checked first.
+            inputs: Real arguments, as in `profile`. Synthetic ones if none.
+
+        Raises:
+            RooflineError: the kernel cannot run on its own, or `schedule` gives another result.
+        """
+        report, row = self._report, self._row
+        if self._kept is None and schedule is None and not inputs and row.detail.inspection:
+            return Inspection(row.name, row.detail.inspection)
+        source = self._source("inspect")
+        from ..profiler.inspection import inspect_kernel
+
+        data = inspect_kernel(report.data.machine, row, source, schedule, inputs)
+        if schedule is None:
+            report.data = report.data.with_inspection(row.name, data)
+        return Inspection(row.name, data)
 
     def profile(
         self, schedule: Any, *inputs: Any, budget: float = 1.0, remote: Any = None
@@ -87,9 +121,9 @@ class Kernel:
         source = self._source("profile")
         from ..profiler.trials import try_schedule
 
-        machine, row = self._data.machine, self._row
+        machine, row = self._report.data.machine, self._row
         data = try_schedule(machine, row, source, schedule, inputs, budget, remote)
-        return Trial(data, self._data, row)
+        return Trial(data, self._report.data, row)
 
     def suggest(self) -> Any:
         """The fastest Schedule that our rules find, checked and timed against the kernel.
@@ -113,8 +147,8 @@ class Kernel:
         source = self._source("suggest")
         from ..profiler.trials import try_fix
 
-        found = try_fix(self._data.machine, self._row, source, on_progress)
-        return found and (Trial(found[0], self._data, self._row), found[1])
+        found = try_fix(self._report.data.machine, self._row, source, on_progress)
+        return found and (Trial(found[0], self._report.data, self._row), found[1])
 
     def __repr__(self) -> str:
         heading = printable(f"# Kernel {self._row.name}({self._row.shapes})")

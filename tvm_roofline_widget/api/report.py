@@ -19,7 +19,7 @@ from ..report.rollup_lines import rollup_table
 from ..report.run_warnings import why_no_peak
 from ..report.table import records_frame, rollup_frame
 from .comparison import Viewable
-from .kernel import Kernel, find_kernel
+from .kernel import Kernel, LiveReport, find_kernel
 from .machine import Machine, machine_of
 
 if TYPE_CHECKING:
@@ -31,11 +31,12 @@ if TYPE_CHECKING:
 class Report(Viewable):
     """How far each kernel of a run is from the machine's limit, and why."""
 
-    _data: ReportData
-
     def __init__(self, data: ReportData, sources: Mapping[str, Any] | None = None) -> None:
-        self._data = data
-        self._sources = sources or {}
+        self._live = LiveReport(data, sources or {})
+
+    @property
+    def _data(self) -> ReportData:  # type: ignore[override]
+        return self._live.data
 
     @functools.cached_property
     def machine(self) -> Machine:
@@ -68,7 +69,7 @@ class Report(Viewable):
 
     def kernel(self, name: str) -> Kernel:
         """The kernel of the row called `name`, to read it and to try new schedules on it."""
-        return find_kernel(self._data, self._sources, name)
+        return find_kernel(self._live, name)
 
     def to_dataframe(self, by: str | None = None, depth: int | None = None) -> pd.DataFrame:
         """The table, longest total time first. What is unknown is NA.
@@ -106,7 +107,7 @@ class Report(Viewable):
         from ..view.trials import Fixer
 
         rows = (row for row in self._data.rows if not row.detail.only_weights)
-        kernels = {row.name: Kernel(self._data, row, self._sources.get(row.name)) for row in rows}
+        kernels = {row.name: Kernel(self._live, row) for row in rows}
         kernels = {name: kernel for name, kernel in kernels.items() if kernel._can_suggest}
         return Fixer(kernels, functools.partial(_try_fix, kernels)) if kernels else None
 

@@ -6,12 +6,13 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import NoneType
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 from annotated_types import Ge, Le
 
+from .inspection import InspectionData
 from .roofs import UNNAMED_MACHINE, Roofs
 from .schema import MAX_NUMBER, Count, Flag, Number, SharedText, Text, by_field
 from .timeline import Timeline
@@ -103,6 +104,8 @@ class Detail:
     """How its calls divide, in order of first call. They add up to the row."""
     only_weights: Flag = False
     """Every call reads only weights, so its cure is to remove it, and not to schedule it."""
+    inspection: InspectionData | None = None
+    """Where its time goes, once the user has looked inside."""
 
 
 @dataclass(frozen=True)
@@ -297,6 +300,16 @@ class ReportData:
     """The share of the timed period in which the run waited for a CPU; None if not known."""
     wall_observed: Flag = False
     """`wall_time_us` is from the user's own calls, and not from repeats."""
+
+    def with_inspection(self, name: str, inspection: InspectionData) -> ReportData:
+        """The report with what was found inside a kernel. A cause replaces that row's advice."""
+
+        def changed(row: Row) -> Row:
+            advice = None if row.detail.only_weights else inspection.advice
+            detail = replace(row.detail, inspection=inspection)
+            return replace(row, advice=advice or row.advice, detail=detail)
+
+        return replace(self, rows=tuple(changed(r) if r.name == name else r for r in self.rows))
 
     @property
     def fullest(self) -> Timeline | None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import RooflineError
+from ..core.findings import Reuse
 from ..core.work import Argument, Counted, Tables, TensorSpec, Traits, Use, Work, unknown_work
 from .binding import Binder, Values
 from .execution import Execution, needed_operations, operations
@@ -65,14 +66,31 @@ class KernelAnalysis:
     def evaluate(self, arguments: Sequence[Argument], tables: Tables = ()) -> Counted:
         """Count one call. What cannot be counted is "unknown"."""
         try:
-            dtypes = {at: x.dtype for at, x in enumerate(arguments) if isinstance(x, TensorSpec)}
-            contents = {at: np.frombuffer(data, dtypes[at]) for at, data in tables}
-            kernel = self._walked(frozenset(contents))
-            values = kernel.binder.from_arguments(arguments) | kernel.table_values(contents)
+            kernel, values = self._walked(frozenset(dict(tables))), self._values(arguments, tables)
             return self._count(kernel, values, lambda binder: binder.from_arguments(arguments))
         except Exception as error:
             uses = (Use(None, None),) * len(arguments)
             return Counted(unknown_work(_explain(error)), Traits(uses, opaque=True))
+
+    def evaluate_stage(
+        self, arguments: Sequence[Argument], tables: Tables, distance: int
+    ) -> tuple[Counted, list[Reuse]]:
+        """Count a part of a kernel. Its bytes include the intermediates that it reads and writes.
+
+        Also say where they come from, if the kernel runs alone and touches `distance` bytes.
+        """
+        counted = self.evaluate(arguments, tables)
+        if (size := counted.work.bytes) is None:
+            return counted, []
+        reuse = [Reuse(size, distance, sum(u.written_bytes or 0 for u in counted.traits.uses))]
+        for (read, written, _), held in self._walked(frozenset(dict(tables))).intermediates(
+            self._values(arguments, tables)
+        ):
+            if read is None or written is None:
+                return replace(counted, work=replace(counted.work, bytes=None)), []
+            reuse.append(Reuse((read.value + written.value) // 8, held or 0, written.value // 8))
+        work = replace(counted.work, bytes=sum(part.size for part in reuse))
+        return replace(counted, work=work), reuse
 
     def hazards(
         self,
@@ -96,6 +114,12 @@ class KernelAnalysis:
             )
         except Exception as error:
             return [Hazard(_explain(error), frozenset(doubtful))]
+
+    def _values(self, arguments: Sequence[Argument], tables: Tables) -> Values:
+        dtypes = {at: x.dtype for at, x in enumerate(arguments) if isinstance(x, TensorSpec)}
+        contents = {at: np.frombuffer(data, dtypes[at]) for at, data in tables}
+        kernel = self._walked(frozenset(contents))
+        return kernel.binder.from_arguments(arguments) | kernel.table_values(contents)
 
     def _walked(self, tables: frozenset[int] = frozenset()) -> WalkedKernel:
         if tables not in self._walks:

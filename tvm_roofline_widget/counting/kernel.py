@@ -13,11 +13,11 @@ from ..tvm_glue.tir_reader import TirReader
 from .binding import Binder, Values
 from .execution import INTRICATE, Execution, needed_operations, operations
 from .footprint import Footprint, footprint, without_shift
-from .program import Access, Storage
+from .program import Access, Storage, View, compact_strides
 from .sets.algebra import simplify
 from .sets.points import Amount
 from .sets.regions import value_range
-from .sets.terms import TRUE, Table, Term, Var, bounds, wrap
+from .sets.terms import ONE, TRUE, ZERO, Table, Term, Var, bounds, wrap
 from .sets.traffic import gathers
 from .traits import schedule_traits
 from .walk import Walker
@@ -132,6 +132,29 @@ class WalkedKernel:
             elementwise=stores_once and not program.reduces,
         )
         return Counted(work, traits)
+
+    def intermediates(self, values: Values) -> list[tuple[Footprint, int | None]]:
+        """What it reads and writes of each allocation in global memory, and that one's bytes.
+
+        An allocation inside a loop is a new one in each trip.
+        """
+        execution, found = Execution(self.program, values), []
+        by_storage: dict[Storage, list[Access]] = defaultdict(list)
+        for access in self.program.accesses:
+            if access.view.storage.parameter is None and access.scope in execution.places:
+                by_storage[access.view.storage].append(access)
+        for storage, accesses in by_storage.items():
+            view, place = accesses[0].view, execution.places[accesses[0].scope]
+            bits = place.resolve(compact_strides((ONE, *view.shape))[0] * view.bits).value
+            whole, own = replace(storage, bits=ZERO), []
+            for access in accesses:
+                loops = access.scope.loops[: storage.level]
+                shape = (*(loop.trips for loop in loops), *access.view.shape)
+                view = View(whole, ZERO, access.view.bits, shape, compact_strides(shape))
+                index = (*(loop.position for loop in loops), *access.index)
+                own.append(replace(access, view=view, index=index))
+            found.append((footprint(own, execution), bits and _whole_bytes(bits)))
+        return found
 
     def _scratch_bytes(self, execution: Execution) -> int | None:
         total = 0

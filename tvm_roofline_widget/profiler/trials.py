@@ -119,22 +119,31 @@ def _run_trial_in_child(job: BenchJob, new: Any, budget: float) -> TrialResult:
         with ChildProcess() as child:
             return child.call(run_trial, job, new, budget, limit_s=job.hang_limit_s)
     except ChildLostError as lost:
-        if lost.doing is None:
-            message = f"TVM {lost.failure} while it compiled the kernel, in a child process."
-            raise RooflineError(message) from None
-        if lost.doing == "new":
-            advice = "The old one did not: look for a wrong index, divisor or loop bound."
-        else:
-            advice = "Check the inputs." if job.given else f"Its inputs were made up. {ASK}"
-        message = f"The {lost.doing} version {lost.failure} in a child process. {advice}"
-        raise RooflineError(message) from None
+        raise lost_version(lost, job) from None
+
+
+def lost_version(lost: ChildLostError, job: BenchJob) -> RooflineError:
+    """The error for a child process that was lost while it ran versions of a kernel."""
+    if lost.doing is None:
+        return RooflineError(
+            f"TVM {lost.failure} while it compiled the kernel, in a child process."
+        )
+    if lost.doing == "new":
+        advice = "The old one did not: look for a wrong index, divisor or loop bound."
+    else:
+        advice = "Check the inputs." if job.given else f"Its inputs were made up. {ASK}"
+    return RooflineError(f"The {lost.doing} version {lost.failure} in a child process. {advice}")
+
+
+def calls_packed(*modules: Any) -> bool:
+    """Whether a kernel calls a packed function, which a child process may not have registered."""
+    functions = (func for module in modules for func in module.functions.values())
+    operators = (call.op for func in functions for call in nodes_of(func, tvm.ir.Call))
+    return any(isinstance(op, tvm.ir.Op) and "call_packed" in op.name for op in operators)
 
 
 def _calls_this_process(job: BenchJob, new: Any) -> bool:
-    """Whether it calls a packed function, which a child process would not have registered."""
-    functions = (*job.old.functions.values(), *new.functions.values())
-    operators = (call.op for func in functions for call in nodes_of(func, tvm.ir.Call))
-    if not any(isinstance(op, tvm.ir.Op) and "call_packed" in op.name for op in operators):
+    if not calls_packed(job.old, new):
         return False
     if job.given is None and any(
         not param.output and "int" in param.dtype and not isinstance(param.argument, int)

@@ -7,6 +7,8 @@ from operator import getitem
 from typing import TYPE_CHECKING, Any
 
 from ..core.changes import ComparisonData
+from ..core.errors import RooflineError
+from ..core.inspection import InspectionData, StageRow, ThreadTime
 from ..core.rows import COLUMNS, Column, ReportData, columns_of
 from ..core.steps import OptimizationStep
 from ..core.sweep import SweepData
@@ -47,6 +49,27 @@ def changes_frame(data: ComparisonData) -> pd.DataFrame:
     times = dict.fromkeys(("before_us", "after_us", "speedup"), float)
     ends = dict.fromkeys(("speedup_low", "speedup_high") if data.turns else (), float)
     return _frame({"before": str, "after": str, **times, "significant": bool, **ends}, lines)
+
+
+def inspection_frame(data: InspectionData, by: Any) -> pd.DataFrame:
+    """A line for each stage, line of the script, kind of instruction, or thread."""
+    if by == "stage":
+        return records_frame(data.stages, dict(list(columns_of(StageRow).items())[:6]))
+    if by == "thread":
+        return records_frame(data.threads, columns_of(ThreadTime))
+    lines: list[tuple[Any, ...]]
+    if by == "line":
+        shares, idle = data.shares(lambda each: each.line), None if data.time_us is None else 0.0
+        texts = enumerate(data.script.split("\n"), 1)
+        types = {"line": int, "text": str, "time_pct": float}
+        lines = [(line, text, shares.get(line, idle)) for line, text in texts]
+    elif by == "instruction":
+        kinds = data.shares(lambda each: (each.kind, each.vector_bits)).items()
+        types = {"kind": str, "vector_bits": int, "time_pct": float}
+        lines = [(*kind, pct) for kind, pct in sorted(kinds, key=lambda kind: -(kind[1] or 0))]
+    else:
+        raise RooflineError(f"by={by!r} is none of 'stage', 'line', 'instruction' and 'thread'.")
+    return _frame(types, [dict(zip(types, line, strict=True)) for line in lines])
 
 
 def _frame(

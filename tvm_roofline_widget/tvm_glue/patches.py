@@ -147,14 +147,18 @@ def with_instrument(instrument: Any) -> Iterator[None]:
     hooks of the user's own instruments a second time. Setting the field does not.
     """
     context = tvm.transform.PassContext.current()
-    fields = type(context).__tvm_ffi_type_info__.fields
-    assign = next(field.setter for field in fields if field.name == "instruments")
     users = context.instruments
-    assign(context, [*users, instrument])
+    set_field(context, "instruments", [*users, instrument])
     try:
         yield
     finally:
-        assign(context, users)
+        set_field(context, "instruments", users)
+
+
+def set_field(obj: Any, name: str, value: Any) -> None:
+    """Change one of TVM's objects in place, which Python may otherwise only read."""
+    kinds = (getattr(kind, "__tvm_ffi_type_info__", None) for kind in type(obj).__mro__)
+    next(f for kind in kinds if kind for f in kind.fields if f.name == name).setter(obj, value)
 
 
 class PassWatch(SharedContext):

@@ -8,7 +8,7 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from ..core.writing import require_room
+from ..core.writing import require_room, scratch_folder
 from .abi import own_function
 from .tvm_log import without_tvm_log
 
@@ -100,6 +100,13 @@ def require_room_for(compiled: Any, folder: Path) -> None:
     """Refuse a full disk before a module is written, since LLVM would end the process."""
     code = (part.inspect_source() for part in import_tree(compiled) if part.kind != EXECUTABLE_KIND)
     require_room(folder, _SPARE_BYTES + 2 * sum(map(len, code)))
+
+
+def load_llvm(code: str) -> Any:
+    """The runtime module of some LLVM IR. No machine code is made until it is needed."""
+    with scratch_folder() as folder:
+        (file := folder / "code.ll").write_text(code, encoding="utf-8")
+        return tvm.runtime.load_module(str(file))
 
 
 def load_library(folder: Path) -> Any:

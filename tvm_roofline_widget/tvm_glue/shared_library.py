@@ -35,7 +35,12 @@ int __tvm_ffi_{name}(void* self, void* args, int32_t count, void* result) {{
 class _SymbolInfo(ctypes.Structure):
     """Dl_info."""
 
-    _fields_ = (("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3))
+    _fields_ = (
+        ("file", ctypes.c_char_p),
+        ("base", ctypes.c_void_p),
+        ("symbol", ctypes.c_char_p),
+        ("start", ctypes.c_void_p),
+    )
 
 
 def write_stamped(module: Any, file: Path, stamp: str, options: Mapping[str, Any]) -> None:
@@ -63,9 +68,15 @@ def file_of(library: Any, kernel: str | None = None) -> Path | None:
     function = raw_function(library, kernel or _STAMP)
     if function is None or os.name != "posix":
         return None
-    address, info = code_address(function) if kernel else function(), _SymbolInfo()
-    found = ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), ctypes.byref(info))
-    return Path(os.fsdecode(info.file)) if found and info.file else None
+    return place_of(code_address(function) if kernel else function())[0]
+
+
+def place_of(address: int) -> tuple[Path | None, str | None]:
+    """The loaded file that holds an address, and the exported symbol that does."""
+    info = _SymbolInfo()
+    ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), ctypes.byref(info))
+    file = Path(os.fsdecode(info.file)) if info.file else None
+    return file, os.fsdecode(info.symbol) if info.symbol else None
 
 
 def load_copy(file: Path) -> Any:

@@ -78,7 +78,7 @@ def check_text(verdict: ImportVerdict) -> str:
     cells = [list(map(_cell, line[:3])) for line in wrong[:_MOST_LAYERS]]
     table = align(("<layer", "max_abs", "max_rel"), cells)
     table += [f"and {plural(len(wrong) - len(cells), 'more layer')}"] * (len(wrong) > len(cells))
-    return "\n\n".join(filter(None, (_paragraph(verdict.summary, "", ""), "\n".join(table))))
+    return "\n\n".join(filter(None, (paragraph(verdict.summary, "", ""), "\n".join(table))))
 
 
 def _peak(data: ViewData) -> str | None:
@@ -95,7 +95,7 @@ def _cell(value: str | int | float | None) -> str:
 def under_headline(head: Headline, *blocks: list[str], peak: str | None = None) -> str:
     """The blocks of lines, between the summary and the warnings."""
     summary = _summary(head) + ([peak] if peak else [])
-    warnings = [_paragraph(f"Warning: {warning}", "", "  ") for warning in head.warnings]
+    warnings = [paragraph(f"Warning: {warning}", "", "  ") for warning in head.warnings]
     return "\n\n".join("\n".join(block) for block in (summary, *blocks, warnings) if block)
 
 
@@ -107,7 +107,7 @@ def _summary(head: Headline) -> list[str]:
         lines.append("; ".join(f"{figure.value} {figure.caption}" for figure in head.figures))
     if head.shares:
         lines.append(", ".join(f"{share.name} {percent(share.pct)}" for share in head.shares))
-    return lines + [_paragraph(remark, "", "") for remark in head.remarks]
+    return lines + [paragraph(remark, "", "") for remark in head.remarks]
 
 
 def _rows(report: ReportData, max_rows: int | None) -> list[str]:
@@ -221,11 +221,11 @@ def _leads(head: Headline) -> list[str]:
     for rank, lead in enumerate(head.leads, 1):
         lines.append(f"{rank}. {_place(lead.name, lead.layers)}: {lead.reason}")
         if lead.advice:
-            lines.append(_paragraph(lead.advice, "   ", "   "))
+            lines.append(paragraph(lead.advice, "   ", "   "))
     return lines
 
 
-def _paragraph(text: str, first: str, later: str) -> str:
+def paragraph(text: str, first: str, later: str) -> str:
     wrap = textwrap.TextWrapper(
         LINE_WIDTH, first, later, break_long_words=False, break_on_hyphens=False
     )

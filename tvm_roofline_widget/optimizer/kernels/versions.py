@@ -55,9 +55,9 @@ def compile_version(module: Any, target: Any, which: str) -> Any:
         return tvm.compile(module, target, tir_pipeline=tir_pipeline_for(module)).jit()
 
 
-def assembly_of(source: KernelSource) -> str:
+def assembly_of(module: Any, source: KernelSource) -> str:
+    """The code of a module that holds a version of the kernel."""
     with unwatched(), tvm_errors(f"TVM cannot compile {source.function!r} on its own"):
-        module = old_module(source)
         with compiling_for(source.target), without_tvm_log():
             library = tvm.tirx.build(module, source.target, tir_pipeline_for(module))
         if library.imports:

@@ -13,8 +13,8 @@ import tvm
 import tvm_ffi
 
 from ...core.work import TABLE_DTYPES, TABLE_ELEMENTS
-from ...core.writing import scratch_folder
 from ..abi import PYTHON_DATA_OFFSET
+from ..runtime_modules import load_llvm
 from ..tensors import dtype_code
 from .records import HAS_CALLS, MAX_NAME, MAX_RANK, MAX_VALUES, SLOTS, TABLE, TICK_NS, State
 
@@ -65,9 +65,7 @@ def load_native() -> Any:
     """Compile our LLVM IR; None on a platform that it is not written for."""
     if None in (HOOK.key, OWN_WORK.key) or sys.byteorder != "little" or sys.maxsize < 1 << 32:
         return None
-    with scratch_folder() as folder:
-        (folder / "hook.ll").write_text(_source(), encoding="utf-8")
-        return tvm.runtime.load_module(str(folder / "hook.ll"))  # which TVM keeps loaded for good
+    return load_llvm(_source())  # which TVM keeps loaded for good
 
 
 def _source() -> str:

@@ -1,0 +1,228 @@
+"""Looks inside one kernel of a report: reads its code, and samples it in a child process."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from ..core.errors import RooflineError, tvm_errors
+from ..core.findings import Finding, Times
+from ..core.inspection import (
+    OUTSIDE_STAGES,
+    AssemblyLine,
+    InspectionData,
+    StageRow,
+    ThreadTime,
+    basic_blocks,
+)
+from ..core.paired import total_speedup
+from ..core.progress import waiting
+from ..core.roofs import Roofs
+from ..core.rows import IMPLAUSIBLE_PCT, Row
+from ..core.words import duration, percent
+from ..counting.analysis import KernelAnalysis
+from ..measure.capture.kernel_source import KernelSource
+from ..measure.child_process import ChildLostError, ChildProcess
+from ..measure.inside.assembly import Assembly
+from ..measure.inside.sampler import Sampler, Shares, can_sample
+from ..measure.inside.stages import stages_of
+from ..measure.machine.device import Device
+from ..measure.machine.targets import vector_bits
+from ..measure.timing.interleave import time_interleaved
+from ..optimizer.kernels.bench import KernelBench, LoadedVersion
+from ..optimizer.kernels.job import BenchJob
+from ..optimizer.kernels.versions import assembly_of, new_module, old_module
+from ..report.advice.inside import with_advice
+from ..report.assemble import row_names
+from ..report.verdicts import make_row
+from ..tvm_glue.call_patches import unwatched
+from ..tvm_glue.lowering import lower
+from ..tvm_glue.runtime_modules import raw_function
+from ..tvm_glue.saved_tir import prim_funcs
+from ..tvm_glue.script_lines import NumberedKernel, only_lines
+from ..tvm_glue.tvm_log import without_tvm_log
+from .trials import calls_packed, lost_version
+
+_SAMPLES = 1500
+"""With so many, a share is off by 1.3 points at most, as a standard error."""
+_LONGEST_S = 2.0
+_LEAST_SAMPLES, _FEW_SAMPLES = 100, 20
+_SHORTEST_US = 1.0
+"""In a shorter call, a CPU works on several stages, and on the next call, all at once."""
+_TRUE_WITHIN = 0.05
+_COLD_FACTOR = 1.5
+
+
+class _Sampled(NamedTuple):
+    time_us: float
+    sampled_us: float
+    shares: Shares
+
+
+@unwatched()
+def inspect_kernel(
+    machine: Roofs, row: Row, source: KernelSource, schedule: Any, inputs: Sequence[Any]
+) -> InspectionData:
+    """Inspect the kernel, or with a `schedule` that version of it."""
+    module = old_module(source) if schedule is None else new_module(source, schedule)
+    shown = source.prim_func if schedule is None else prim_funcs(module)[source.function]
+    why_no_times, sampled = _why_not_sampled(row, source), None
+    with waiting("Looking inside"), ChildProcess() as child:
+        if not why_no_times:
+            child.start()
+        with tvm_errors(f"TVM cannot compile {row.name!r} on its own"), without_tvm_log():
+            numbered = NumberedKernel(module, source.function, shown)
+            is_cpu = source.target.kind.name == "llvm"
+            assembly = Assembly(*numbered.assembly(source.target)) if is_cpu else None
+        if assembly and not why_no_times:
+            new = None if schedule is None else module
+            outcome = _sampled_in(child, source, new, assembly, inputs)
+            sampled, why_no_times = (None, outcome) if isinstance(outcome, str) else (outcome, None)
+    notes = [f"The times are missing: {why_no_times}."] if why_no_times else []
+    listing = assembly.listing if assembly else _device_code(module, source, notes)
+    start = next(iter(numbered.statements), None)
+    listing = _with_shares(listing, sampled, start.around[0] if start else None)
+    data = InspectionData(numbered.script, tuple(listing), ())
+    if sampled:
+        data = _with_times(data, sampled)
+        notes += _doubts(sampled, row if schedule is None else None)
+    roofs = machine if row.roof_time_us is not None else None
+    data = replace(data, stages=tuple(_stages(data, numbered, source, roofs)), notes=tuple(notes))
+    return with_advice(data, vector_bits(source.target))
+
+
+def _why_not_sampled(row: Row, source: KernelSource) -> str | None:
+    if source.target.kind.name != "llvm":
+        return "only a CPU's program counter can be sampled, and this kernel is for another device"
+    if source.remote:
+        return "it ran on a remote device, whose program counter cannot be sampled from here"
+    if row.timing == "none":
+        return "the report did not time this kernel, and so it is not run"
+    return None if can_sample() else "sampling needs Linux on x86-64 or AArch64"
+
+
+def _sampled_in(
+    child: ChildProcess, source: KernelSource, new: Any, assembly: Assembly, inputs: Sequence[Any]
+) -> _Sampled | str:
+    """The samples, or why there are none."""
+    job = BenchJob.of(source, Device.of(source.target, ran=True), inputs)
+    try:
+        sampled = child.call(_sample, job, new, assembly, limit_s=job.hang_limit_s)
+    except ChildLostError as lost:
+        raise lost_version(lost, job) from None
+    except RooflineError as error:
+        if calls_packed(job.old, new or job.old) and "Cannot find function" in str(error):
+            return "it calls a function that only this process has, and is sampled in another"
+        raise
+    if sampled.time_us < _SHORTEST_US:
+        return f"a call takes {duration(sampled.time_us)}, which is too short to resolve"
+    if sampled.shares.samples < _LEAST_SAMPLES:
+        return f"only {sampled.shares.samples} samples fell inside it, too few to resolve it"
+    return sampled
+
+
+def _sample(job: BenchJob, new: Any, assembly: Assembly) -> _Sampled:
+    """In the child: run the plain kernel and its sampled copy, interleaved."""
+    bench = KernelBench(job)
+    plain = bench.old if new is None else bench.load("new", new)
+    if new is not None:
+        bench.check(plain)
+    with tvm_errors("The kernel's assembly cannot be run"):
+        sampler = Sampler(assembly, job.function)
+    function = raw_function(sampler.library, job.function)
+    copy = LoadedVersion(plain.which, sampler.library, function, {})
+    bench.sample_us(copy)  # The sampler learns its threads.
+    plain.call_us = copy.call_us
+
+    def sampled_us() -> float:
+        with sampler.sampling():
+            return bench.sample_us(copy)
+
+    deadline = perf_counter() + _LONGEST_S
+    sides = lambda: bench.sample_us(plain), sampled_us
+    samples = time_interleaved(sides, _LONGEST_S / 2)
+    while sampler.count < _SAMPLES and perf_counter() < deadline:
+        sampled_us()
+    time_us = statistics.median(samples.run_us[0])
+    return _Sampled(time_us, time_us / total_speedup(samples).ratio, sampler.shares())
+
+
+def _device_code(module: Any, source: KernelSource, notes: list[str]) -> list[AssemblyLine]:
+    try:
+        return list(map(AssemblyLine, assembly_of(module, source).splitlines()))
+    except RooflineError as error:
+        notes.append(f"Its code is missing too. {error}")
+        return []
+
+
+def _with_shares(
+    listing: Sequence[AssemblyLine], sampled: _Sampled | None, def_line: int | None
+) -> Iterator[AssemblyLine]:
+    """The code that serves no statement goes to the `def`, and is kept only where it took time."""
+    shares = sampled.shares.instructions if sampled else {}
+    numbers = iter(range(len(listing)))
+    timed = [
+        each._replace(time_pct=shares.get(next(numbers), 0.0)) if each.kind and sampled else each
+        for each in listing
+    ]
+    is_device_code = not any(each.kind for each in listing)
+    for block in basic_blocks(timed):
+        if is_device_code:
+            yield from block
+        elif any(each.line or each.time_pct for each in block):
+            yield from (each._replace(line=each.line or def_line) for each in block)
+
+
+def _with_times(data: InspectionData, sampled: _Sampled) -> InspectionData:
+    time_us, sampled_us, shares = sampled
+    threads = (ThreadTime(at, b * time_us, (1 - b) * time_us) for at, b in enumerate(shares.busy))
+    data = replace(data, time_us=time_us, sampled_us=sampled_us, samples=shares.samples)
+    return replace(data, threads=tuple(threads), callees=tuple(shares.callees.items()))
+
+
+def _doubts(sampled: _Sampled, row: Row | None) -> Iterator[str]:
+    if abs(change := sampled.sampled_us / sampled.time_us - 1) > _TRUE_WITHIN:
+        yield (
+            f"While it was sampled, a call took {percent(100 * abs(change))} "
+            f"{'longer' if change > 0 else 'less'}, so the shares may be off by as much."
+        )
+    if row and row.time_us and row.time_us > _COLD_FACTOR * sampled.time_us:
+        yield (
+            f"A call took {duration(row.time_us)} in the report, and {duration(sampled.time_us)} "
+            "here, alone and with its data in the caches. The shares are those of the latter."
+        )
+
+
+def _stages(
+    data: InspectionData, numbered: NumberedKernel, source: KernelSource, roofs: Roofs | None
+) -> Iterator[StageRow]:
+    functions = {n: lower(f, source.target) for n, f in prim_funcs(numbered.module).items()}
+    lowered, arguments = functions[source.function], source.arguments
+    whole = KernelAnalysis(lowered, functions).evaluate(arguments, source.tables).work
+    touched = (whole.bytes or 0) + (whole.scratch_bytes or 0)
+    by_line, stages = data.shares(lambda each: each.line), stages_of(numbered.statements)
+
+    def timed(stage: StageRow, lines: Sequence[int | None]) -> StageRow:
+        if data.time_us is None:
+            return stage
+        pct = sum(by_line.pop(line, 0.0) or 0.0 for line in lines)
+        return replace(stage, time_us=data.time_us * pct / 100, time_pct=pct)
+
+    for name, own in zip(row_names([stage.name for stage in stages]), stages, strict=True):
+        writes = tuple(dict.fromkeys(filter(None, (each.writes for each in own.statements))))
+        is_parallel = any(each.is_parallel for each in own.statements)
+        stage = StageRow(name, lines=(own.first, own.lines[-1]), writes=writes)
+        stage = timed(replace(stage, is_parallel=is_parallel), own.lines)
+        analysis = KernelAnalysis(only_lines(lowered, own.lines), functions)
+        counted, reuse = analysis.evaluate_stage(arguments, source.tables, touched)
+        resolved = (stage.time_pct or 0) * data.samples >= 100 * _FEW_SAMPLES
+        times = Times("isolated", stage.time_us, None, 1) if stage.time_us and resolved else None
+        finding = Finding(name, "kernel", arguments, 1, times, counted, reuse=tuple(reuse))
+        row = make_row(name, finding, roofs)
+        # A stage that overlaps another, or keeps its tile in registers, seems to pass its roof.
+        pct = row.efficiency_pct if (row.efficiency_pct or 0) <= IMPLAUSIBLE_PCT else None
+        stage = replace(stage, flops=row.flops, bytes=row.bytes, operations=row.operations)
+        yield replace(stage, efficiency_pct=pct)
+    if (rest := timed(StageRow(OUTSIDE_STAGES), list(by_line))).time_pct:
+        yield rest

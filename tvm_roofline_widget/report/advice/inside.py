@@ -1,0 +1,180 @@
+"""Names the causes that the samples of a kernel show. docs/inspect.md lists them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...core.inspection import (
+    THREAD_POOL,
+    WIDEST_SCALAR,
+    AssemblyLine,
+    InspectionData,
+    StageRow,
+    basic_blocks,
+    total_pct,
+)
+from ...core.words import listed
+from .case import NEAR_ROOF_PCT
+
+_WORTH_PCT = 15
+"""A cause is named if its cure could save this share of the time."""
+_MOST_CAUSES = 2
+_WORTH_THREADS_US = 20
+_ORDINALS = ("first", "second", "third", "fourth")
+_COPYING = re.compile("mem(set|cpy|move)|libc[.-]")
+
+
+class Cause(NamedTuple):
+    loss_pct: float
+    text: str
+
+
+def with_advice(data: InspectionData, vector_bits: int | None) -> InspectionData:
+    """The data with its likeliest causes, if it has times and shows any."""
+    if data.time_us is None:
+        return data
+    causes = [*_of_threads(data), *_of_calls(data)]
+    for stage in data.stages:
+        if stage.lines and (stage.efficiency_pct or 0) < NEAR_ROOF_PCT:
+            causes += sorted(_of_code(data, stage, vector_bits or 0))[-1:]
+        causes += _of_copying(data, stage)
+    worth = sorted((cause for cause in causes if cause.loss_pct >= _WORTH_PCT), reverse=True)
+    return replace(data, advice=" ".join(cause.text for cause in worth[:_MOST_CAUSES]) or None)
+
+
+def where(stage: StageRow) -> str:
+    """A stage, with its lines."""
+    if stage.lines is None:
+        return "the code outside its stages"
+    first, last = stage.lines
+    return f"`{stage.stage}`, {f'line {first}' if first == last else f'lines {first} to {last}'}"
+
+
+def _share(pct: float) -> str:
+    return f"{pct:.0f}% of the time"
+
+
+def _holds(stage: StageRow, each: AssemblyLine) -> bool:
+    return bool(stage.lines and each.line and stage.lines[0] <= each.line <= stage.lines[1])
+
+
+def _heaviest(data: InspectionData, wanted: Callable[[AssemblyLine], bool]) -> StageRow:
+    found = list(filter(wanted, data.assembly))
+    return max(data.stages, key=lambda stage: total_pct(x for x in found if _holds(stage, x)))
+
+
+def _of_threads(data: InspectionData) -> Iterator[Cause]:
+    time_us, count = data.time_us or 0, len(data.threads)
+    pool_pct = dict(data.callees).get(THREAD_POOL, 0)
+    yield Cause(
+        pool_pct,
+        f"{_share(pool_pct)} goes into starting and ending parallel loops: make an outer loop "
+        "parallel in place of an inner one, or none in so small a kernel.",
+    )
+    if count < 2 or time_us < _WORTH_THREADS_US:
+        return
+    waits = [100 * (each.waiting_us or 0) / time_us - pool_pct for each in data.threads]
+    idlest = max(range(count), key=waits.__getitem__)
+    who = f"the {_ORDINALS[idlest]} thread" if idlest < len(_ORDINALS) else f"thread {idlest}"
+    waiting = f"{who} waits {_share(waits[idlest] + pool_pct)}"
+    serial = [stage for stage in data.stages if stage.lines and not stage.is_parallel]
+    serial_loss = sum(stage.time_pct or 0 for stage in serial) * (1 - 1 / count)
+    if serial:
+        stage = max(serial, key=lambda stage: stage.time_pct or 0)
+        yield Cause(
+            serial_loss,
+            f"The stage {where(stage)}, has no parallel loop, and {waiting}: `sch.parallel` its "
+            "outer loop, or `sch.compute_at` it inside a parallel one.",
+        )
+    yield Cause(
+        sum(waits) / count - serial_loss,
+        f"Its tasks are uneven, and {waiting}: TVM gives each thread an equal run of iterations, "
+        "so `sch.fuse` more loops into the parallel one, or mix its long and short iterations.",
+    )
+
+
+def _of_calls(data: InspectionData) -> Iterator[Cause]:
+    called = [(n, pct) for n, pct in data.callees if n != THREAD_POOL and not _COPYING.search(n)]
+    if not called:
+        return
+    pct, names = sum(pct for _, pct in called), listed(n for n, pct in called if pct >= 1)
+    step = "if an approximation will do, use one that LLVM can vectorise, such as `topi.fast_exp`"
+    if "Workspace" in called[0][0]:
+        step = "`sch.compute_at` an outer loop, so that its scratch is allocated less often"
+    elif not re.search(r"libm\b|^(?!__)[a-z\d]+$", called[0][0]):
+        step = "no schedule changes that, only doing without them"
+    stage = _heaviest(data, lambda each: each.kind == "call")
+    yield Cause(pct, f"{_share(pct)} is in calls to {names}, from {where(stage)}: {step}.")
+
+
+def _of_copying(data: InspectionData, stage: StageRow) -> Iterator[Cause]:
+    if stage.operations == 0 and any(other.operations for other in data.stages):
+        yield Cause(
+            (stage.time_pct or 0) * 0.75,
+            f"{_share(stage.time_pct or 0)} is in {where(stage)}, which only moves data: "
+            "`sch.compute_inline` it, or `sch.compute_at` a loop further out, so that it copies "
+            "nothing twice.",
+        )
+
+
+def _of_code(data: InspectionData, stage: StageRow, vector_bits: int) -> Iterator[Cause]:
+    """The faults in one stage's instructions. Those around a library call are that call's."""
+    blocks = basic_blocks([each for each in data.assembly if not each.kind or _holds(stage, each)])
+    own = [each for block in blocks for each in block]
+    if 2 * total_pct(each for each in own if each.kind == "call") > (stage.time_pct or 0):
+        return
+    spills = total_pct(each for each in own if each.kind == "spill")
+    yield Cause(
+        1.5 * spills,  # The instructions that wait for a reload take time too.
+        f"{_share(spills)} is register spills, in {where(stage)}: its tile is too large for the "
+        "registers, so `sch.split` off a smaller one.",
+    )
+    gathers = (x for x in own if x.kind == "shuffle" or re.match(r"\w*(gather|scatter)", x.text))
+    yield Cause(
+        pct := total_pct(gathers),
+        f"{_share(pct)} is shuffles and gathers, in {where(stage)}: its vectors are put together "
+        "from elements that lie apart, so `sch.vectorize` a loop along the buffers' last axis.",
+    )
+    by_width: dict[int, float] = defaultdict(float)
+    for block in blocks:
+        by_width[max(_width(block), WIDEST_SCALAR)] += total_pct(block)
+    for bits, pct in by_width.items():
+        if WIDEST_SCALAR < bits <= vector_bits / 2 and stage.operations:
+            yield Cause(
+                pct * (1 - bits / vector_bits) / 2,
+                f"{_share(pct)} is in {bits}-bit vectors, in {where(stage)}, and the target has "
+                f"{vector_bits}-bit ones: `sch.vectorize` a longer loop.",
+            )
+    if vector_bits and (scalar := by_width[WIDEST_SCALAR]):
+        is_remainder = any(_computes_in_vectors(data, other, stage) for other in data.stages)
+        yield Cause(
+            0.75 * scalar,
+            f"{_share(scalar)} is in the scalar remainder loop of {where(stage)}: choose a vector "
+            "length that divides the loop, pad it, or `sch.vectorize` the remainder too."
+            if is_remainder
+            else f"{_share(scalar)} is in scalar code, in {where(stage)}: `sch.vectorize` a loop "
+            "over its outputs, inside any reduction, by a length that divides it.",
+        )
+
+
+def _width(block: Sequence[AssemblyLine]) -> int:
+    """The bits of most of a block's arithmetic, or if it has none, of its loads and stores."""
+    for kinds in (("fma", "arithmetic"), ("load", "store")):
+        if widths := [each.vector_bits or 0 for each in block if each.kind in kinds]:
+            floats = [
+                x.vector_bits or 0
+                for x in block
+                if x.kind in kinds and re.search(r"mm|\bv", x.text)
+            ]
+            return sorted(floats or widths)[len(floats or widths) // 2]
+    return 0
+
+
+def _computes_in_vectors(data: InspectionData, stage: StageRow, like: StageRow) -> bool:
+    """Whether a stage spends time on vector arithmetic for the buffers that `like` writes."""
+    if stage.writes != like.writes or not stage.operations:
+        return False
+    blocks = basic_blocks([each for each in data.assembly if not each.kind or _holds(stage, each)])
+    return total_pct(x for block in blocks if _width(block) > WIDEST_SCALAR for x in block) >= 1
