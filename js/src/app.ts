@@ -7,6 +7,7 @@ import { chartControls, roofToggles } from "./panels/controls";
 import { downloadButtons } from "./panels/downloads";
 import { fixPanel } from "./panels/fix";
 import { header, summary, themeButton, warnings } from "./panels/headline";
+import { lookInside } from "./panels/inside";
 import { briefUnderTable } from "./panels/pinned";
 import { codePanel, scriptPanel } from "./panels/script";
 import { sidePanel } from "./panels/side";
@@ -18,7 +19,7 @@ export function createApp(host: HTMLElement, payload: Payload, standalone: boole
   const chart = new Chart(store);
   const script = scriptPanel(store);
   const code = codePanel(store);
-  const side = sidePanel(store, script, fixPanel(store, code));
+  const side = sidePanel(store, script, [lookInside(store, script), fixPanel(store, code)]);
   const tabs = new Tabs(store);
   const drawings = () => (tabs.pane ? [chart, tabs.pane] : [chart]);
   const actions = [...downloadButtons(payload, drawings), standalone && themeButton()];

@@ -1,12 +1,17 @@
-// A view's link to Python, for "Try the fix". view/trials.py is the other side.
+// A view's link to Python, for "Try the fix" and "Look inside". view/trials.py is the other side.
 import type { Row, Trial } from "./payload";
 import type { Store } from "./store";
 
 interface Message {
-  /** The rows that can be tried. */
+  /** The rows that can be tried, and those that can be looked inside. */
   names?: string[];
-  trials: Record<string, Trial>;
+  inspectable?: string[];
+  trials?: Record<string, Trial>;
+  looks?: Record<string, Trial>;
 }
+
+const TASKS = ["trials", "looks"] as const;
+type Task = (typeof TASKS)[number];
 
 export interface Channel {
   send(message: unknown): void;
@@ -28,13 +33,16 @@ export function link(channel: Channel, store: Store): () => void {
   const byKey = new Map(store.payload.rows.map((row) => [row.key, row]));
   let timer = 0;
 
-  const change = (row: Row, trial: Trial) => {
-    store.set("trials", new Map(store.state.trials).set(row, trial));
+  const change = (task: Task, row: Row, trial: Trial) => {
+    store.set(task, new Map(store.state[task]).set(row, trial));
     if (trial.mark) store.set("fixed", new Map(store.state.fixed).set(row, trial.mark));
+    if (trial.inside) store.set("insides", new Map(store.state.insides).set(row, trial.inside));
   };
   const changePending = (part: Partial<Trial>) => {
-    for (const [row, trial] of store.state.trials) {
-      if (isPending(trial)) change(row, { ...trial, ...part });
+    for (const task of TASKS) {
+      for (const [row, trial] of store.state[task]) {
+        if (isPending(trial)) change(task, row, { ...trial, ...part });
+      }
     }
   };
   // A kernel that is busy and one that has died are equally silent.
@@ -42,16 +50,21 @@ export function link(channel: Channel, store: Store): () => void {
     clearTimeout(timer);
     timer = setTimeout(() => changePending({ silent: true }), ms);
   };
-  const onMessage = ({ names, trials }: Message) => {
-    if (names) store.set("tryable", new Set(names.flatMap((name) => byKey.get(name) ?? [])));
-    for (const [name, trial] of Object.entries(trials)) {
-      const row = byKey.get(name);
-      if (row) change(row, trial);
+  const rowsOf = (names: string[]) => new Set(names.flatMap((name) => byKey.get(name) ?? []));
+  const onMessage = (message: Message) => {
+    if (message.names) store.set("tryable", rowsOf(message.names));
+    if (message.inspectable) store.set("inspectable", rowsOf(message.inspectable));
+    for (const task of TASKS) {
+      for (const [name, trial] of Object.entries(message[task] ?? {})) {
+        const row = byKey.get(name);
+        if (row) change(task, row, trial);
+      }
     }
     expectMessage(NEXT_MESSAGE_MS);
   };
   const onKernelLost = () => {
     store.set("tryable", new Set());
+    store.set("inspectable", new Set());
     changePending({ stage: "failed", text: "The Python kernel has stopped." });
   };
   const send = (message: unknown) => {
@@ -62,12 +75,14 @@ export function link(channel: Channel, store: Store): () => void {
     }
   };
 
-  store.tryFix = (row) => {
-    if (isPending(store.state.trials.get(row))) return;
-    change(row, { stage: "waiting", text: "Waiting for Python…" });
+  const asking = (task: Task, ask: string) => (row: Row) => {
+    if (isPending(store.state[task].get(row))) return;
+    change(task, row, { stage: "waiting", text: "Waiting for Python…" });
     expectMessage(FIRST_ANSWER_MS);
-    send({ ask: "try", name: row.key });
+    send({ ask, name: row.key });
   };
+  store.tryFix = asking("trials", "try");
+  store.lookInside = asking("looks", "look");
   channel.on("msg:custom", onMessage);
   // ipywidgets says this when the kernel restarts.
   channel.on("comm_live_update", onKernelLost);

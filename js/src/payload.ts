@@ -66,6 +66,9 @@ export interface Row {
   label: string | null;
   /** The Python that tries its fix; null if it has none to try. */
   fix_call: string | null;
+  /** The same for a look inside it, and what an earlier look has found. */
+  inspect_call: string | null;
+  inside: Inside | null;
   mark_intensity: Maybe;
   mark_accessed_intensity: Maybe;
   mark_gflop_per_s: Maybe;
@@ -233,7 +236,30 @@ export interface Mark {
   gbyte_per_s: number | null;
 }
 
-/** How far "Try the fix" has got for one row. */
+export interface Stage {
+  /** Under `Inside.headings`. The first is its name. */
+  cells: string[];
+  lines: [first: number, last: number] | null;
+  time_pct: Maybe;
+  place: [intensity: number, gflop_per_s: number] | null;
+}
+
+/** Where the time goes inside a kernel. Lines are those of its script, counted from 1. */
+export interface Inside {
+  summary: string;
+  advice: string | null;
+  notes: string[];
+  headings: string[];
+  stages: Stage[];
+  /** Those that became instructions. */
+  lines: [line: number, pct: Maybe][];
+  /** A label has no kind. */
+  assembly: [text: string, line: Maybe, kind: string | null, pct: Maybe][];
+  instructions: [name: string, pct: number][];
+  threads: [name: string, busy_pct: number][];
+}
+
+/** How far "Try the fix" or "Look inside" has got for one row. */
 export interface Trial {
   stage: "waiting" | "running" | "won" | "lost" | "failed";
   text: string;
@@ -245,4 +271,7 @@ export interface Trial {
   warnings?: string[];
   mark?: Mark | null;
   code?: string;
+  /** A look ends with these: what it found, and the row's new advice. */
+  inside?: Inside;
+  advice?: string | null;
 }

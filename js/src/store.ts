@@ -1,6 +1,6 @@
 // The state of one view. Nothing is global, so two views in a notebook stay independent.
 import { type Cell, holds, Tree } from "./model/tree";
-import type { Change, Mark, Payload, Portion, Roof, Row, Trial } from "./payload";
+import type { Change, Inside, Mark, Payload, Portion, Roof, Row, Trial } from "./payload";
 
 export interface Filter {
   search: string;
@@ -41,6 +41,10 @@ export interface State {
   trials: Map<Row, Trial>;
   /** Where the schedules that won lie. */
   fixed: Map<Row, Mark>;
+  /** The rows that Python has offered to look inside, how far it has got, and what it found. */
+  inspectable: Set<Row>;
+  looks: Map<Row, Trial>;
+  insides: Map<Row, Inside>;
 }
 
 export class Store {
@@ -56,6 +60,7 @@ export class Store {
   /** Runs after the user has pinned a row; not after Python has. */
   onPin = (_fromTable: boolean) => {};
   tryFix = (_row: Row) => {};
+  lookInside = (_row: Row) => {};
   private readonly listeners: { keys: (keyof State)[]; run: () => void }[] = [];
   private readonly changes = new Map<number, Change>();
 
@@ -75,6 +80,9 @@ export class Store {
       tryable: new Set(),
       trials: new Map(),
       fixed: new Map(),
+      inspectable: new Set(),
+      looks: new Map(),
+      insides: new Map(payload.rows.flatMap((row) => (row.inside ? [[row, row.inside]] : []))),
     };
     this.visible = new Set(payload.rows);
     this.tree = new Tree(payload);

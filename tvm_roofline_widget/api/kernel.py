@@ -140,7 +140,10 @@ class Kernel:
 
     @property
     def _can_suggest(self) -> bool:
-        return self._kept is not None and not self._kept.remote and self._row.timing != "none"
+        row, source = self._row, self._kept
+        return not (
+            source is None or source.remote or row.timing == "none" or row.detail.only_weights
+        )
 
     def _try_fix(self, on_progress: Callable[[str], object]) -> tuple[Trial, str] | None:
         """The trial of what `suggest` would give, and code that makes it with TVM alone."""

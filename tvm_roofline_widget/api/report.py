@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import RooflineError
-from ..core.rows import ReportData, columns_of
+from ..core.rows import ReportData, Row, columns_of
 from ..core.timeline import Block
 from ..core.writing import StrPath, write_text
 from ..report.files.chrome_trace import trace_text
@@ -106,18 +106,22 @@ class Report(Viewable):
     def _fixer(self) -> Fixer | None:  # type: ignore[override]
         from ..view.trials import Fixer
 
-        rows = (row for row in self._data.rows if not row.detail.only_weights)
-        kernels = {row.name: Kernel(self._live, row) for row in rows}
-        kernels = {name: kernel for name, kernel in kernels.items() if kernel._can_suggest}
-        return Fixer(kernels, functools.partial(_try_fix, kernels)) if kernels else None
+        live = self._live
+        rows = [row for row in live.data.rows if row.kind == "kernel" and row.name in live.sources]
+        fixable = [row.name for row in rows if Kernel(live, row)._can_suggest]
+        try_fix, inspect = functools.partial(_try_fix, live), functools.partial(_inspect, live)
+        return Fixer(fixable, try_fix, [row.name for row in rows], inspect) if rows else None
 
 
-def _try_fix(
-    kernels: Mapping[str, Kernel], name: str, on_progress: Callable[[str], object]
-) -> Fix | None:
+def _inspect(report: LiveReport, name: str) -> Row:
+    find_kernel(report, name).inspect()
+    return next(row for row in report.data.rows if row.name == name)
+
+
+def _try_fix(report: LiveReport, name: str, on_progress: Callable[[str], object]) -> Fix | None:
     from ..view.trials import Fix
 
-    if (found := kernels[name]._try_fix(on_progress)) is None:
+    if (found := find_kernel(report, name)._try_fix(on_progress)) is None:
         return None
     trial, code = found
     return Fix(trial._data, trial._saving(), code)

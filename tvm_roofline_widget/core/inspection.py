@@ -14,6 +14,7 @@ OUTSIDE_STAGES = "(other)"
 THREAD_POOL = "TVM's thread pool"
 """The callee of the time in which a parallel loop is started or ended, and no thread works."""
 WIDEST_SCALAR = 64
+_FEW_SAMPLES = 20
 _Key = TypeVar("_Key", bound=Hashable)
 
 
@@ -73,6 +74,15 @@ class InspectionData:
     """Each library function that it calls, with its share of the time."""
     advice: Text | None = None
     notes: tuple[Text, ...] = ()
+
+    def __post_init__(self) -> None:
+        last = self.script.count("\n") + 1
+        if any((each.line or 0) > last for each in self.assembly):
+            raise ValueError(f"must name no line past the end of its script, which has {last}")
+
+    def resolves(self, stage: StageRow) -> bool:
+        """Whether a stage has samples enough for a rate."""
+        return (stage.time_pct or 0) / 100 * self.samples >= _FEW_SAMPLES
 
     def shares(self, key: Callable[[AssemblyLine], _Key]) -> dict[_Key, float | None]:
         """The share of the time for each value that `key` has among the instructions."""

@@ -32,6 +32,8 @@ from .pickling import receive, send
 _Answer = TypeVar("_Answer")
 
 _ANSWER, _BEATS, _OUTPUT = "answer.pickle", "beats", "output"
+# TVM imports torch wherever it finds it, which takes seconds. No request holds anything of torch's.
+_COMMAND = f"import sys; sys.modules['torch'] = None; from {__name__} import serve; serve()"
 GRACE_S = 20.0
 _START_S = 600.0
 """Until a request's first heartbeat: for importing TVM, and for loading or compiling code."""
@@ -110,7 +112,7 @@ class ChildProcess(contextlib.AbstractContextManager["ChildProcess"]):
             (folder / _BEATS).touch()
             with (folder / _OUTPUT).open("wb") as output:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", f"from {__name__} import serve; serve()"],
+                    [sys.executable, "-c", _COMMAND],
                     cwd=folder,
                     env=os.environ | settings,
                     stdin=subprocess.PIPE,

@@ -28,6 +28,7 @@ from ..measure.inside.assembly import Assembly
 from ..measure.inside.sampler import Sampler, Shares, can_sample
 from ..measure.inside.stages import stages_of
 from ..measure.machine.device import Device
+from ..measure.machine.disturbance import WaitMeter, waiting_pct
 from ..measure.machine.targets import vector_bits
 from ..measure.timing.interleave import time_interleaved
 from ..optimizer.kernels.bench import KernelBench, LoadedVersion
@@ -35,6 +36,7 @@ from ..optimizer.kernels.job import BenchJob
 from ..optimizer.kernels.versions import assembly_of, new_module, old_module
 from ..report.advice.inside import with_advice
 from ..report.assemble import row_names
+from ..report.run_warnings import is_disturbed
 from ..report.verdicts import make_row
 from ..tvm_glue.call_patches import unwatched
 from ..tvm_glue.lowering import lower
@@ -44,10 +46,10 @@ from ..tvm_glue.script_lines import NumberedKernel, only_lines
 from ..tvm_glue.tvm_log import without_tvm_log
 from .trials import calls_packed, lost_version
 
-_SAMPLES = 1500
-"""With so many, a share is off by 1.3 points at most, as a standard error."""
-_LONGEST_S = 2.0
-_LEAST_SAMPLES, _FEW_SAMPLES = 100, 20
+_SAMPLES = 1200
+"""With so many, the standard error of a share is under 1.5 points."""
+_INTERLEAVED_S, _LONGEST_S = 0.6, 2.2
+_LEAST_SAMPLES = 100
 _SHORTEST_US = 1.0
 """In a shorter call, a CPU works on several stages, and on the next call, all at once."""
 _TRUE_WITHIN = 0.05
@@ -58,6 +60,8 @@ class _Sampled(NamedTuple):
     time_us: float
     sampled_us: float
     shares: Shares
+    waiting_pct: float | None
+    """The share of the time in which a thread waited for a CPU that other work held."""
 
 
 @unwatched()
@@ -82,14 +86,15 @@ def inspect_kernel(
     notes = [f"The times are missing: {why_no_times}."] if why_no_times else []
     listing = assembly.listing if assembly else _device_code(module, source, notes)
     start = next(iter(numbered.statements), None)
-    listing = _with_shares(listing, sampled, start.around[0] if start else None)
-    data = InspectionData(numbered.script, tuple(listing), ())
+    timed = _with_shares(listing, sampled, start.around[0] if start else None)
+    data = InspectionData(numbered.script, tuple(timed), ())
     if sampled:
         data = _with_times(data, sampled)
         notes += _doubts(sampled, row if schedule is None else None)
     roofs = machine if row.roof_time_us is not None else None
     data = replace(data, stages=tuple(_stages(data, numbered, source, roofs)), notes=tuple(notes))
-    return with_advice(data, vector_bits(source.target))
+    is_quiet = not (sampled and is_disturbed(sampled.waiting_pct))
+    return with_advice(data, vector_bits(source.target), judges_threads=is_quiet)
 
 
 def _why_not_sampled(row: Row, source: KernelSource) -> str | None:
@@ -139,13 +144,14 @@ def _sample(job: BenchJob, new: Any, assembly: Assembly) -> _Sampled:
         with sampler.sampling():
             return bench.sample_us(copy)
 
-    deadline = perf_counter() + _LONGEST_S
+    deadline, meter = perf_counter() + _LONGEST_S, WaitMeter()
     sides = lambda: bench.sample_us(plain), sampled_us
-    samples = time_interleaved(sides, _LONGEST_S / 2)
+    samples = time_interleaved(sides, _INTERLEAVED_S)
     while sampler.count < _SAMPLES and perf_counter() < deadline:
         sampled_us()
     time_us = statistics.median(samples.run_us[0])
-    return _Sampled(time_us, time_us / total_speedup(samples).ratio, sampler.shares())
+    sampled = time_us / total_speedup(samples).ratio
+    return _Sampled(time_us, sampled, sampler.shares(), waiting_pct(meter.read()))
 
 
 def _device_code(module: Any, source: KernelSource, notes: list[str]) -> list[AssemblyLine]:
@@ -175,13 +181,18 @@ def _with_shares(
 
 
 def _with_times(data: InspectionData, sampled: _Sampled) -> InspectionData:
-    time_us, sampled_us, shares = sampled
+    time_us, sampled_us, shares, _ = sampled
     threads = (ThreadTime(at, b * time_us, (1 - b) * time_us) for at, b in enumerate(shares.busy))
     data = replace(data, time_us=time_us, sampled_us=sampled_us, samples=shares.samples)
     return replace(data, threads=tuple(threads), callees=tuple(shares.callees.items()))
 
 
 def _doubts(sampled: _Sampled, row: Row | None) -> Iterator[str]:
+    if is_disturbed(sampled.waiting_pct):
+        yield (
+            f"The machine was busy: for {sampled.waiting_pct:.0f}% of the time, a thread waited "
+            "for a CPU that other work held. That is in the threads' times, so look again later."
+        )
     if abs(change := sampled.sampled_us / sampled.time_us - 1) > _TRUE_WITHIN:
         yield (
             f"While it was sampled, a call took {percent(100 * abs(change))} "
@@ -216,7 +227,7 @@ def _stages(
         stage = timed(replace(stage, is_parallel=is_parallel), own.lines)
         analysis = KernelAnalysis(only_lines(lowered, own.lines), functions)
         counted, reuse = analysis.evaluate_stage(arguments, source.tables, touched)
-        resolved = (stage.time_pct or 0) * data.samples >= 100 * _FEW_SAMPLES
+        resolved = data.resolves(stage)
         times = Times("isolated", stage.time_us, None, 1) if stage.time_us and resolved else None
         finding = Finding(name, "kernel", arguments, 1, times, counted, reuse=tuple(reuse))
         row = make_row(name, finding, roofs)

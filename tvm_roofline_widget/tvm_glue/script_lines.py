@@ -130,7 +130,7 @@ def _number(leaf: Any, line: int, functions: dict[str, Any]) -> None:
 
 
 def _line_keeper() -> Any:
-    """An instrument that gives the lines back to stores that a pass makes anew, as bfloat16's does."""
+    """An instrument that gives their lines back to stores that a pass makes anew."""
     spans: dict[str, list[Any]] = {}
 
     def after_pass(module: Any, info: Any) -> None:

@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..core.inspection import WIDEST_SCALAR, InspectionData, StageRow
+from ..core.rows import share_pct
 from ..core.words import UNKNOWN, byte_size, duration, number, percent, plural, printable, shorten
 from ..report.advice.inside import where
 from .text import LINE_WIDTH, align, paragraph
 
 _SHOWN_PCT = 1.0
 _MOST_STAGES = 15
+_HEADINGS = ("<stage", "lines", "time", "share", "FLOPs", "bytes", "of roof")
 _SCALED = ("fma", "arithmetic", "load", "store")
 
 
-def summary(data: InspectionData) -> str:
+def _summary(data: InspectionData) -> str:
     """What the times rest on, and what they show."""
     if data.time_us is None:
         return "Its code, without times."
@@ -26,7 +28,7 @@ def summary(data: InspectionData) -> str:
     return f"{basis} No fault stands out: {top.time_pct:.0f}% of the time is in {where(top)}{roof}."
 
 
-def instruction_mix(data: InspectionData) -> list[tuple[str, float]]:
+def _instruction_mix(data: InspectionData) -> list[tuple[str, float]]:
     """The kinds of instruction that take time, in words, with their shares."""
 
     def label(each: Any) -> str:
@@ -41,7 +43,7 @@ def instruction_mix(data: InspectionData) -> list[tuple[str, float]]:
 
 def inspection_text(name: str, data: InspectionData) -> str:
     """Its advice, stages, heaviest lines, instructions and threads."""
-    prose = [f"Inside {name}. {summary(data)}", data.advice, *data.notes]
+    prose = [f"Inside {name}. {_summary(data)}", data.advice, *data.notes]
     parts = ["\n".join(paragraph(text, "", "") for text in prose if text), _stages(data)]
     script, by_line = data.script.split("\n"), data.shares(lambda each: each.line or 1)
     lines = [
@@ -50,7 +52,7 @@ def inspection_text(name: str, data: InspectionData) -> str:
         if pct and pct >= _SHOWN_PCT
     ]
     parts.append("\n".join(align(["line", "share", "<text"], lines)))
-    if mix := instruction_mix(data):
+    if mix := _instruction_mix(data):
         kinds = ", ".join(f"{kind} {pct:.0f}%" for kind, pct in mix)
         parts.append(paragraph(f"Instructions: {kinds}.", "", "  "))
     if len(data.threads) > 1:
@@ -61,17 +63,48 @@ def inspection_text(name: str, data: InspectionData) -> str:
 
 def _stages(data: InspectionData) -> str:
     heaviest = sorted(data.stages, key=lambda stage: -(stage.time_pct or 0))[:_MOST_STAGES]
-    headings = ["<stage", "lines", "time", "share", "FLOPs", "bytes", "of roof"]
-    table = align(headings, [stage_cells(stage) for stage in data.stages if stage in heaviest])
+    table = align(_HEADINGS, [_cells(data, stage) for stage in data.stages if stage in heaviest])
     more = len(data.stages) - len(heaviest)
     return "\n".join([*table, f"… and {plural(more, 'more stage')}"] if more else table)
 
 
-def stage_cells(stage: StageRow) -> list[str]:
+def _cells(data: InspectionData, stage: StageRow) -> list[str]:
     lines = "-".join(map(str, dict.fromkeys(stage.lines))) if stage.lines else UNKNOWN
     times = duration(stage.time_us), percent(stage.time_pct)
+    if stage.time_pct == 0:  # No sample fell in it.
+        times = f"<{duration((data.time_us or 0) / (data.samples or 1))}", "<0.1%"
     work = number(stage.flops), byte_size(stage.bytes), percent(stage.efficiency_pct)
     return [shorten(stage.stage, 40), lines, *times, *work]
+
+
+def inside_payload(data: InspectionData) -> dict[str, Any]:
+    """The front end's `Inside`."""
+
+    def stage_payload(stage: StageRow) -> dict[str, Any]:
+        ops, size, time_us = stage.operations, stage.bytes, stage.time_us
+        is_placed = data.resolves(stage) and len(data.stages) > 1
+        place = (
+            (ops / size, ops / time_us / 1e3) if ops and size and time_us and is_placed else None
+        )
+        return {
+            "cells": _cells(data, stage),
+            "lines": stage.lines,
+            "time_pct": stage.time_pct,
+            "place": place,
+        }
+
+    busy = ((each.thread, share_pct(each.busy_us, data.time_us)) for each in data.threads)
+    return {
+        "summary": printable(_summary(data)),
+        "advice": data.advice and printable(data.advice),
+        "notes": list(map(printable, data.notes)),
+        "headings": [heading.lstrip("<") for heading in _HEADINGS],
+        "stages": list(map(stage_payload, data.stages)),
+        "lines": [each for each in data.shares(lambda each: each.line).items() if each[0]],
+        "assembly": [(x.text, x.line, x.kind, x.time_pct) for x in data.assembly],
+        "instructions": _instruction_mix(data),
+        "threads": [(f"thread {thread}", pct) for thread, pct in busy],
+    }
 
 
 def assembly_text(data: InspectionData) -> str:

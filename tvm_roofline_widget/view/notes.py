@@ -42,6 +42,12 @@ def fix_call(row: Row) -> str | None:
     return f"report.kernel({row.name!r}).suggest()"
 
 
+def inspect_call(row: Row) -> str | None:
+    """The Python that looks inside the row's kernel."""
+    has_tir = row.kind == "kernel" and row.detail.script is not None
+    return f"report.kernel({row.name!r}).inspect()" if has_tir else None
+
+
 def roof_sign(rows: Sequence[Row], short: bool = False) -> str:
     """How the rows' time at their roofs, and their percent of those, stand to the true values.
 

@@ -16,8 +16,9 @@ from ..report.files.csv_write import csv_text
 from .changes import shifts, signed
 from .headline import headline
 from .icicle import entries, icicle
+from .inspection import inside_payload
 from .marks import Mark, levels, mark, program, reports, roofs
-from .notes import advice, dot_labels, fix_call, in_brief, layers_of, notes, roof_sign
+from .notes import advice, dot_labels, fix_call, in_brief, inspect_call, layers_of, notes, roof_sign
 from .text import to_text
 from .timeline import timelines
 
@@ -27,6 +28,7 @@ _VERDICTS = ("compute_pct", "memory_pct", "compute_time_us", "memory_time_us", "
 _AS_IN_ROW = (*(name for name in COLUMNS if name != "advice"), *_VERDICTS)
 _FIELDS = (*_AS_IN_ROW, "key", "old", "weight", "share", "heavier_pct", "script")
 _FIELDS += ("advice", "notes", "excess_ops", "levels", "sign", "label", "layers", "fix_call")
+_FIELDS += ("inspect_call", "inside")
 _FIELDS += tuple(f"mark_{name}" for name in _MARK_FIELDS)
 
 
@@ -69,6 +71,8 @@ def to_json(data: ViewData) -> str:
             cells += [advice(row), notes(row), row.excess and row.executed_ops, levels(row)]
             cells += [roof_sign([row]), label, in_brief(layers_of(row), _LAYERS_WIDTH)]
             cells += [None if old else fix_call(row)]
+            found = row.detail.inspection
+            cells += [None if old else inspect_call(row), found and inside_payload(found)]
             table.append(cells + [getattr(place, name, None) for name in _MARK_FIELDS])
             heavier += share or 0
     front_ids = {name: row_id for (old, name), row_id in index.items() if not old}

@@ -1,4 +1,4 @@
-"""The Python side of "Try the fix". js/src/link.ts is the other side."""
+"""The Python side of "Try the fix" and "Look inside". js/src/link.ts is the other side."""
 
 import collections
 import contextlib
@@ -15,13 +15,18 @@ from IPython.core.getipython import get_ipython
 from ..core.changes import ComparisonData
 from ..core.errors import RooflineError, tvm_cause
 from ..core.progress import silenced
+from ..core.rows import Row
 from ..core.words import duration, percent, printable
 from .changes import shifts
+from .inspection import inside_payload
 from .marks import mark
+from .notes import advice
 
+_Tell = Callable[..., None]
+"""Takes a task's stage, a text, and what else the front end's `Trial` holds."""
 _KEPT_FIXERS = 8
 _PENDING = ("waiting", "running")
-_GONE = "Python no longer holds this report. Profile the model again, and try the fix there."
+_GONE = "Python no longer holds this report. Profile the model again, and go on there."
 
 
 class Fix(NamedTuple):
@@ -35,11 +40,14 @@ class Fix(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fixer:
-    """A report's means to try the fix on its rows."""
+    """A report's means to try the fix on its rows, and to look inside them."""
 
     names: Collection[str]
     attempt: Callable[[str, Callable[[str], object]], Fix | None]
     """Takes one of `names`, and a function to tell its progress to."""
+    inspectable: Collection[str] = ()
+    inspect: Callable[[str], Row] | None = None
+    """Takes one of `inspectable`, and gives its row with what was found."""
 
 
 _latest: collections.deque[Fixer] = collections.deque(maxlen=_KEPT_FIXERS)
@@ -47,54 +55,71 @@ _latest: collections.deque[Fixer] = collections.deque(maxlen=_KEPT_FIXERS)
 
 
 class Trials:
-    """One widget's trials. `send` reaches all of its views, in every browser."""
+    """One widget's trials and looks. `send` reaches all of its views, in every browser."""
 
     def __init__(self, fixer: Fixer, send: Callable[[dict[str, Any]], object]) -> None:
         self._fixer, self._send = weakref.ref(fixer), send
-        self._states: dict[str, dict[str, Any]] = {}
+        self._states: dict[str, dict[str, dict[str, Any]]] = {"trials": {}, "looks": {}}
         self._in_order = threading.Lock()
         if fixer not in _latest:
             _latest.append(fixer)
 
     def hear(self, message: Any) -> None:
-        """Answer a view: {"ask": "state"} as it opens, or {"ask": "try", "name": …} on a click."""
+        """Answer a view. It asks for the "state" as it opens, and to "try" or "look" on a click."""
         ask, fixer = message.get("ask") if isinstance(message, dict) else None, self._fixer()
+        names, inspectable = (list(fixer.names), list(fixer.inspectable)) if fixer else ([], [])
         if ask == "state":
             with self._in_order:
-                names = list(fixer.names) if fixer else []
-                self._send({"names": names, "trials": dict(self._states)})
-        elif ask == "try" and isinstance(name := message.get("name"), str):
-            state = self._states.get(name)
+                states = {task: dict(each) for task, each in self._states.items()}
+                self._send({"names": names, "inspectable": inspectable, **states})
+        elif ask in ("try", "look") and isinstance(name := message.get("name"), str):
+            task, offered, work = (
+                ("trials", names, _try) if ask == "try" else ("looks", inspectable, _look)
+            )
+            state, tell = self._states[task].get(name), functools.partial(self._tell, task, name)
             if state and state["stage"] in (*_PENDING, "won"):
                 with self._in_order:
-                    self._send({"trials": {name: self._states[name]}})
+                    self._send({task: {name: self._states[task][name]}})
             elif fixer is None:
-                self._tell(name, "failed", _GONE)
-            elif name in fixer.names:
-                self._tell(name, "waiting", "Waiting for Python to finish its other work…")
-                _between_cells(functools.partial(self._try, fixer, name))
+                tell("failed", _GONE)
+            elif name in offered:
+                tell("waiting", "Waiting for Python to finish its other work…")
+                _between_cells(functools.partial(_attempt, work, fixer, name, tell))
 
-    def _try(self, fixer: Fixer, name: str) -> None:
-        on_progress = functools.partial(self._tell, name, "running")
-        try:
-            with _interruptible(), silenced():
-                on_progress("Building schedules…")
-                fix = fixer.attempt(name, on_progress)
-            if fix is None:
-                self._tell(name, "lost", "No schedule of our rules beat the kernel as it is.")
-            else:
-                self._tell(name, "won", **_described(fix))
-        except KeyboardInterrupt:
-            self._tell(name, "failed", "It was interrupted.")
-        except RooflineError as error:
-            self._tell(name, "failed", str(error))
-        except Exception as error:
-            self._tell(name, "failed", f"It failed ({type(error).__name__}: {tvm_cause(error)}).")
-
-    def _tell(self, name: str, stage: str, text: str, **more: Any) -> None:
+    def _tell(self, task: str, name: str, stage: str, text: str, **more: Any) -> None:
         with self._in_order:
-            self._states[name] = state = {"stage": stage, "text": printable(text), **more}
-            self._send({"trials": {name: state}})
+            self._states[task][name] = state = {"stage": stage, "text": printable(text), **more}
+            self._send({task: {name: state}})
+
+
+def _attempt(
+    work: Callable[[Fixer, str, _Tell], None], fixer: Fixer, name: str, tell: _Tell
+) -> None:
+    try:
+        with _interruptible(), silenced():
+            work(fixer, name, tell)
+    except KeyboardInterrupt:
+        tell("failed", "It was interrupted.")
+    except RooflineError as error:
+        tell("failed", str(error))
+    except Exception as error:
+        tell("failed", f"It failed ({type(error).__name__}: {tvm_cause(error)}).")
+
+
+def _try(fixer: Fixer, name: str, tell: _Tell) -> None:
+    tell("running", "Building schedules…")
+    if (fix := fixer.attempt(name, functools.partial(tell, "running"))) is None:
+        tell("lost", "No schedule of our rules beat the kernel as it is.")
+    else:
+        tell("won", **_described(fix))
+
+
+def _look(fixer: Fixer, name: str, tell: _Tell) -> None:
+    tell("running", "Sampling the kernel…")
+    assert fixer.inspect is not None
+    row = fixer.inspect(name)
+    assert row.detail.inspection is not None
+    tell("won", "", inside=inside_payload(row.detail.inspection), advice=advice(row))
 
 
 def _described(fix: Fix) -> dict[str, Any]:

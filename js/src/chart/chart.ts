@@ -40,7 +40,7 @@ export class Chart extends Drawing implements ChartControls {
     this.card.node.before(this.note, this.stripPad);
     this.scene = this.unzoomed = buildScene(store, 0, 0);
     store.on(["axis"], () => this.plotZoom.reset());
-    store.on(["filter", "axis", "roofs", "fixed"], () => this.layOut(this.scene.width));
+    store.on(["filter", "axis", "roofs", "fixed", "insides"], () => this.layOut(this.scene.width));
     store.on(["hovered", "ringed", "selected"], () => this.highlight());
     store.on(["selected"], () => {
       const row = store.state.selected.at(-1);

@@ -10,6 +10,7 @@ import { shape } from "./marks";
 import { inSight } from "./reach";
 import { flat, slope, upright } from "./roofs";
 import { type Dot, dotOf, panelOf, type Scene } from "./scene";
+import { drawStages, stageMarks } from "./stages";
 
 const MAX_RINGS = 500;
 
@@ -25,7 +26,7 @@ export function drawHighlight(scene: Scene, store: Store): SVGElement[] {
   const related = (change && !ringed.length ? store.membersOf(change) : ringed).slice(0, MAX_RINGS);
   const layer = (inStrip: boolean) => [
     ...rings(related, inStrip, "rl-ring rl-slack"),
-    ...(focus?.inStrip === inStrip ? drawFocus(scene, focus, selected.includes(focus.row)) : []),
+    ...(focus?.inStrip === inStrip ? drawFocus(scene, focus, store) : []),
     ...(change ? arrowOf(scene, change, inStrip, " rl-bold") : []),
     ...rings(selected.slice(-MAX_RINGS), inStrip, "rl-ring rl-pinned"),
   ];
@@ -37,9 +38,11 @@ function ring(dot: Dot, className: string): SVGElement {
   return svg("path", { class: className, d: shape(dot.row, { ...dot, r: dot.r + 2.5 }) });
 }
 
-/** A hover shows the level of memory that binds; a pin shows every level. */
-function drawFocus(scene: Scene, dot: Dot, pinned: boolean): SVGElement[] {
+/** A hover shows the level of memory that binds; a pin shows every level, and the stages. */
+function drawFocus(scene: Scene, dot: Dot, store: Store): SVGElement[] {
   const { row, inStrip } = dot;
+  const pinned = store.state.selected.includes(row);
+  const stages = stageMarks(scene, dot, (pinned && store.state.insides.get(row)?.stages) || []);
   // Accessed bytes cross no one level, so a hover on that axis has no memory roof to show.
   const binding = inStrip || !scene.accessed ? row.memory_roof : null;
   const levels = levelsOf(row).filter((level) => pinned || level.roof === binding);
@@ -60,11 +63,12 @@ function drawFocus(scene: Scene, dot: Dot, pinned: boolean): SVGElement[] {
   const marks = levelMarks(scene, dot, levels).filter((at) => pinned || distance(at, dot) > dot.r);
   const labels = new Labels(
     panelOf(scene, dot).box,
-    [dot, ...marks.map((at) => ({ ...at, r: 4 }))],
+    [dot, ...marks.map((at) => ({ ...at, r: 4 })), ...stages],
     roofs.map(({ segment }) => segment),
     [...scene.labelled[inStrip ? "strip" : "plot"]],
   );
   const squares = inSight(scene, dot) ? drawLevels(dot, marks, labels) : [];
+  const parts = drawStages(dot, stages, labels);
   for (const { roof, segment } of pinned ? roofs : []) {
     if (scene.roofs.some(({ name }) => name === roof)) continue;
     if (inStrip) labels.atTop(segment, levelName(roof), "rl-roof-label");
@@ -72,7 +76,14 @@ function drawFocus(scene: Scene, dot: Dot, pinned: boolean): SVGElement[] {
   }
   const from = marks.find((at) => at.binds && !at.beyond && distance(at, dot) > dot.r);
   const start = from ? { ...dot, x: from.x, r: 0 } : dot;
-  return [...nodes, ...gap(scene, start), ring(dot, "rl-ring"), ...squares, ...labels.nodes];
+  return [
+    ...nodes,
+    ...gap(scene, start),
+    ring(dot, "rl-ring"),
+    ...squares,
+    ...parts,
+    ...labels.nodes,
+  ];
 }
 
 function gap(scene: Scene, dot: Dot): SVGElement[] {

@@ -69,14 +69,22 @@ export function buildScene(store: Store, width: number, top: number): Scene {
   const programX = (whole: Program) => (accessed ? whole.accessed_intensity : whole.intensity);
   const fixedX = (mark: Mark) => (accessed ? mark.accessed_intensity : mark.intensity);
   const marks = [...store.state.fixed.values()];
+  const insides = accessed ? [] : [...store.state.insides.values()];
+  const stages = insides.flatMap((inside) => inside.stages.map(({ place }) => place ?? [0, 0]));
 
   const plotted = rows.some((row) => row.mark_gflop_per_s !== null);
   const height = plotted ? Math.round(Math.min(440, Math.max(240, width * 0.48))) : NOTE_HEIGHT;
   const plot = { x: LEFT, y: top, width: width - LEFT - RIGHT, height };
   const [xDomain, yDomain] = domains(
-    [...rows.map(rowX), ...programs.map(programX), ...marks.map(fixedX)],
+    [
+      ...rows.map(rowX),
+      ...programs.map(programX),
+      ...marks.map(fixedX),
+      ...stages.map(([at = 0]) => at),
+    ],
     [
       ...rows.map((row) => row.mark_gflop_per_s),
+      ...stages.map(([, rate = 0]) => rate),
       ...[...programs, ...marks].map((at) => at.gflop_per_s),
     ],
     roofs,

@@ -4,6 +4,7 @@ import { isPending } from "../link";
 import type { Row, Trial } from "../payload";
 import type { Store } from "../store";
 
+export const BUSY = "Python is busy, or has stopped. The same by hand:";
 const COPIED_MS = 2_000;
 const PURPOSE = "Build a few schedules for this kernel, check their results, and time them";
 
@@ -24,11 +25,11 @@ export function fixPanel(store: Store, code: HTMLElement): HTMLElement {
   return node;
 }
 
-function outcome(trial: Trial): Child[] {
+export function outcome(trial: Trial): Child[] {
   const { stage, text, verdict, tone, warnings = [] } = trial;
   return [
     !!verdict && html("p", { class: `rl-verdict rl-${tone}` }, verdict),
-    isPending(trial) && html("progress", { "aria-label": "Trying the fix" }),
+    isPending(trial) && html("progress", { "aria-label": text }),
     html("p", { class: stage === "failed" ? "rl-note" : null }, ...prose(text)),
     ...warnings.map((warning) => html("p", { class: "rl-note" }, ...prose(warning))),
   ];
@@ -41,13 +42,13 @@ function offer(row: Row, store: Store, panel: HTMLElement): Child[] {
     return [html("div", { class: "rl-buttons" }, copyButton("Copy the code", trial.code), show)];
   }
   if (isPending(trial)) {
-    return trial?.silent ? call(row, "Python is busy, or has stopped. The same by hand:") : [];
+    return trial?.silent ? call(row.fix_call, BUSY) : [];
   }
-  if (!store.state.tryable.has(row)) return call(row, "To try the fix, in Python:");
+  if (!store.state.tryable.has(row)) return call(row.fix_call, "To try the fix, in Python:");
   return [button(trial ? "Try again" : "Try the fix", () => store.tryFix(row), { title: PURPOSE })];
 }
 
-function call({ fix_call: text }: Row, heading: string): Child[] {
+export function call(text: string | null, heading: string): Child[] {
   if (!text) return [];
   return [
     html("p", { class: "rl-hint" }, heading),

@@ -5,19 +5,20 @@ import type { Row } from "../payload";
 import type { Store } from "../store";
 import { factList, layersLine, levelFacts, mainFacts, moreFacts, notes } from "./facts";
 
-function brief(row: Row): HTMLElement {
+function brief(row: Row, store: Store): HTMLElement {
+  const advice = store.state.looks.get(row)?.advice ?? row.advice;
   return html(
     "div",
     { class: "rl-brief" },
     html("strong", { class: "rl-name" }, printable(row.name), row.old && " (before)"),
     layersLine(row.layers),
     html("p", { class: "rl-shapes" }, printable(row.shapes)),
-    row.advice && html("p", { class: "rl-advice" }, ...prose(row.advice)),
+    advice && html("p", { class: "rl-advice" }, ...prose(advice)),
     ...notes(row),
   );
 }
 
-export function pinned(row: Row, store: Store, script: HTMLElement, fix: HTMLElement): Child[] {
+export function pinned(row: Row, store: Store, script: HTMLElement, tools: HTMLElement[]): Child[] {
   const { selected } = store.state;
   const change = store.changeOf(row);
   const names = (ids: number[]) => {
@@ -37,8 +38,8 @@ export function pinned(row: Row, store: Store, script: HTMLElement, fix: HTMLEle
       "div",
       { class: "rl-pin" },
       pile(row, store),
-      brief(row),
-      fix,
+      brief(row, store),
+      ...tools,
       factList(mainFacts(row, store)),
       layerList(row, store),
       ...levelFacts(row),
@@ -90,13 +91,13 @@ function pile(pinnedRow: Row, store: Store): Child {
 /** Repeats the pinned row under the table, since on a small screen the side panel is far away. */
 export function briefUnderTable(store: Store, side: HTMLElement): HTMLElement {
   const node = html("section", { class: "rl-under-table" });
-  store.watch(["selected"], () => {
+  store.watch(["selected", "insides"], () => {
     const row = store.state.selected.at(-1);
     node.hidden = !row;
     const toSide = button("Numbers ↑", () => side.scrollIntoView({ block: "nearest" }), {
       class: "rl-to-side",
     });
-    replace(node, ...(row ? [toSide, brief(row)] : []));
+    replace(node, ...(row ? [toSide, brief(row, store)] : []));
   });
   store.onPin = (fromTable) => {
     const beside = side.querySelector(".rl-brief");

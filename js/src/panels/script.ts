@@ -1,30 +1,22 @@
-// The pinned kernel's TVMScript and the code of its fix, highlighted.
+// The pinned kernel's TVMScript, with its times once it has any, and the code of its fix.
 import { html, replace } from "../dom";
 import type { Store } from "../store";
 import { copyButton } from "./fix";
-
-const TOKEN = new RegExp(
-  [
-    /(?<comment>#.*)/,
-    /(?<string>"(?:[^"\\\n]|\\.)*")/,
-    /(?<keyword>\b(?:def|class|for|in|with|as|if|elif|else|while|return|assert|and|or|not|True|False|None)\b)/,
-    /(?<builtin>@?\b(?:T|Ts|Tx|I|R)\.[\w.]+)/,
-    /(?<number>\b\d+(?:\.\d*)?(?:e[+-]?\d+)?)/,
-  ]
-    .map((pattern) => pattern.source)
-    .join("|"),
-  "g",
-);
-/** The rest of a longer script stays plain: an unrolled kernel would freeze the page. */
-const MAX_TOKENS = 20_000;
+import { highlight } from "./highlight";
+import { insideView } from "./inside";
 
 export function scriptPanel(store: Store): HTMLElement {
   const node = html("section", { class: "rl-script" });
-  store.watch(["selected"], () => {
+  let shown: unknown;
+  store.watch(["selected", "insides"], () => {
     const row = store.state.selected.at(-1);
     const script = store.payload.scripts[row?.script ?? -1];
+    const inside = row && store.state.insides.get(row);
     node.hidden = !script;
+    if ((inside ?? script) === shown) return;
+    shown = inside ?? script;
     if (!script) return replace(node);
+    if (inside) return replace(node, ...insideView(inside, script));
     replace(
       node,
       html("div", { class: "rl-heading" }, "TVMScript"),
@@ -51,20 +43,4 @@ export function codePanel(store: Store): HTMLElement {
     );
   });
   return node;
-}
-
-function highlight(script: string): DocumentFragment {
-  const fragment = document.createDocumentFragment();
-  let [end, tokens] = [0, 0];
-  for (const match of script.matchAll(TOKEN)) {
-    if (++tokens > MAX_TOKENS) break;
-    const kind = Object.entries(match.groups ?? {}).find(([, text]) => text)?.[0];
-    fragment.append(
-      script.slice(end, match.index),
-      html("span", { class: `rl-${kind}` }, match[0]),
-    );
-    end = match.index + match[0].length;
-  }
-  fragment.append(script.slice(end));
-  return fragment;
 }

@@ -7,14 +7,14 @@ import { nameCell } from "../table/columns";
 import { layersLine } from "./facts";
 import { pinned } from "./pinned";
 
-export function sidePanel(store: Store, script: HTMLElement, fix: HTMLElement): HTMLElement {
+export function sidePanel(store: Store, script: HTMLElement, tools: HTMLElement[]): HTMLElement {
   const content = html("div", { class: "rl-side-content", tabindex: -1 });
   const first = [...leadingChanges(store), ...leads(store)];
-  store.watch(["selected", "pile", "axis", "filter"], () => {
+  store.watch(["selected", "pile", "axis", "filter", "insides"], () => {
     const row = store.state.selected.at(-1);
     const focused = content.contains(document.activeElement);
     const scrolled = content.querySelector(".rl-pile")?.scrollTop;
-    replace(content, ...(row ? pinned(row, store, script, fix) : first));
+    replace(content, ...(row ? pinned(row, store, script, tools) : first));
     content.scrollTop = 0;
     content.querySelector(".rl-pile")?.scrollTo({ top: scrolled });
     // The button that had the focus is gone: do not lose the keyboard's place.

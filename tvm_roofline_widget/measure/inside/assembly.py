@@ -46,10 +46,12 @@ class Assembly:
 
 def _with_all_lines(listing: Sequence[AssemblyLine]) -> Iterator[AssemblyLine]:
     """LLVM gives no line to what it has merged or moved. That goes to its neighbour's."""
-    line = None
-    for block in basic_blocks(listing):
-        earlier = line if "LBB" in block[0].text else None
-        line = next((each.line for each in block if each.line), earlier)
+    blocks, line = basic_blocks(listing), None
+    last = max((at for at, block in enumerate(blocks) if any(x.line for x in block)), default=0)
+    for at, block in enumerate(blocks):
+        # What ends a function that checks arguments is the code that refuses them.
+        goes_on = "LBB" in block[0].text and at < last
+        line = next((each.line for each in block if each.line), line if goes_on else None)
         for each in block:
             line = each.line or line
             yield each._replace(line=line)

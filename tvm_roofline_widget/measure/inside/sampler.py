@@ -36,8 +36,8 @@ _LINUX = {
     "x86_64": {"pc": 168, "sp": 160, "link": 168, "gettid": 186},
     "aarch64": {"pc": 440, "sp": 432, "link": 424, "gettid": 178},
 }
-_PERIOD_NS = (400_000, 600_000)
-"""It is drawn anew each time, so that it keeps in step with no kernel."""
+_PERIOD_NS = (1_200_000, 1_800_000)
+"""In a virtual machine, a signal can cost 35 µs. The period is drawn anew, to follow no rhythm."""
 _ROOM = 1 << 20
 _MOST_BYTES_PER_LINE = 64
 _SA_SIGINFO, _SA_RESTART, _SIGEV_THREAD_ID = 4, 0x10000000, 4

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ _WORTH_PCT = 15
 _MOST_CAUSES = 2
 _WORTH_THREADS_US = 20
 _ORDINALS = ("first", "second", "third", "fourth")
+_ARITHMETIC, _MOVES = ("fma", "arithmetic"), ("load", "store")
+_ON_FLOATS = re.compile(r"%[xyz]mm|^b?f")
 _COPYING = re.compile("mem(set|cpy|move)|libc[.-]")
 
 
@@ -31,11 +33,13 @@ class Cause(NamedTuple):
     text: str
 
 
-def with_advice(data: InspectionData, vector_bits: int | None) -> InspectionData:
+def with_advice(
+    data: InspectionData, vector_bits: int | None, *, judges_threads: bool
+) -> InspectionData:
     """The data with its likeliest causes, if it has times and shows any."""
     if data.time_us is None:
         return data
-    causes = [*_of_threads(data), *_of_calls(data)]
+    causes = [*(_of_threads(data) if judges_threads else ()), *_of_calls(data)]
     for stage in data.stages:
         if stage.lines and (stage.efficiency_pct or 0) < NEAR_ROOF_PCT:
             causes += sorted(_of_code(data, stage, vector_bits or 0))[-1:]
@@ -121,8 +125,7 @@ def _of_copying(data: InspectionData, stage: StageRow) -> Iterator[Cause]:
 
 def _of_code(data: InspectionData, stage: StageRow, vector_bits: int) -> Iterator[Cause]:
     """The faults in one stage's instructions. Those around a library call are that call's."""
-    blocks = basic_blocks([each for each in data.assembly if not each.kind or _holds(stage, each)])
-    own = [each for block in blocks for each in block]
+    own = [each for each in data.assembly if _holds(stage, each)]
     if 2 * total_pct(each for each in own if each.kind == "call") > (stage.time_pct or 0):
         return
     spills = total_pct(each for each in own if each.kind == "spill")
@@ -137,18 +140,21 @@ def _of_code(data: InspectionData, stage: StageRow, vector_bits: int) -> Iterato
         f"{_share(pct)} is shuffles and gathers, in {where(stage)}: its vectors are put together "
         "from elements that lie apart, so `sch.vectorize` a loop along the buffers' last axis.",
     )
-    by_width: dict[int, float] = defaultdict(float)
-    for block in blocks:
-        by_width[max(_width(block), WIDEST_SCALAR)] += total_pct(block)
+    by_width = _time_by_width(data, stage)
+    computes = 2 * total_pct(x for x in own if x.kind in _ARITHMETIC) >= (stage.time_pct or 0)
     for bits, pct in by_width.items():
-        if WIDEST_SCALAR < bits <= vector_bits / 2 and stage.operations:
+        if WIDEST_SCALAR < bits <= vector_bits / 2 and computes:
             yield Cause(
                 pct * (1 - bits / vector_bits) / 2,
                 f"{_share(pct)} is in {bits}-bit vectors, in {where(stage)}, and the target has "
                 f"{vector_bits}-bit ones: `sch.vectorize` a longer loop.",
             )
-    if vector_bits and (scalar := by_width[WIDEST_SCALAR]):
-        is_remainder = any(_computes_in_vectors(data, other, stage) for other in data.stages)
+    if vector_bits and (scalar := by_width.get(WIDEST_SCALAR)):
+        alike = (
+            other for other in data.stages if other.writes == stage.writes and other.operations
+        )
+        widths = (each for other in alike for each in _time_by_width(data, other).items())
+        is_remainder = sum(pct for bits, pct in widths if bits > WIDEST_SCALAR) >= 1
         yield Cause(
             0.75 * scalar,
             f"{_share(scalar)} is in the scalar remainder loop of {where(stage)}: choose a vector "
@@ -159,22 +165,15 @@ def _of_code(data: InspectionData, stage: StageRow, vector_bits: int) -> Iterato
         )
 
 
-def _width(block: Sequence[AssemblyLine]) -> int:
-    """The bits of most of a block's arithmetic, or if it has none, of its loads and stores."""
-    for kinds in (("fma", "arithmetic"), ("load", "store")):
-        if widths := [each.vector_bits or 0 for each in block if each.kind in kinds]:
-            floats = [
-                x.vector_bits or 0
-                for x in block
-                if x.kind in kinds and re.search(r"mm|\bv", x.text)
-            ]
-            return sorted(floats or widths)[len(floats or widths) // 2]
-    return 0
-
-
-def _computes_in_vectors(data: InspectionData, stage: StageRow, like: StageRow) -> bool:
-    """Whether a stage spends time on vector arithmetic for the buffers that `like` writes."""
-    if stage.writes != like.writes or not stage.operations:
-        return False
-    blocks = basic_blocks([each for each in data.assembly if not each.kind or _holds(stage, each)])
-    return total_pct(x for block in blocks if _width(block) > WIDEST_SCALAR for x in block) >= 1
+def _time_by_width(data: InspectionData, stage: StageRow) -> dict[int, float]:
+    """A stage's time, by the bits of most of each basic block's work. All scalars count as 64."""
+    by_width: dict[int, float] = defaultdict(float)
+    for block in basic_blocks([x for x in data.assembly if not x.kind or _holds(stage, x)]):
+        work = [x for x in block if x.kind in (_ARITHMETIC if stage.operations else _MOVES)]
+        # Beside floats, what works on the other registers is a counter or an address.
+        widths = sorted(
+            x.vector_bits or 0 for x in work if not stage.flops or _ON_FLOATS.search(x.text)
+        )
+        if widths:
+            by_width[max(widths[len(widths) // 2], WIDEST_SCALAR)] += total_pct(block)
+    return by_width
