@@ -33,11 +33,13 @@ if TYPE_CHECKING:
     from .api.sweeping import sweep
     from .core.work import Work
     from .measure.capture.instrument import SaveLoweredTIR
+    from .models.onnx.peer import OnnxRuntime
     from .view.widget import RooflineWidget
 
 __all__ = [
     "Comparison",
     "Machine",
+    "OnnxRuntime",
     "Report",
     "RooflineError",
     "RooflineWidget",
@@ -69,6 +71,7 @@ _WITHOUT_TVM = {
     "Work": "core.work",
 }
 _WITH_TVM = {
+    "OnnxRuntime": "models.onnx.peer",
     "SaveLoweredTIR": "measure.capture.instrument",
     "check": "api.checking",
     "export": "api.exporting",

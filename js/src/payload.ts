@@ -247,7 +247,6 @@ export interface Stage {
 /** Where the time goes inside a kernel. Lines are those of its script, counted from 1. */
 export interface Inside {
   summary: string;
-  advice: string | null;
   notes: string[];
   headings: string[];
   stages: Stage[];

@@ -8,8 +8,7 @@ from tvm import relax
 
 from tests.models import MACHINE, InProcess, module_of
 from tvm_roofline_widget.api import optimizing
-from tvm_roofline_widget.core.changes import Interval
-from tvm_roofline_widget.core.paired import Speedup
+from tvm_roofline_widget.core.changes import Interval, Speedup
 from tvm_roofline_widget.optimizer import graph_search, plan, search, steps
 from tvm_roofline_widget.optimizer.implementation import Implementation
 from tvm_roofline_widget.optimizer.kernels import candidate_runner, queue

@@ -83,11 +83,15 @@ def compare_models(
                 f"{str(path)!r} is not a model. Open saved reports with `load`, and compare those."
             )
     require_tvm()
+    from ..models.onnx.peer import OnnxRuntime
     from ..models.pairs import SIDES
     from ..profiler.compare import compare_workloads
+    from ..profiler.peer import compare_with_peer
     from ..profiler.reporting import Settings, check_budget
 
     settings = Settings(machine, check_budget(budget), pipeline=pipeline)
+    if any(isinstance(each, OnnxRuntime) for each in given):
+        return Comparison(compare_with_peer(given, entry, inputs, shapes, target, settings))
     labels = file_labels(paths) if len(set(paths)) == 2 else SIDES
     return Comparison(compare_workloads(given, entry, inputs, shapes, target, settings, labels))
 

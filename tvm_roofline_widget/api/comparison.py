@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ..core.changes import ComparisonData, OutputLine, ViewData
+from ..core.errors import RooflineError
 from ..core.rows import columns_of
 from ..core.writing import StrPath
+from ..report.compare.layers import LayerChange, layer_changes
 from ..report.table import changes_frame, records_frame
 from ..view.payload import write_page
 from ..view.text import to_text
@@ -104,9 +106,15 @@ class Comparison(Viewable):
         """Why the two may not be like for like, or why there is no verdict."""
         return list(self._data.warnings)
 
-    def to_dataframe(self) -> pd.DataFrame:
+    def to_dataframe(self, by: str | None = None) -> pd.DataFrame:
         """One line for each group, longest time first. Its rows' names are joined by ` + `.
 
         After interleaved runs, `speedup_low` and `speedup_high` follow: each group's interval.
+        With `by="layer"`, a line for each layer, from where `after` loses most to where it gains.
         """
-        return changes_frame(self._data)
+        if by is None:
+            return changes_frame(self._data)
+        if by != "layer":
+            raise RooflineError(f'A comparison is summed by="layer" only, not by={by!r}.')
+        changes = layer_changes(self._data.before, self._data.after)
+        return records_frame(changes, columns_of(LayerChange))

@@ -40,6 +40,8 @@ def find_kernel(report: LiveReport, name: str) -> Kernel:
         examples = f"Choose from its `name` column, such as {' or '.join(map(repr, names[:3]))}."
         hint = did_you_mean(name, names) or examples if names else "None of its rows is a kernel."
         raise RooflineError(f"The report has no kernel {name!r}. {hint}".strip())
+    if data.is_peer:
+        raise RooflineError(f"{name!r} has no TIR: it is one of ONNX Runtime's own kernels.")
     if row.kind != "kernel":
         raise RooflineError(
             f"{name!r} has no TIR: its kind is {row.kind!r}. Choose a row whose kind is 'kernel'."

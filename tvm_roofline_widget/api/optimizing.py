@@ -53,6 +53,12 @@ class Optimization:
         return self._data.speedup or 1.0
 
     @property
+    def time_over_onnxruntime(self) -> float | None:
+        """The time of `mod` over that of ONNX Runtime; None unless it is an ONNX model on a CPU."""
+        found = self._data.over_peer
+        return None if found is None else 1 / found.ratio
+
+    @property
     def script(self) -> str:
         """Python that needs only TVM and NumPy. Its `apply(original)` gives `mod` again."""
         return self._optimized.script

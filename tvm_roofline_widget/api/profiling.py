@@ -17,10 +17,12 @@ from ..models import model_import
 from ..models.inputs import realise
 from ..models.layers.tracing import keep_tracing
 from ..models.loading import as_workload, load_workload
+from ..models.onnx.peer import OnnxRuntime
 from ..models.relax_specs import Shapes
 from ..models.workload import Workload
 from ..profiler import profile as steps
 from ..profiler.libraries import opened
+from ..profiler.peer import profile_peer
 from ..profiler.record import record_block
 from ..profiler.reporting import DEFAULT_BUDGET_S, Profile, Settings, check_budget
 from ..tvm_glue.call_patches import REMOTE_NOTE
@@ -73,7 +75,7 @@ def profile(
 
     Args:
         subject: A Relax or TIR IRModule, a PrimFunc, a Schedule, or what `import_model` takes;
-            or the path of a library, which has counts if `export` wrote it.
+            or the path of a library, which has counts if `export` wrote it; or an `OnnxRuntime`.
         inputs: NumPy, TVM or DLPack tensors, one for each parameter. Synthetic ones if none.
         target: By default, this CPU with all its features. "cuda:1" is that GPU.
         entry: The function to run, where it is neither `main` nor the only one.
@@ -87,6 +89,11 @@ def profile(
     """
     settings = settings_of(machine, budget, label, pipeline, tir_pipeline)
     building = {"pipeline": pipeline, "tir_pipeline": tir_pipeline, "remote": remote}
+    if isinstance(subject, OnnxRuntime):
+        for name, value in {"target": target, "entry": entry, **building}.items():
+            if value is not None:
+                raise RooflineError(f"{name}= is for TVM. ONNX Runtime runs as it is, on this CPU.")
+        return Report(*profile_peer(subject, inputs, shapes, settings))
     subject = opened(subject, entry, inputs, target=target, **building)
     target = subject.target if isinstance(subject, Workload) else target
     workload = load_workload(subject, entry, inputs, shapes)

@@ -19,6 +19,11 @@ class Interval(NamedTuple):
         return not self.low <= 1 <= self.high
 
 
+class Speedup(NamedTuple):
+    ratio: float
+    interval: Interval
+
+
 class OutputLine(NamedTuple):
     """How far one output is apart in two versions: the worst of all the inputs that were tried."""
 
@@ -80,6 +85,8 @@ class ComparisonData:
     """How the outputs differ, if the two were run on the same inputs."""
     doubt: str | None = None
     """Why a verdict on the total is out of reach, and what to do about it. Also in `warnings`."""
+    over_peer: Speedup | None = None
+    """The time of ONNX Runtime over that of `after`, where `optimize` has timed the two."""
 
     @property
     def trial_verdict(self) -> str:

@@ -1,6 +1,7 @@
 """What was found out about a run, before it is held to any roof."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from .rows import Amounts, Kind, Part, Timing, Tokens
@@ -48,6 +49,8 @@ class TirFacts:
     nest: LoopNest | None = None
     fusion_ran: bool = False
     """Its module went through TVM's fusion passes."""
+    is_optimized: bool = False
+    """`optimize` has scheduled it."""
     vector_bits: int | None = None
     cuda_arch: str | None = None
     shared_buffers: tuple[tuple[str, tuple[str, ...]], ...] = ()
@@ -154,3 +157,6 @@ class Findings:
     runs: tuple[RunCalls, ...] = ()
     timelines: tuple[Timeline, ...] = ()
     wall_observed: bool = False
+    fused_layers: Mapping[str, str] = field(default_factory=dict)
+    peer_version: str | None = None
+    """That of ONNX Runtime, if the run was its own."""

@@ -4,6 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+LAYOUT = "(layout)"
+"""The layer of a change of layout that a runtime or a rewrite has put into a model."""
+
 
 class Value(NamedTuple):
     """What one argument of a call is in the model."""
@@ -28,6 +31,8 @@ class CallSite(NamedTuple):
     """The kind of its heaviest operator, such as "conv2d"."""
     arguments: tuple[Value, ...] = ()
     """In the order of the call, outputs too; empty if none is known."""
+    fused: tuple[str, ...] = ()
+    """The other layers that its kernel computes."""
 
 
 CallSites = Mapping[str, tuple[CallSite, ...]]

@@ -8,12 +8,11 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .changes import CONFIDENCE_PCT, Interval
+from .changes import CONFIDENCE_PCT, Interval, Speedup
 from .findings import SHORTEST_US
 
 RISK = 1 - CONFIDENCE_PCT / 100
@@ -40,11 +39,6 @@ class PairedSamples:
     blocks: list[int] = field(default_factory=list)
     after_led: list[bool] = field(default_factory=list)
     run_us: tuple[list[float], list[float]] = field(default_factory=lambda: ([], []))
-
-
-class Speedup(NamedTuple):
-    ratio: float
-    interval: Interval
 
 
 def total_speedup(samples: PairedSamples) -> Speedup:

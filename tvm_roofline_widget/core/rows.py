@@ -24,6 +24,8 @@ Timing = Literal["in_model", "observed", "isolated", "none"]
 
 VM_LOOP = "vm.loop"
 """The function of the row that holds a VM's time between its calls. A call of it is one run."""
+PEER = "onnxruntime"
+"""How the functions of ONNX Runtime's rows start, and the key of its version."""
 IMPLAUSIBLE_PCT = 110
 """Above this share of its roof, a kernel's count or its roof must be wrong."""
 _EXCESS_SHOWN_ABOVE = 1.1
@@ -300,6 +302,13 @@ class ReportData:
     """The share of the timed period in which the run waited for a CPU; None if not known."""
     wall_observed: Flag = False
     """`wall_time_us` is from the user's own calls, and not from repeats."""
+    fused_layers: Mapping[Text, Text] = field(default_factory=dict)
+    """For each layer that another layer's kernel computes, that one."""
+
+    @property
+    def is_peer(self) -> bool:
+        """Whether the run was ONNX Runtime's."""
+        return PEER in self.environment
 
     def with_inspection(self, name: str, inspection: InspectionData) -> ReportData:
         """The report with what was found inside a kernel. A cause replaces that row's advice."""

@@ -102,7 +102,11 @@ def findings_of(run: Run, measured: Measurements, device: Device | None = None) 
     host = host_of(device) if any(r.times and r.on_cpu for r in rows) else None
     waiting_pct, runs = measured.waiting_pct(run, times), shares.runs(numbers)
     notes, observed = tuple(run.notes), observed_us is not None
-    return Findings(rows, wall_us, sequence, notes, host, waiting_pct, runs, timelines, observed)
+    sites = (site for build in builds for own in build.sites.values() for site in own)
+    fused = {layer: site.layer for site in sites if site.layer for layer in site.fused}
+    return Findings(
+        rows, wall_us, sequence, notes, host, waiting_pct, runs, timelines, observed, fused
+    )
 
 
 def _bytes_alone(stats: CallStats) -> Counted | None:

@@ -118,6 +118,19 @@ class OutputCheck:
             pairs.append(OutputPair(sample.kind, old, ordered, nearby, sample.detail))
         return output_difference(pairs, self._names)
 
+    def of_runtime(
+        self, run: Callable[[Sequence[Invocation]], Sequence[Output]], name: str
+    ) -> OutputDifference:
+        """Compare what another runtime gives, on the samples that it accepts."""
+        pairs = []
+        for sample, old in self.expected:
+            with contextlib.suppress(*[RooflineError] * sample.optional):
+                new = run(sample.calls)
+                nearby = functools.cache(functools.partial(self._excuses, sample, old, new))
+                sides = "in TVM", f"in {name}"
+                pairs.append(OutputPair(sample.kind, old, new, nearby, sample.detail, sides))
+        return output_difference(pairs, self._names)
+
     def _excuses(
         self, sample: CheckSample, old: Sequence[Output], new: Sequence[Output]
     ) -> list[list[Output]]:

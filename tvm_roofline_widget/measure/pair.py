@@ -81,9 +81,9 @@ def _time_rows(
     entries = [run.entries[0] for run in runs]
     inputs = copies(call.inputs) if entries[0].kernel else call.inputs
     placement = Placement(entries, (inputs, pairing.inputs(inputs)))
-    kind = _KernelSampler if entries[0].kernel else _ModelSampler
+    kind = _KernelSampler if entries[0].kernel else ModelSampler
     samplers = [kind(run, side) for run, side in zip(runs, SIDES, strict=True)]
-    _sample_alike([sampler for sampler in samplers if isinstance(sampler, _ModelSampler)])
+    sample_alike([sampler for sampler in samplers if isinstance(sampler, ModelSampler)])
 
     def move() -> None:
         placement.move()
@@ -92,17 +92,28 @@ def _time_rows(
 
     with waiting("Timing by turns"), gc_paused():
         samples = time_interleaved([sampler.sample_us for sampler in samplers], seconds, move)
-    sides = []
-    for (run, outputs), entry, sampler in zip(firsts, entries, samplers, strict=True):
-        repeats = sampler.finish()
-        note_synthetic_inputs(run, calls)
-        rows_us = {
-            number: [repeats.calls[stats] * sample for sample in repeats.samples_us[stats]]
-            for number, stats in enumerate(run.rows)
-            if len(repeats.samples_us.get(stats, ())) == len(samples.blocks)
-        }
-        sides.append(TimedSide(findings_of(run, Measurements({entry: repeats})), outputs, rows_us))
-    return TimedPair(sides, samples)
+    turns, sides = len(samples.blocks), zip(firsts, samplers, strict=True)
+    return TimedPair(
+        [timed_side(*first, sampler, calls, turns) for first, sampler in sides], samples
+    )
+
+
+def timed_side(
+    run: Run,
+    outputs: list[Output],
+    sampler: "ModelSampler | _KernelSampler",
+    calls: Sequence[Invocation],
+    turns: int,
+) -> TimedSide:
+    """What a sampler has found, once it has had all its turns."""
+    repeats = sampler.finish()
+    note_synthetic_inputs(run, calls)
+    rows_us = {
+        number: [repeats.calls[stats] * sample for sample in repeats.samples_us[stats]]
+        for number, stats in enumerate(run.rows)
+        if len(repeats.samples_us.get(stats, ())) == turns
+    }
+    return TimedSide(findings_of(run, Measurements({run.entries[0]: repeats})), outputs, rows_us)
 
 
 def _time_totals(
@@ -134,11 +145,11 @@ def _time_totals(
         return TimedPair(sides, time_interleaved(samplers, seconds))
 
 
-def _on_cpu_s(timed_run: Callable[[], float]) -> float:
+def on_cpu_s(timed_run: Callable[[], float]) -> float:
     return less_waiting(lambda: [timed_run()], 1)[0]
 
 
-class _ModelSampler:
+class ModelSampler:
     """Samples a model: one run with the hook, for the rows, and runs with none, for the total."""
 
     def __init__(self, run: Run, side: str) -> None:
@@ -159,12 +170,12 @@ class _ModelSampler:
         repeater = self._repeater
         if self.warms_up:
             repeater.call()
-        bare_s = [_on_cpu_s(repeater.bare) for _ in range(self.bare_runs)]
-        hooked_s = _on_cpu_s(functools.partial(repeater.hooked, as_bare=not bare_s))
+        bare_s = [on_cpu_s(repeater.bare) for _ in range(self.bare_runs)]
+        hooked_s = on_cpu_s(functools.partial(repeater.hooked, as_bare=not bare_s))
         return 1e6 * statistics.median(bare_s or [hooked_s])
 
 
-def _sample_alike(models: Sequence[_ModelSampler]) -> None:
+def sample_alike(models: Sequence[ModelSampler]) -> None:
     """Give both the same runs in a sample. Where the hook costs next to nothing, one is enough."""
     for model in models:
         shortest_s = max(min(other.run_s for other in models), 1e-9)

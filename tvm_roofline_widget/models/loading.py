@@ -14,6 +14,7 @@ from ..counting.signature import parameters
 from .model_import import import_model, is_model, is_onnx, is_torch, torch_model
 from .npz import as_inputs
 from .onnx.file import as_onnx_file, graph_names, import_onnx
+from .onnx.peer import OnnxRuntime
 from .onnx.reference import OnnxSource
 from .relax_specs import Shapes, checked_shapes
 from .tir_file import is_library_path
@@ -34,6 +35,8 @@ def as_workload(value: Any) -> Workload:
             f"{os.fspath(value)!r} is already compiled, so it can be profiled, swept or compared, "
             "but not estimated or optimized. Give the module or the model that it was made from."
         )
+    if isinstance(value, OnnxRuntime):
+        raise RooflineError("An OnnxRuntime is for `profile` and `compare`. Give the model itself.")
     if not is_workload_source(value):
         raise RooflineError(
             f"A {type(value).__name__} cannot be profiled: give an IRModule, a PrimFunc, a "

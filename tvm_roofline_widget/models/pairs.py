@@ -41,6 +41,12 @@ class Pairing(NamedTuple):
     def call(self, of_before: Invocation) -> Invocation:
         return Invocation(self.entry or of_before.entry, self.inputs(of_before.inputs))
 
+    def reversed(self) -> "Pairing":
+        """The same, from `after` to `before`."""
+        orders = self.input_order, self.output_order
+        inputs, outputs = (tuple(map(order.index, range(len(order)))) for order in orders)
+        return Pairing(inputs, outputs, _in_order(self.output_names, outputs))
+
 
 def _in_order(items: Sequence[_Item], order: Sequence[int]) -> tuple[_Item, ...]:
     return tuple(items[at] for at in order) if len(order) == len(items) else tuple(items)
@@ -62,7 +68,7 @@ def load_pair(
 ) -> tuple[list[Workload], Pairing]:
     """Load both, with one call each. TVM itself holds given inputs to the two signatures."""
     values = [as_onnx_file(value) if is_onnx(value) else value for value in values]
-    workloads, pairing = [], _pairing_by_name(values, entry)
+    workloads, pairing = [], pairing_by_name(values, entry)
     for side, value, given in zip(SIDES, values, (inputs, pairing.inputs(inputs)), strict=True):
         with about(_shown(value, side)):
             workload = load_workload(value, entry, given, shapes)
@@ -89,7 +95,7 @@ def load_pair(
     return workloads, pairing._replace(entry=after.entries[0])
 
 
-def _pairing_by_name(values: Sequence[Any], entry: str | None) -> Pairing:
+def pairing_by_name(values: Sequence[Any], entry: str | None) -> Pairing:
     """An ONNX model's callers know its inputs and outputs by name; a module's, by position."""
     if not any(is_onnx(value) or isinstance(value, Workload) for value in values):
         return Pairing()

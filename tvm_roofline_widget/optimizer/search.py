@@ -77,6 +77,8 @@ class Evidence(NamedTuple):
     faster: bool
     """That version is the result."""
     outputs: OutputDifference | None
+    workload: Workload
+    result: Compiled
     warnings: Sequence[str] = ()
 
 
@@ -143,13 +145,24 @@ class Optimizer:
             speedup, interval = total_speedup(timed.samples)
             if speedup > (1 if interval.excludes_one else _GAIN_DESPITE_NOISE):
                 warnings = self._check.warnings
-                evidence = Evidence(self._first_run[0], builds, timed, True, outputs, warnings)
+                evidence = Evidence(
+                    self._first_run[0],
+                    builds,
+                    timed,
+                    True,
+                    outputs,
+                    self._workload,
+                    compiled,
+                    warnings,
+                )
                 return self._result(plan, module, refusals), evidence
             noise = "" if interval.excludes_one else ", within the noise"
             refusals.append(f"{dropped}, as it was {ratio(speedup)}{noise}.")
             break
         itself = self._check.of_the_original if self.log.graph else None
-        evidence = Evidence(self._first_run[0], builds, timed, False, itself)
+        evidence = Evidence(
+            self._first_run[0], builds, timed, False, itself, self._workload, self._original
+        )
         return self._result(Plan(), self._workload.module, refusals), evidence
 
     def _result(self, plan: Plan, module: Any, refusals: Sequence[str]) -> Optimized:

@@ -68,7 +68,9 @@ def compare_workloads(
             outputs = OutputCheck(runner, compiled[0], samples, pairing.output_names, old).of(
                 compiled[1], new, pairing
             )
-        return comparison_of(timed, [c.build for c in compiled], outputs, device, settings, labels)
+        return comparison_of(
+            timed, [[c.build] for c in compiled], outputs, device, settings, labels
+        )
     finally:
         compiled.clear()
         forget_abandoned()
@@ -76,7 +78,7 @@ def compare_workloads(
 
 def comparison_of(
     timed: TimedPair,
-    builds: Sequence[Build],
+    builds: Sequence[Sequence[Build]],
     outputs: OutputDifference | None,
     device: Device,
     settings: Settings,
@@ -90,8 +92,8 @@ def comparison_of(
 
     def compared(findings: Sequence[Findings]) -> ComparisonData:
         before, after = (
-            make_profile(found, [build], device, replace(settings, label=label)).data
-            for found, build, label in zip(findings, builds, labels, strict=True)
+            make_profile(found, own, device, replace(settings, label=label)).data
+            for found, own, label in zip(findings, builds, labels, strict=True)
         )
         return compare_interleaved(before, after, timed.samples, rows_us, outputs)
 

@@ -3,19 +3,24 @@
 from dataclasses import replace
 
 from ..core.changes import ComparisonData
+from ..core.errors import RooflineError
 from ..core.progress import waiting
 from ..measure.machine.device import Device
 from ..measure.runner import Runner
 from ..models.inputs import ON_THE_COMMAND_LINE
+from ..models.onnx.peer import OnnxRuntime
+from ..models.onnx.reference import OnnxSource
 from ..optimizer.search import NAMES, Evidence, Optimized, Optimizer, OptimizeRequest
 from ..report.compare.changes import compare_data
 from ..tvm_glue.call_patches import unwatched
 from ..tvm_glue.provenance import forget_abandoned
 from ..tvm_glue.self_check import require_watching
 from .compare import comparison_of
+from .peer import NAME, speedup_over_peer
 from .reporting import Settings, make_profile
 
 _ASK = f"Pass real inputs: `optimize(subject, *inputs)` {ON_THE_COMMAND_LINE}."
+_PEER_S = 2.0
 _UNCHANGED = (
     "Nothing faster was found that gives the same outputs: the result is the subject itself."
 )
@@ -32,7 +37,8 @@ def optimize_workload(request: OptimizeRequest, device: Device) -> tuple[Optimiz
 
     def finish() -> tuple[Optimized, ComparisonData]:
         optimized, evidence = optimizer.finish()
-        return optimized, _comparison(evidence, device, Settings(request.machine))
+        data = _comparison(evidence, device, Settings(request.machine))
+        return optimized, _with_peer(data, evidence, runner, min(request.timing_s, _PEER_S))
 
     try:
         with runner, waiting("Optimizing"):
@@ -50,10 +56,28 @@ def optimize_workload(request: OptimizeRequest, device: Device) -> tuple[Optimiz
         forget_abandoned()
 
 
+def _with_peer(
+    data: ComparisonData, evidence: Evidence, runner: Runner, seconds: float
+) -> ComparisonData:
+    """For an ONNX model on a CPU, add how the result stands to ONNX Runtime."""
+    source, (call, *_) = evidence.workload.source, evidence.workload.calls
+    if not isinstance(source, OnnxSource) or runner.device.is_gpu:
+        return data
+    try:
+        found = speedup_over_peer(
+            runner, OnnxRuntime(source.original), evidence.result, call, seconds
+        )
+    except RooflineError as error:
+        return replace(data, warnings=(*data.warnings, f"{NAME} has no time beside it. {error}"))
+    return replace(data, over_peer=found)
+
+
 def _comparison(evidence: Evidence, device: Device, settings: Settings) -> ComparisonData:
     builds, outputs = evidence.builds, evidence.outputs
     if evidence.timed:
-        data = comparison_of(evidence.timed, builds, outputs, device, settings, NAMES)
+        data = comparison_of(
+            evidence.timed, [[each] for each in builds], outputs, device, settings, NAMES
+        )
         if evidence.faster:
             return replace(data, warnings=(*evidence.warnings, *data.warnings))
         before = data.before

@@ -11,6 +11,7 @@ from ..core.roofs import Roofs
 from ..core.work import TensorSpec
 from ..measure.capture.build import Build
 from ..measure.capture.own_runs import Trace, run_of
+from ..measure.capture.run import Run
 from ..measure.capture.saved_builds import builds_of
 from ..measure.compile_failure import naming_the_layer
 from ..measure.compiling import Compiled, compile_workload, lower_relax
@@ -101,6 +102,14 @@ def estimate_workload(workload: Workload, target: Any, settings: Settings) -> Pr
 
 def estimator(workload: Workload, target: Any, settings: Settings) -> Reporter:
     """Lower it once, for estimates at any shapes."""
+    predicted = predictor(workload, target, settings)
+    return lambda calls, own: profile_run(predicted(calls), Measurements(), None, own)
+
+
+def predictor(
+    workload: Workload, target: Any, settings: Settings
+) -> Callable[[Sequence[Invocation]], Run]:
+    """Lower it once, to find the kernels that any calls would run."""
     require_counting()
 
     def lowered(given: Any) -> tuple[Any, Build]:
@@ -112,12 +121,11 @@ def estimator(workload: Workload, target: Any, settings: Settings) -> Reporter:
     with waiting("Lowering"), naming_the_layer(workload.module, lowered):
         module, build = lowered(workload.module)
 
-    def estimate(calls: Sequence[Invocation], own: Settings) -> Profile:
+    def predicted(calls: Sequence[Invocation]) -> Run:
         with waiting("Finding the calls"):
-            run = predict(module, build, calls).run
-        return profile_run(run, Measurements(), None, own)
+            return predict(module, build, calls).run
 
-    return estimate
+    return predicted
 
 
 def trace_vm(vm_module: Any, entry: str, arguments: Sequence[Any]) -> Trace:

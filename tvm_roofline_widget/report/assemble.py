@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..core.findings import Findings, ScheduleRules
 from ..core.roofline import applies_to
 from ..core.roofs import Roofs
-from ..core.rows import ReportData, Row, RunDevice, heaviest_first, share_pct
+from ..core.rows import PEER, ReportData, Row, RunDevice, heaviest_first, share_pct
 from ..core.timeline import Timeline
 from .advice.advise import advise
 from .rollups import runs_of
@@ -51,6 +51,8 @@ def assemble(
     roofs = (machine if applies_to(finding, machine) else None for finding in findings.rows)
     rows = with_shares(list(map(make_row, names, findings.rows, roofs)))
     sentences, causes = advise(findings, rows, machine, rules)
+    if findings.peer_version:
+        environment = {**environment, PEER: findings.peer_version}
     ordered = heaviest_first(
         replace(r, advice=text) for r, text in zip(rows, sentences, strict=True)
     )
@@ -68,6 +70,7 @@ def assemble(
         timelines=tuple(_placed(timeline, moved, ordered) for timeline in findings.timelines),
         waiting_pct=findings.waiting_pct,
         wall_observed=findings.wall_observed,
+        fused_layers=findings.fused_layers,
     )
     warnings = (*fit_warnings(data), *disturbance_warnings(data.waiting_pct), *findings.notes)
     warnings += (*tensor_core_warnings(findings.rows, rows, machine), *roof_warnings(data), *causes)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..core.changes import CONFIDENCE_PCT, ComparisonData, ViewData
+from ..core.changes import CONFIDENCE_PCT, ComparisonData, Interval, ViewData
 from ..core.rows import Kind, ReportData, Row, computes, heaviest_first, total_weight_us
 from ..core.words import duration, number, percent, plural, ratio, shorten
 from ..report.rollup_lines import phases_of
@@ -37,6 +37,10 @@ _SPEEDUP = "the total before over the total after. A change within noise may be 
 _INTERLEAVED = (
     "from runs of the two by turns, which meet the same disturbances. The true ratio is in the "
     f"interval with {CONFIDENCE_PCT}% confidence."
+)
+_PEER = (
+    "the optimized model's time over that of ONNX Runtime with as many threads, timed by turns. "
+    "Under 1, ours is faster. `compare(OnnxRuntime(path), result.mod)` shows the layers."
 )
 _MEMORY_BOUND = "the share of that time in kernels that memory limits, rather than arithmetic."
 _ONE_ROOF = "the machine lacks one of their two roofs, so only the time at the other is in the sum."
@@ -135,6 +139,10 @@ def _of_comparison(data: ComparisonData) -> Headline:
     elif data.interval:
         caption += f" ({span(data.interval, data.speedup)})"
     figures = [Figure(ratio(data.speedup), caption, _INTERLEAVED if data.turns else _SPEEDUP)]
+    if data.over_peer:
+        speedup, (low, high) = data.over_peer
+        caption = f"ONNX Runtime's time ({span(Interval(1 / high, 1 / low), None)})"
+        figures.append(Figure(f"{number(1 / speedup)}\N{MULTIPLICATION SIGN}", caption, _PEER))
     for report, side in ((before, "before"), (after, "after")):
         caption = f"{side}, at the roofs" if report.is_estimate else side
         meaning = _AT_ROOFS if report.is_estimate else _TOTAL

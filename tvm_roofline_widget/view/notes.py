@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ..core.layers import enclosing_layers
-from ..core.rows import Kind, Row
+from ..core.rows import PEER, Kind, Row
 from ..core.words import printable, shorten
 
 _OVERHEAD_ADVICE: dict[Kind, str] = {
@@ -35,7 +35,7 @@ def advice(row: Row) -> str | None:
 
 def fix_call(row: Row) -> str | None:
     """The Python that tries the row's fix. Only a kernel that was timed has a time to beat."""
-    if row.kind != "kernel" or row.timing == "none":
+    if row.kind != "kernel" or row.timing == "none" or row.function.startswith(f"{PEER}."):
         return None
     if row.detail.only_weights:
         return "rl.optimize(mod)"

@@ -88,7 +88,6 @@ export function insideView(inside: Inside, script: string): Child[] {
   return [
     html("div", { class: "rl-heading" }, "Inside the kernel"),
     html("p", { class: "rl-muted" }, ...prose(inside.summary)),
-    inside.advice && html("p", { class: "rl-advice" }, ...prose(inside.advice)),
     ...inside.notes.map((note) => html("p", { class: "rl-note" }, ...prose(note))),
     html(
       "div",
@@ -140,11 +139,14 @@ function stageTable({ headings, stages }: Inside, choose: (a: number, b: number)
   const rows = stages.map(({ cells: [name = "", ...cells], lines, time_pct }) => {
     const title = lines ? button(name, () => choose(...lines), { title: "Show its lines" }) : name;
     const shown = cells.map((cell, at) => (headings[at + 1] === "share" ? bar(time_pct) : cell));
-    const cellNodes = shown.map((cell) => html("td", {}, cell));
-    return html("tr", {}, html("th", { scope: "row" }, title), ...cellNodes);
+    return row("cell", [title, ...shown]);
   });
-  const head = html("tr", {}, ...headings.map((name) => html("th", { scope: "col" }, name)));
-  return html("div", { class: "rl-stages" }, html("table", {}, head, ...rows));
+  const attributes = { class: "rl-stages", role: "table", "aria-label": "Stages" };
+  return html("div", attributes, row("columnheader", headings), ...rows);
+}
+
+function row(role: string, cells: Child[]): HTMLElement {
+  return html("div", { role: "row" }, ...cells.map((cell) => html("span", { role }, cell)));
 }
 
 function bars(title: string, shares: [string, number][]): Child {

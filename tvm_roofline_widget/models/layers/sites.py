@@ -69,10 +69,10 @@ def mark_sites(before: Any, after: Any, module: Any) -> bool:
     for var, call, callee in reversed(_calls(after, kernels)):
         if not described[callee]:
             continue
-        origin, (_, layer, operator, inputs) = described[callee].pop()
-        added = items(call.args)[len(inputs) :] if type(call.op) is not tvm.ir.Op else []
+        origin, site = described[callee].pop()
+        added = items(call.args)[len(site.arguments) :] if type(call.op) is not tvm.ir.Op else []
         outputs = [Value(origin.name if rank(argument) >= 0 else None) for argument in added]
-        site = CallSite(callee, layer, operator, (*inputs, *outputs))
+        site = site._replace(arguments=(*site.arguments, *outputs))
         if not origin_of(var):  # Only a call that returns its result has kept its variable.
             origin = Origin(wants_import=origin.wants_import)
             set_origin(var, origin)
@@ -124,8 +124,10 @@ def _describe(function: Any, kernels: Mapping[str, str]) -> Iterator[tuple[Origi
                 weights.add(handle(var))
             continue
         values = (_value(argument, is_weight(argument)) for argument in arguments(value))
-        layer, operator = _heaviest(callee, _absorbed(origin, taken))
-        yield origin, CallSite(callee, layer, operator, tuple(values))
+        members = _absorbed(origin, taken)
+        layer, operator = _heaviest(callee, members)
+        others = (m.layer for m in members if m.layer and m.layer != layer and not m.from_weights)
+        yield origin, CallSite(callee, layer, operator, tuple(values), tuple(dict.fromkeys(others)))
 
 
 def _value(argument: Any, is_weight: bool) -> Value:

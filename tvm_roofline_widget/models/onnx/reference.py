@@ -41,13 +41,12 @@ class _NodeSession:
     """Runs a model of one node. ONNX's own evaluator stands in where the runtime cannot."""
 
     def __init__(self, node: Any, model: Any) -> None:
-        self._node, self._model, self._onnxruntime = node, model, _onnxruntime()
+        self._node, self._model, self._onnxruntime = node, model, import_onnxruntime()
 
     @functools.cached_property
     def _session(self) -> Any:
-        options = self._onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, _FATAL
-        options.enable_cpu_mem_arena = False
+        options = session_options()
+        options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
         # Without VNNI, products of 8-bit integers would saturate.
         options.add_session_config_entry("session.x64quantprecision", "1")
         content = self._model.SerializeToString()
@@ -74,7 +73,7 @@ class OnnxSource:
     framework = "ONNX Runtime"
 
     def __init__(self, source: Any, *, fixed: bool) -> None:
-        self._source, self._fixed = source, fixed
+        self.original, self._fixed = source, fixed
         self._sessions: dict[tuple[Any, ...], _NodeSession] = {}
         self._shapes: Shapes = {}
         self._tensors: list[tuple[Any, str]] = []
@@ -82,9 +81,9 @@ class OnnxSource:
 
     @functools.cached_property
     def _model(self) -> Any:
-        if not isinstance(self._source, OnnxFile):
-            return self._source
-        load_all_weights(model := load_graph(self._source), self._source)
+        if not isinstance(self.original, OnnxFile):
+            return self.original
+        load_all_weights(model := load_graph(self.original), self.original)
         return model
 
     @property
@@ -186,12 +185,19 @@ class OnnxSource:
         return _NodeSession(node, model)
 
 
-def _onnxruntime() -> Any:
+def session_options() -> Any:
+    """ONNX Runtime's defaults, but for its log."""
+    options = import_onnxruntime().SessionOptions()
+    options.log_severity_level = _FATAL
+    return options
+
+
+def import_onnxruntime() -> Any:
     try:
         import onnxruntime
     except ImportError as error:
         raise RooflineError(
-            "An ONNX model is checked against ONNX Runtime: `pip install onnxruntime`."
+            "This needs ONNX Runtime, to run the model beside TVM: `pip install onnxruntime`."
         ) from error
     return onnxruntime
 

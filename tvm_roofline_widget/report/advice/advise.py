@@ -11,12 +11,15 @@ from . import loops, waste, work
 from .case import NEAR_ROOF_PCT, Case, Fault
 
 _WORTH_SCHEDULING_US = 10
+_SURELY_PARALLEL_US = 30
 
 
 def advise(
     findings: Findings, rows: Sequence[Row], machine: Roofs, rules: ScheduleRules | None
 ) -> tuple[list[str | None], list[str]]:
     """The advice or None for each row, and the causes that are common to the run."""
+    if findings.peer_version:  # Its kernels cannot be scheduled.
+        return [None] * len(rows), []
     host = _trusted_host(findings, machine)
     pairs = list(zip(findings.rows, rows, strict=True))
 
@@ -52,7 +55,12 @@ def advise(
             first = _by_counts(finding, row, fusing)
         graph = waste.only_weights(finding, row, consumers[own]), waste.widened(finding)
         sentences.append(" ".join(filter(None, (first, *graph))) or None)
-    causes = (no_schedule, _narrow_target(on_cpu, host), _idle_cores(on_cpu, host, machine))
+    causes = (
+        no_schedule,
+        _narrow_target(on_cpu, host),
+        _idle_cores(on_cpu, host, machine),
+        _for_one_thread(on_cpu),
+    )
     return sentences, [cause for cause in causes if cause]
 
 
@@ -130,6 +138,19 @@ def _unscheduled(findings: Findings, cases: Sequence[Case]) -> str | None:
     return (
         f"Every kernel is unscheduled: no loop is parallel, vectorised or unrolled. {remedy} If "
         "you applied a tuning database, it matched nothing: fuse the module as it was when tuned."
+    )
+
+
+def _for_one_thread(cases: Sequence[Case]) -> str | None:
+    """With more threads, `optimize` would have made so long a kernel parallel."""
+    own = [case for case in cases if case.finding.tir.is_optimized]
+    if not any(case.threads > 1 and case.time_us >= _SURELY_PARALLEL_US for case in own):
+        return None
+    if any(case.traits.parallel_tasks > 1 for case in own):
+        return None
+    return (
+        f"The module was optimized for one thread, and runs on {own[0].threads}: none of its "
+        f"kernels has a parallel loop. Optimize it again with TVM_NUM_THREADS={own[0].threads}."
     )
 
 

@@ -11,8 +11,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from fractions import Fraction
 
-from ...core.rows import ReportData
+from ...core.rows import Part, ReportData
 from .kernel_rows import KernelRow, kernels, run_ratio
+from .layers import line_finder
 
 Pair = tuple[KernelRow, KernelRow]
 """An old kernel and a new one."""
@@ -33,6 +34,8 @@ _NEIGHBOURS = 8
 def link(before: ReportData, after: ReportData) -> Links:
     linker = _Linker(before, after)
     old, new = linker.old, linker.new
+    if before.is_peer != after.is_peer:
+        return _by_layers(old, new, line_finder(before, after))
     if len(old) == len(new) == 1:
         return {(old[0], new[0]): min(old[0].calls, new[0].calls)}
     # The same kernel: as it was, with another number, and renamed.
@@ -49,6 +52,21 @@ def link(before: ReportData, after: ReportData) -> Links:
     linker.balance(old, new)
     linker.balance(new, old)
     return linker.links
+
+
+def _by_layers(
+    old: Sequence[KernelRow], new: Sequence[KernelRow], line_of: Callable[[Part], str]
+) -> Links:
+    """Link the kernels of two runtimes, which have only the model's layers in common."""
+    olds, links = defaultdict(list), defaultdict[Pair, Fraction](Fraction)
+    for kernel in old:
+        for part in kernel.row.parts:
+            olds[line_of(part)].append((kernel, part.calls))
+    for kernel in new:
+        for part in kernel.row.parts:
+            for other, calls in olds[line_of(part)]:
+                links[other, kernel] += min(calls, part.calls)
+    return dict(links)
 
 
 class _Linker:

@@ -42,6 +42,7 @@ _REPORT_KEYS = ("label", "wall_time_us", "warnings", "environment", "machine", "
 _ROW_KEYS, _DETAIL_KEYS = (*FIRST_COLUMNS, "detail"), ("script", "count_reason", "operators")
 _TIMELINE_KEYS = ("largest", "notes", "names", "blocks")
 
+_OPTIONAL_KEYS = ("wall_observed", "fused_layers")
 _LONG_LISTS = ("rows", "scripts", "runs", "timelines")
 _ENCODE = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
@@ -161,8 +162,7 @@ def _document(data: ReportData) -> dict[str, Any]:
     for row in saved["rows"]:
         _split(row["detail"], "parts", "part_amounts")
         row["detail"] = {k: v for k, v in row["detail"].items() if v or k in _DETAIL_KEYS}
-    if not data.wall_observed:
-        del saved["wall_observed"]
+    saved = {key: value for key, value in saved.items() if value or key not in _OPTIONAL_KEYS}
     return {"format": REPORT_FORMAT, VERSION_KEY: _VERSION, **saved}
 
 
