@@ -204,6 +204,9 @@ class InProcess(contextlib.nullcontext):
 
     is_running = False
 
+    def __init__(self, threads=None):
+        super().__init__()
+
     def __enter__(self):
         return self
 

@@ -20,6 +20,8 @@ export interface Sweep extends Pick<Payload, "headline" | "roofs" | "stem" | "cs
   /** One that starts with "<" is aligned left. */
   headings: string[];
   table: string[][];
+  /** Over threads, how the heaviest kernels scale. A notebook may hold a sweep that lacks it. */
+  scaling?: [headings: string[], table: string[][]];
   legend: string[];
 }
 
@@ -69,21 +71,13 @@ export function createSweep(
     onKeys(chart.node, { Enter: () => pin(hovered, true) });
   }
 
-  const side = (at: number) => ({ class: sweep.headings[at]?.[0] === "<" ? null : "rl-numeric" });
-  const rows = sweep.table.map((cells, at) => {
-    const row = html("tr", {}, ...cells.map((cell, column) => html("td", side(column), cell)));
+  const [table, rows] = tableOf("Points", sweep.headings, sweep.table);
+  const [scaling, scaled] = tableOf("Kernels", ...(sweep.scaling ?? [[], []]));
+  rows.forEach((row, at) => {
     row.addEventListener("pointerenter", () => hover(at));
     row.addEventListener("pointerleave", () => hover());
     row.addEventListener("click", (event) => pin(at, addsToSelection(event)));
-    return row;
   });
-  const headings = sweep.headings.map((text, at) => html("th", side(at), text.replace(/^</, "")));
-  const table = html(
-    "table",
-    { role: "grid", "aria-label": "Points" },
-    html("thead", {}, html("tr", {}, ...headings)),
-    html("tbody", {}, ...rows),
-  );
   const chips = tracks.map(([name, lines], at) => {
     const choose = () => {
       for (const chip of chips) chip.setAttribute("aria-pressed", String(chip === chips[at]));
@@ -111,7 +105,8 @@ export function createSweep(
       html("div", { class: "rl-left" }, ...curves.map((chart) => chart.node)),
     ),
     warnings(headline),
-    html("div", { class: "rl-table rl-points", tabindex: 0 }, table),
+    table,
+    scaled.length > 0 && scaling,
     ...sweep.legend.map((text) => html("p", { class: "rl-muted" }, text)),
   );
   keepNativeKeys(root);
@@ -127,6 +122,21 @@ export function createSweep(
     mark();
   };
   return { select, dispose: () => observer.disconnect() };
+}
+
+function tableOf(name: string, headings: string[], lines: string[][]) {
+  const side = (at: number) => ({ class: headings[at]?.[0] === "<" ? null : "rl-numeric" });
+  const rows = lines.map((cells) =>
+    html("tr", {}, ...cells.map((cell, column) => html("td", side(column), cell))),
+  );
+  const head = headings.map((text, at) => html("th", side(at), text.replace(/^</, "")));
+  const table = html(
+    "table",
+    { role: "grid", "aria-label": name },
+    html("thead", {}, html("tr", {}, ...head)),
+    html("tbody", {}, ...rows),
+  );
+  return [html("div", { class: "rl-table rl-points", tabindex: 0 }, table), rows] as const;
 }
 
 /** Adds the roofs to a track, on axes that all share, so that choosing another shows what moves. */

@@ -99,7 +99,7 @@ class Kernel:
         source = self._source("inspect")
         from ..profiler.inspection import inspect_kernel
 
-        data = inspect_kernel(report.data.machine, row, source, schedule, inputs)
+        data = inspect_kernel(report.data, row, source, schedule, inputs)
         if schedule is None:
             report.data = report.data.with_inspection(row.name, data)
         return Inspection(row.name, data)

@@ -49,11 +49,16 @@ class Sweep:
         """One for each line of `to_dataframe`; None for a point that failed."""
         return list(self._reports)
 
-    def to_dataframe(self) -> pd.DataFrame:
-        """A line for each point: its symbols, its totals, and why it failed if it did."""
-        from ..report.table import sweep_frame
+    def to_dataframe(self, by: str | None = None) -> pd.DataFrame:
+        """A line for each point: its symbols, its totals, and why it failed if it did.
 
-        return sweep_frame(self._data, sweep_lines(self._data))
+        Over threads, `by="kernel"` gives each kernel's speedup at each point, and its limit.
+        """
+        from ..report.table import scaling_frame, sweep_frame
+
+        if by not in (None, "kernel"):
+            raise RooflineError(f'A sweep is listed by its points or by="kernel", not by={by!r}.')
+        return scaling_frame(self._data) if by else sweep_frame(self._data, sweep_lines(self._data))
 
     def to_csv(self, file: StrPath) -> None:
         """Write that table as CSV."""
@@ -101,7 +106,8 @@ def sweep(
 
     Args:
         subject: As for `profile`, with symbolic sizes.
-        symbols: The sizes of each, like `{"batch": [1, 2, 4]}`. Two give every pair.
+        symbols: The sizes of each, like `{"batch": [1, 2, 4]}`. Two give every pair. "threads"
+            is the size of TVM's thread pool.
         target: By default this CPU; for an estimate, the one that suits `machine`.
         pipeline: A Relax pipeline or its name. By default, that of `tvm.compile`.
         machine: Roofs to use in place of measured ones: a Machine, a preset or a file.

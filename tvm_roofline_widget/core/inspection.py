@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple, TypeVar
 
-from .schema import Count, Number, SharedText, Text, by_field
+from .schema import Count, Flag, Number, SharedText, Text, by_field
 
 InstructionKind = Literal["fma", "arithmetic", "load", "store", "spill", "shuffle", "call", "other"]
 OUTSIDE_STAGES = "(other)"
@@ -46,7 +46,7 @@ class StageRow:
     lines: tuple[Count, Count] | None = None
     """Its first and its last line in the script."""
     writes: tuple[Text, ...] = ()
-    is_parallel: bool = False
+    is_parallel: Flag = False
 
 
 class ThreadTime(NamedTuple):
@@ -72,6 +72,8 @@ class InspectionData:
     threads: tuple[Annotated[ThreadTime, by_field(ThreadTime)], ...] = ()
     callees: tuple[tuple[Text, Number], ...] = ()
     """Each library function that it calls, with its share of the time."""
+    is_undisturbed: Flag = True
+    """No thread waited long for a CPU that other work held."""
     advice: Text | None = None
     notes: tuple[Text, ...] = ()
 

@@ -1,12 +1,13 @@
 """The contents of a sweep: one model's reports at several sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from .rows import ReportData
 
+THREADS = "threads"
 INTERRUPTED = "The sweep was interrupted before this point was done."
 
 
@@ -16,6 +17,8 @@ class SweepPoint(NamedTuple):
     sizes: tuple[int, ...]
     report: ReportData | None
     error: str | None = None
+    limits: Mapping[str, str] = {}
+    """For the kernels that were looked inside, what keeps them from using more threads."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class SweepData:
     label: str | None = None
     machine: str = "this machine"
     """Its name, for where no point has a report."""
+    over_threads: bool = False
+    """The symbol `THREADS` is the size of TVM's thread pool, and none of the model's own."""
 
     @property
     def reports(self) -> list[ReportData]:

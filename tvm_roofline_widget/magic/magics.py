@@ -10,19 +10,22 @@ from IPython.core.magic import needs_local_scope, no_var_expand
 from IPython.display import display
 
 from ..api.checking import check
-from ..api.comparing import compare
+from ..api.comparing import compare, compare_models
 from ..api.comparison import Comparison
 from ..api.report import Report
 from ..core.errors import NothingRanError, RooflineError
 from ..core.progress import silenced, waiting, watching
+from ..models.onnx.peer import OnnxRuntime
 from ..profiler.record import record_cell, save_builds
 from ..tvm_glue.provenance import forget_abandoned
 from ..view.display import load_drawing
 from ..view.forms import attempt, say
+from ..view.text import layers_text
 from .cell import Cell
 from .options import HELP, Options, cell_options, help_needs_no_body, line_options, split_label
 from .tracebacks import show_as_users_own
 
+_SHOWN_LAYERS = 15
 _loaded: dict[Any, contextlib.ExitStack] = {}
 
 
@@ -75,6 +78,8 @@ def _roofline(shell: Any, options: Options, text: str, first_line: int, namespac
                 _say_nothing_ran(shell, options, outcome)
             else:
                 _deliver(shell, options, Report(*outcome))
+            if options.against:
+                _against(shell, options, run_cell())
     except BaseException as error:
         in_cell = cell is not None and cell.started and not cell.finished
         # Any other error outside the cell is a fault of ours, whose frames tell where.
@@ -95,6 +100,16 @@ def _check(shell: Any, options: Options, source: Any) -> None:
             print(result)
 
 
+def _against(shell: Any, options: Options, source: Any) -> None:
+    """Compare the model that the cell ends in with ONNX Runtime."""
+    shell.user_ns.pop("_roofline_against", None)
+    with attempt("--against"):
+        models, machine = (OnnxRuntime(source), source), options.settings.machine
+        shell.user_ns["_roofline_against"] = result = compare_models(models, machine=machine)
+        if not options.quiet:
+            print(layers_text(result._data, _SHOWN_LAYERS))
+
+
 def _say_nothing_ran(shell: Any, options: Options, why: NothingRanError) -> None:
     name = options.variable or "_roofline"
     stale = isinstance(shell.user_ns.get(name), Report)
@@ -109,6 +124,11 @@ def _deliver(shell: Any, options: Options, report: Report) -> None:
         say(f"{complaint}. The report is in `{name}`.")
     shell.user_ns.update({"_roofline": report, name: report})
     kept = f"The report is in `{name}`."
+    if options.inspect is not None:
+        with attempt("--inspect", kept):
+            inside = report.kernel(options.inspect).inspect()
+            if not options.quiet:
+                print(inside)
     shown: Report | Comparison = report
     if options.baseline is not None:
         with attempt("The comparison", kept), warnings.catch_warnings():

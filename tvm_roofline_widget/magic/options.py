@@ -14,6 +14,7 @@ from IPython.core.error import UsageError
 from ..api.machine import roofs_of
 from ..api.report import Report
 from ..core.errors import RooflineError
+from ..core.rows import PEER
 from ..core.writing import require_distinct
 from ..profiler.reporting import DEFAULT_BUDGET_S, Settings, check_budget
 
@@ -42,6 +43,8 @@ def _parser() -> _MagicParser:
     add("--budget", metavar="SECONDS", type=float, default=DEFAULT_BUDGET_S, help="for repeats (2)")
     add("--no-replay", action="store_true", help="repeat nothing: time only the cell's own runs")
     add("--check", action="store_true", help="hold the cell's model against its own framework")
+    add("--inspect", metavar="KERNEL", help="also show where the time goes inside this kernel")
+    add("--against", choices=[PEER], help="compare the cell's ONNX model with that, by layer")
     add("--csv", metavar="FILE", help="write the table")
     add("--html", metavar="FILE", help="write the view as one offline page")
     add("--trace", metavar="FILE", help="write one run's timeline, for Perfetto")

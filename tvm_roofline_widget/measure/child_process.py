@@ -89,7 +89,9 @@ class _ResidentSlot(NamedTuple):
 class ChildProcess(contextlib.AbstractContextManager["ChildProcess"]):
     """Serves one request after another. Once it is stopped or lost, the next starts a new one."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int | None = None) -> None:
+        """`threads` is the size of its thread pool, by default that of this process."""
+        self._threads = threads
         self._resources = contextlib.ExitStack()
         self._process: subprocess.Popen[bytes] | None = None
         self._residents: list[Resident] = []
@@ -106,7 +108,8 @@ class ChildProcess(contextlib.AbstractContextManager["ChildProcess"]):
         if self.is_running:
             return
         path = os.pathsep.join(map(os.path.abspath, sys.path))
-        settings = {"TVM_NUM_THREADS": str(tvm.runtime.num_threads()), "PYTHONPATH": path}
+        threads = self._threads or tvm.runtime.num_threads()
+        settings = {"TVM_NUM_THREADS": str(threads), "PYTHONPATH": path}
         with contextlib.ExitStack() as resources:
             self._folder = folder = resources.enter_context(scratch_folder())
             (folder / _BEATS).touch()

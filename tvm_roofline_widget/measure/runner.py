@@ -22,7 +22,7 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
         self.device = device
         self.ask = ask
         """Tells the user how to pass real inputs, at the end of an error."""
-        self.child = ChildProcess()
+        self.child = ChildProcess(device.child_threads)
         self.least_limit_s = 0.0
         """A kernel does not count as hung before this, whatever its counts suggest."""
 

@@ -19,13 +19,13 @@ from ..core.inspection import (
 from ..core.paired import total_speedup
 from ..core.progress import waiting
 from ..core.roofs import Roofs
-from ..core.rows import IMPLAUSIBLE_PCT, Row
+from ..core.rows import IMPLAUSIBLE_PCT, ReportData, Row
 from ..core.words import duration, percent
 from ..counting.analysis import KernelAnalysis
 from ..measure.capture.kernel_source import KernelSource
 from ..measure.child_process import ChildLostError, ChildProcess
 from ..measure.inside.assembly import Assembly
-from ..measure.inside.sampler import Sampler, Shares, can_sample
+from ..measure.inside.shares import SampledShares, sampler_of, shares_of
 from ..measure.inside.stages import stages_of
 from ..measure.machine.device import Device
 from ..measure.machine.disturbance import WaitMeter, waiting_pct
@@ -41,6 +41,7 @@ from ..report.verdicts import make_row
 from ..tvm_glue.call_patches import unwatched
 from ..tvm_glue.lowering import lower
 from ..tvm_glue.runtime_modules import raw_function
+from ..tvm_glue.sampler import can_sample
 from ..tvm_glue.saved_tir import prim_funcs
 from ..tvm_glue.script_lines import NumberedKernel, only_lines
 from ..tvm_glue.tvm_log import without_tvm_log
@@ -48,7 +49,7 @@ from .trials import calls_packed, lost_version
 
 _SAMPLES = 1200
 """With so many, the standard error of a share is under 1.5 points."""
-_INTERLEAVED_S, _LONGEST_S = 0.6, 2.2
+_LONGEST_S, _INTERLEAVED_SHARE = 2.2, 0.3
 _LEAST_SAMPLES = 100
 _SHORTEST_US = 1.0
 """In a shorter call, a CPU works on several stages, and on the next call, all at once."""
@@ -59,20 +60,34 @@ _COLD_FACTOR = 1.5
 class _Sampled(NamedTuple):
     time_us: float
     sampled_us: float
-    shares: Shares
+    shares: SampledShares
     waiting_pct: float | None
     """The share of the time in which a thread waited for a CPU that other work held."""
 
 
 @unwatched()
 def inspect_kernel(
-    machine: Roofs, row: Row, source: KernelSource, schedule: Any, inputs: Sequence[Any]
+    report: ReportData, row: Row, source: KernelSource, schedule: Any, inputs: Sequence[Any]
 ) -> InspectionData:
-    """Inspect the kernel, or with a `schedule` that version of it."""
+    """Inspect the kernel, or with a `schedule` that version of it, on the report's threads."""
+    with ChildProcess(report.device.threads if report.device else None) as child:
+        return inspect_in(child, report.machine, row, source, schedule, inputs)
+
+
+def inspect_in(
+    child: ChildProcess,
+    machine: Roofs,
+    row: Row,
+    source: KernelSource,
+    schedule: Any = None,
+    inputs: Sequence[Any] = (),
+    seconds: float = _LONGEST_S,
+) -> InspectionData:
+    """The same, in a given child process, which samples for up to `seconds`."""
     module = old_module(source) if schedule is None else new_module(source, schedule)
     shown = source.prim_func if schedule is None else prim_funcs(module)[source.function]
     why_no_times, sampled = _why_not_sampled(row, source), None
-    with waiting("Looking inside"), ChildProcess() as child:
+    with waiting("Looking inside"):
         if not why_no_times:
             child.start()
         with tvm_errors(f"TVM cannot compile {row.name!r} on its own"), without_tvm_log():
@@ -81,7 +96,7 @@ def inspect_kernel(
             assembly = Assembly(*numbered.assembly(source.target)) if is_cpu else None
         if assembly and not why_no_times:
             new = None if schedule is None else module
-            outcome = _sampled_in(child, source, new, assembly, inputs)
+            outcome = _sampled_in(child, source, new, assembly, inputs, seconds)
             sampled, why_no_times = (None, outcome) if isinstance(outcome, str) else (outcome, None)
     notes = [f"The times are missing: {why_no_times}."] if why_no_times else []
     listing = assembly.listing if assembly else _device_code(module, source, notes)
@@ -93,8 +108,7 @@ def inspect_kernel(
         notes += _doubts(sampled, row if schedule is None else None)
     roofs = machine if row.roof_time_us is not None else None
     data = replace(data, stages=tuple(_stages(data, numbered, source, roofs)), notes=tuple(notes))
-    is_quiet = not (sampled and is_disturbed(sampled.waiting_pct))
-    return with_advice(data, vector_bits(source.target), judges_threads=is_quiet)
+    return with_advice(data, vector_bits(source.target))
 
 
 def _why_not_sampled(row: Row, source: KernelSource) -> str | None:
@@ -108,12 +122,17 @@ def _why_not_sampled(row: Row, source: KernelSource) -> str | None:
 
 
 def _sampled_in(
-    child: ChildProcess, source: KernelSource, new: Any, assembly: Assembly, inputs: Sequence[Any]
+    child: ChildProcess,
+    source: KernelSource,
+    new: Any,
+    assembly: Assembly,
+    inputs: Sequence[Any],
+    seconds: float,
 ) -> _Sampled | str:
     """The samples, or why there are none."""
     job = BenchJob.of(source, Device.of(source.target, ran=True), inputs)
     try:
-        sampled = child.call(_sample, job, new, assembly, limit_s=job.hang_limit_s)
+        sampled = child.call(_sample, job, new, assembly, seconds, limit_s=job.hang_limit_s)
     except ChildLostError as lost:
         raise lost_version(lost, job) from None
     except RooflineError as error:
@@ -127,14 +146,14 @@ def _sampled_in(
     return sampled
 
 
-def _sample(job: BenchJob, new: Any, assembly: Assembly) -> _Sampled:
+def _sample(job: BenchJob, new: Any, assembly: Assembly, seconds: float) -> _Sampled:
     """In the child: run the plain kernel and its sampled copy, interleaved."""
     bench = KernelBench(job)
     plain = bench.old if new is None else bench.load("new", new)
     if new is not None:
         bench.check(plain)
     with tvm_errors("The kernel's assembly cannot be run"):
-        sampler = Sampler(assembly, job.function)
+        sampler = sampler_of(assembly, job.function)
     function = raw_function(sampler.library, job.function)
     copy = LoadedVersion(plain.which, sampler.library, function, {})
     bench.sample_us(copy)  # The sampler learns its threads.
@@ -144,14 +163,14 @@ def _sample(job: BenchJob, new: Any, assembly: Assembly) -> _Sampled:
         with sampler.sampling():
             return bench.sample_us(copy)
 
-    deadline, meter = perf_counter() + _LONGEST_S, WaitMeter()
+    deadline, meter = perf_counter() + seconds, WaitMeter()
     sides = lambda: bench.sample_us(plain), sampled_us
-    samples = time_interleaved(sides, _INTERLEAVED_S)
+    samples = time_interleaved(sides, _INTERLEAVED_SHARE * seconds)
     while sampler.count < _SAMPLES and perf_counter() < deadline:
         sampled_us()
     time_us = statistics.median(samples.run_us[0])
     sampled = time_us / total_speedup(samples).ratio
-    return _Sampled(time_us, sampled, sampler.shares(), waiting_pct(meter.read()))
+    return _Sampled(time_us, sampled, shares_of(sampler, assembly), waiting_pct(meter.read()))
 
 
 def _device_code(module: Any, source: KernelSource, notes: list[str]) -> list[AssemblyLine]:
@@ -181,9 +200,10 @@ def _with_shares(
 
 
 def _with_times(data: InspectionData, sampled: _Sampled) -> InspectionData:
-    time_us, sampled_us, shares, _ = sampled
+    time_us, sampled_us, shares, waited_pct = sampled
     threads = (ThreadTime(at, b * time_us, (1 - b) * time_us) for at, b in enumerate(shares.busy))
     data = replace(data, time_us=time_us, sampled_us=sampled_us, samples=shares.samples)
+    data = replace(data, is_undisturbed=not is_disturbed(waited_pct))
     return replace(data, threads=tuple(threads), callees=tuple(shares.callees.items()))
 
 

@@ -174,9 +174,7 @@ def _counted(
     inexact = next((c.work for c, _ in known if c.work.quality != "exact"), None)
     quality: Any = "unknown" if useful is None else inexact.quality if inexact else "exact"
     reason = inexact.reason if inexact else None
-    work = Work(
-        flops, special, integer, int(size), None, None, quality, reason, useful
-    )
+    work = Work(flops, special, integer, int(size), None, None, quality, reason, useful)
     busiest = max(known, key=lambda call: (call[0].work.useful_ops or 0) * call[1], default=None)
     dtype = "int8" if _IN_8_BITS.search(op_type) else busiest and busiest[0].traits.dtype
     return Counted(work, Traits((Use(int(size) - written, written),), dtype=dtype or None))

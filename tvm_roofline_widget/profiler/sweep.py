@@ -1,32 +1,25 @@
 """From a workload and the sizes of its symbols to a report at each, compiling once."""
 
 import contextlib
-import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..core.errors import RooflineError, tvm_errors
 from ..core.progress import waiting
-from ..core.sweep import INTERRUPTED, SweepData, SweepPoint, sizes_in_words
+from ..core.sweep import INTERRUPTED, THREADS, SweepData, SweepPoint, sizes_in_words
 from ..core.work import TensorSpec
-from ..measure.child_process import ChildLostError
-from ..measure.compiling import compile_workload
-from ..measure.machine.device import Device
-from ..measure.risks import calls_out
-from ..measure.runner import Runner
-from ..measure.runs import measure_workload
-from ..measure.safe_inputs import with_safe_inputs
-from ..measure.timing.hang_limit import hang_limit_s
+from ..measure.machine.targets import resolve_target
 from ..models.inputs import ON_THE_COMMAND_LINE, Invocation
 from ..models.relax_specs import CacheSpec, Shapes, UnknownShapeError
 from ..models.workload import Workload
 from ..tvm_glue.call_patches import unwatched
 from ..tvm_glue.provenance import forget_abandoned
-from ..tvm_glue.self_check import require_watching
-from .profile import Reporter, estimator, profile_compiled
-from .reporting import Profile, Settings, make_profile
+from .profile import estimator
+from .reporting import Profile, Settings
+from .sweep_bench import SweepBench
 
 _WHICH_SYMBOLS = (
     "Each symbol in the inputs' shapes must be either swept or fixed, and not both. Fix one by its "
@@ -37,7 +30,7 @@ _CACHE_IS_ESTIMATED = (
     "run it inside `record()` or `%%roofline`: the report has the time of each step."
 )
 
-_ONLY_SLOW = "A kernel may only be slow at this size: `profile` on real inputs has no time limit."
+MAX_THREADS = 1024
 
 
 @unwatched()
@@ -52,10 +45,15 @@ def sweep_workload(
 ) -> tuple[SweepData, list[Profile | None]]:
     """Report on each set of sizes. Ctrl-C keeps the points that are done, if any is."""
     grid = list(itertools.product(*symbols.values()))
+    over_threads = THREADS in symbols and not _has_symbol(workload, symbols, shapes)
+    if over_threads:
+        _check_threads(symbols[THREADS], target, estimate=estimate)
     calls, errors = {}, dict[tuple[int, ...], RooflineError]()
+    threads: dict[tuple[int, ...], int | None] = {}
     for sizes in grid:
         try:
             swept = dict(zip(symbols, sizes, strict=True))
+            threads[sizes] = swept.pop(THREADS) if over_threads else None
             calls[sizes] = workload.with_inputs(shapes={**shapes, **swept}).calls
         except RooflineError as error:
             errors[sizes] = error
@@ -68,13 +66,29 @@ def sweep_workload(
     if not estimate and any(isinstance(s, CacheSpec) for call in first for s in call.synthetic):
         raise RooflineError(_CACHE_IS_ESTIMATED)
     profiles: dict[tuple[int, ...], Profile] = {}
+    limits: dict[tuple[int, ...], dict[str, str]] = defaultdict(dict)
+    items = _item_symbols(list(symbols), calls, THREADS if over_threads else None)
+    machine = settings.machine.name if settings.machine else SweepData.machine
+
+    def so_far() -> SweepData:
+        points = tuple(
+            SweepPoint(sizes, profiles[sizes].data, None, limits[sizes])
+            if sizes in profiles
+            else SweepPoint(sizes, None, str(errors.get(sizes, INTERRUPTED)))
+            for sizes in grid
+        )
+        names = tuple(symbols)
+        return SweepData(names, points, estimate, items, settings.label, machine, over_threads)
+
     try:
-        with (
-            contextlib.nullcontext(estimator(workload, target, settings))
-            if estimate
-            else _measuring(workload, first, target, settings)
-        ) as report_on:
-            for number, (sizes, own) in enumerate(calls.items(), 1):
+        with contextlib.ExitStack() as resources:
+            estimated = estimator(workload, target, settings) if estimate else None
+            bench = (
+                None
+                if estimate
+                else resources.enter_context(SweepBench(workload, first, target, settings))
+            )
+            for number, sizes in enumerate(sorted(calls, key=lambda s: threads[s] or 0), 1):
                 where = sizes_in_words(list(symbols), sizes)
                 label = f"{settings.label}, {where}" if settings.label else where
                 try:
@@ -82,7 +96,12 @@ def sweep_workload(
                         waiting(f"Point {number} of {len(calls)}, {where}"),
                         tvm_errors("It failed"),
                     ):
-                        profiles[sizes] = _reworded(report_on(own, replace(settings, label=label)))
+                        report_on = bench.on(threads[sizes]) if bench else estimated
+                        assert report_on is not None
+                        profile = report_on(calls[sizes], replace(settings, label=label))
+                        profiles[sizes] = _reworded(profile)
+                        if bench and over_threads:
+                            limits[sizes].update(bench.limits(so_far(), grid.index(sizes), profile))
                 except RooflineError as error:
                     errors[sizes] = RooflineError(str(error))  # Its frames would keep the tensors.
     except KeyboardInterrupt:
@@ -90,16 +109,22 @@ def sweep_workload(
             raise
     finally:
         forget_abandoned()
-    points = tuple(
-        SweepPoint(sizes, profiles[sizes].data)
-        if sizes in profiles
-        else SweepPoint(sizes, None, str(errors.get(sizes, INTERRUPTED)))
-        for sizes in grid
-    )
-    items = _item_symbols(list(symbols), calls)
-    machine = settings.machine.name if settings.machine else SweepData.machine
-    data = SweepData(tuple(symbols), points, estimate, items, settings.label, machine)
-    return data, [profiles.get(sizes) for sizes in grid]
+    return so_far(), [profiles.get(sizes) for sizes in grid]
+
+
+def _has_symbol(workload: Workload, symbols: Mapping[str, Sequence[int]], shapes: Shapes) -> bool:
+    """Whether the model takes all the symbols, and so has one of its own that is called threads."""
+    with contextlib.suppress(RooflineError):
+        workload.with_inputs(shapes={**shapes, **{name: s[0] for name, s in symbols.items()}})
+        return True
+    return False
+
+
+def _check_threads(counts: Sequence[int], target: Any, *, estimate: bool) -> None:
+    if estimate or (target is not None and resolve_target(target).kind.name != "llvm"):
+        raise RooflineError("A sweep over threads is measured, on this CPU: no estimate, no GPU.")
+    if max(counts) > MAX_THREADS:
+        raise RooflineError(f"A sweep has at most {MAX_THREADS} threads, not {max(counts)}.")
 
 
 def _reworded(profile: Profile) -> Profile:
@@ -110,7 +135,7 @@ def _reworded(profile: Profile) -> Profile:
 
 
 def _item_symbols(
-    symbols: Sequence[str], calls: Mapping[tuple[int, ...], Sequence[Invocation]]
+    symbols: Sequence[str], calls: Mapping[tuple[int, ...], Sequence[Invocation]], but: str | None
 ) -> tuple[str, ...]:
     """The symbols whose size is one of the first input's dimensions, at every point."""
 
@@ -122,30 +147,6 @@ def _item_symbols(
     return tuple(
         symbol
         for at, symbol in enumerate(symbols)
-        if any(all(shape[axis] == sizes[at] for sizes, shape in shapes.items()) for axis in axes)
+        if symbol != but
+        and any(all(shape[axis] == sizes[at] for sizes, shape in shapes.items()) for axis in axes)
     )
-
-
-@contextlib.contextmanager
-def _measuring(
-    workload: Workload, calls: Sequence[Invocation], target: Any, settings: Settings
-) -> Iterator[Reporter]:
-    """Compile it. A CPU's points run in a child, so one too large for memory costs only itself."""
-    require_watching()
-    device = Device.of(target)
-    compiled = compile_workload(workload, device.target, settings.pipeline)
-
-    def report_on(calls: Sequence[Invocation], own: Settings) -> Profile:
-        calls, _ = with_safe_inputs(compiled, calls, device)
-        try:
-            findings = measure_workload(runner, compiled, calls, own.budget, isolated=True)
-        except ChildLostError as lost:
-            raise RooflineError(f"{lost} {_ONLY_SLOW}" if lost.hung else str(lost)) from None
-        slowest_us = max((row.times.time_us for row in findings.rows if row.times), default=0.0)
-        limit_s = hang_limit_s(None, measured_s=slowest_us / 1e6)
-        runner.least_limit_s = max(runner.least_limit_s, limit_s)
-        return make_profile(findings, [compiled.build], device, own)
-
-    with Runner(device) as runner:
-        here = device.is_gpu or (calls_out(compiled.build) and not runner.isolates(calls, compiled))
-        yield functools.partial(profile_compiled, runner, compiled) if here else report_on

@@ -13,6 +13,7 @@ from ..core.rows import COLUMNS, Column, ReportData, columns_of
 from ..core.steps import OptimizationStep
 from ..core.sweep import SweepData
 from .rollup_lines import Line, rollup_table, sweep_columns
+from .scaling import kernel_scaling
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,6 +39,19 @@ def rollup_frame(data: ReportData, by: Any, depth: Any = None) -> pd.DataFrame:
 
 def sweep_frame(data: SweepData, lines: Sequence[Line]) -> pd.DataFrame:
     return _frame(sweep_columns(data), lines)
+
+
+def scaling_frame(data: SweepData) -> pd.DataFrame:
+    """A line for each kernel at each point of a sweep over threads."""
+    if not data.over_threads:
+        raise RooflineError('by="kernel" is for a sweep over threads. See `reports` for others.')
+    figures = {"total_time_us": float, "speedup": float, "limit": str}
+    types = {"name": str, **dict.fromkeys(data.symbols, int), **figures}
+    lines = (
+        (row.name, *data.points[point].sizes, row.total_time_us, speedup, limit)
+        for point, row, speedup, _, limit in kernel_scaling(data)
+    )
+    return _frame(types, [dict(zip(types, line, strict=True)) for line in lines])
 
 
 def changes_frame(data: ComparisonData) -> pd.DataFrame:

@@ -8,7 +8,18 @@ from ..core.changes import ComparisonData, ViewData
 from ..core.import_check import ImportVerdict
 from ..core.roofs import Roofs
 from ..core.rows import ReportData, Row, heaviest_first, share_pct
-from ..core.words import UNKNOWN, byte_size, duration, number, percent, plural, printable, shorten
+from ..core.words import (
+    UNKNOWN,
+    byte_size,
+    duration,
+    number,
+    percent,
+    plural,
+    printable,
+    ratio,
+    shorten,
+)
+from ..report.compare.layers import layer_changes
 from ..report.rollup_lines import Line, rollup_table
 from ..report.run_warnings import fit
 from .changes import shifts, signed
@@ -70,6 +81,29 @@ def rollup_text(data: ReportData, by: str, depth: int | None = None) -> str:
 
     caveat = [f"Some lines hold {_SIGNS[sign]}."] if (sign := roof_sign(data.rows)) else []
     return under_headline(headline(data), _table(map(cells, lines)) + caveat, peak=_peak(data))
+
+
+def layers_text(data: ComparisonData, max_rows: int | None = None) -> str:
+    """The headline of a comparison, and its layers, from the largest loss down."""
+    changes = layer_changes(data.before, data.after)
+    before, after = (
+        shorten(side.label or name, 20)
+        for side, name in ((data.before, "before"), (data.after, "after"))
+    )
+    cells = [
+        [
+            _name(layer, max_rows),
+            *(duration(us) if us is not None else "-" for us in (old_us, new_us)),
+            signed((new_us or 0) - (old_us or 0)),
+            ratio(speedup) if speedup else "",
+        ]
+        for layer, old_us, new_us, speedup in changes[:max_rows]
+    ]
+    lines = align(("<layer", before, after, "difference", "<change"), cells)
+    lines += [f"… and {plural(len(changes) - len(cells), 'more layer')}"] * (
+        len(changes) > len(cells)
+    )
+    return under_headline(headline(data), lines)
 
 
 def check_text(verdict: ImportVerdict) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import re
 import time
@@ -39,6 +40,8 @@ class Device:
         self.remote = link.session
         self.call, self.keep, self.load = link.call, link.keep, link.load
         """All else that touches the device goes through these: see `RpcConnection`."""
+        self.child_threads: int | None = None
+        """The size of the thread pool, if it is not ours. Only a child process can then run."""
         self._connection = link
 
     @classmethod
@@ -112,7 +115,12 @@ class Device:
     @property
     def threads(self) -> int | None:
         """The size of TVM's thread pool there, now. None for a GPU, or if it will not say."""
-        return None if self.is_gpu else self._connection.threads()
+        return None if self.is_gpu else self.child_threads or self._connection.threads()
+
+    def with_threads(self, threads: int) -> Device:
+        device = copy.copy(self)
+        device.child_threads = threads
+        return device
 
     @property
     def identity(self) -> str | None:

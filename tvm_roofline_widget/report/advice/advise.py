@@ -10,6 +10,7 @@ from ..tensor_cores import tensor_core_advice
 from . import loops, waste, work
 from .case import NEAR_ROOF_PCT, Case, Fault
 
+IDLE_CORES = "For parallel loops to use all"
 _WORTH_SCHEDULING_US = 10
 _SURELY_PARALLEL_US = 30
 
@@ -174,7 +175,7 @@ def _idle_cores(cases: Sequence[Case], host: Host | None, machine: Roofs) -> str
     if not machine.cores or host.threads >= machine.cores:
         return None
     return (
-        f"TVM uses {host.threads} of the {machine.cores} cores. For parallel loops to use all, "
+        f"TVM uses {host.threads} of the {machine.cores} cores. {IDLE_CORES}, "
         f"set TVM_NUM_THREADS={machine.cores} before TVM is imported."
     )
 

@@ -31,21 +31,27 @@ _COPYING = re.compile("mem(set|cpy|move)|libc[.-]")
 class Cause(NamedTuple):
     loss_pct: float
     text: str
+    limit: str = ""
+    """Its name, if it keeps the kernel from using its threads."""
 
 
-def with_advice(
-    data: InspectionData, vector_bits: int | None, *, judges_threads: bool
-) -> InspectionData:
+def with_advice(data: InspectionData, vector_bits: int | None) -> InspectionData:
     """The data with its likeliest causes, if it has times and shows any."""
     if data.time_us is None:
         return data
-    causes = [*(_of_threads(data) if judges_threads else ()), *_of_calls(data)]
+    causes = [*(_of_threads(data) if data.is_undisturbed else ()), *_of_calls(data)]
     for stage in data.stages:
         if stage.lines and (stage.efficiency_pct or 0) < NEAR_ROOF_PCT:
             causes += sorted(_of_code(data, stage, vector_bits or 0))[-1:]
         causes += _of_copying(data, stage)
     worth = sorted((cause for cause in causes if cause.loss_pct >= _WORTH_PCT), reverse=True)
     return replace(data, advice=" ".join(cause.text for cause in worth[:_MOST_CAUSES]) or None)
+
+
+def thread_limit(data: InspectionData) -> str | None:
+    """Why a kernel leaves its threads idle; None if it keeps them busy."""
+    worst = max(_of_threads(data))
+    return worst.limit if worst.loss_pct >= _WORTH_PCT / 2 else None
 
 
 def where(stage: StageRow) -> str:
@@ -76,6 +82,7 @@ def _of_threads(data: InspectionData) -> Iterator[Cause]:
         pool_pct,
         f"{_share(pool_pct)} goes into starting and ending parallel loops: make an outer loop "
         "parallel in place of an inner one, or none in so small a kernel.",
+        "too short",
     )
     if count < 2 or time_us < _WORTH_THREADS_US:
         return
@@ -91,11 +98,13 @@ def _of_threads(data: InspectionData) -> Iterator[Cause]:
             serial_loss,
             f"The stage {where(stage)}, has no parallel loop, and {waiting}: `sch.parallel` its "
             "outer loop, or `sch.compute_at` it inside a parallel one.",
+            "serial stage",
         )
     yield Cause(
         sum(waits) / count - serial_loss,
         f"Its tasks are uneven, and {waiting}: TVM gives each thread an equal run of iterations, "
         "so `sch.fuse` more loops into the parallel one, or mix its long and short iterations.",
+        "uneven tasks",
     )
 
 

@@ -9,6 +9,8 @@ from ...core.layers import LAYOUT, enclosing_layers
 from ...core.rows import Part, ReportData
 from ..rollups import OTHER, Share, total_of
 
+_MOVES = (None, "permute_dims", "reshape")
+
 
 class LayerChange(NamedTuple):
     """One line. A side that runs nothing for it has None."""
@@ -19,19 +21,21 @@ class LayerChange(NamedTuple):
     speedup: float | None
 
 
-def _own_layer(part: Part) -> str:
-    """A transpose that has no layer is one that a rewrite has put in."""
-    inserted = part.operator == "permute_dims" and part.layer is None
-    return LAYOUT if inserted or part.operator == "layout_transform" else part.layer or OTHER
-
-
 def line_finder(before: ReportData, after: ReportData) -> Callable[[Part], str]:
     """Gives the line of a row's part.
 
     A layer that has kernels on one side only joins the layer whose kernel computes it on the other.
     """
     reports = before, after
-    own = [dict.fromkeys(_own_layer(p) for row in r.rows for p in row.parts) for r in reports]
+    parts = [[part for row in report.rows for part in row.parts] for report in reports]
+    # A transpose has been put in, unless it is all that its layer does.
+    does_more = {None, *(p.layer for own in parts for p in own if p.operator not in _MOVES)}
+
+    def own_layer(part: Part) -> str:
+        inserted = part.operator == "permute_dims" and part.layer in does_more
+        return LAYOUT if inserted or part.operator == "layout_transform" else part.layer or OTHER
+
+    own = [dict.fromkeys(map(own_layer, each)) for each in parts]
     joins: dict[str, str] = {}
 
     def line(layer: str) -> str:
@@ -47,7 +51,7 @@ def line_finder(before: ReportData, after: ReportData) -> Callable[[Part], str]:
             home = next((each for each in homes if each in others), None)
             if home and line(home) != line(layer):
                 joins[line(layer)] = line(home)
-    return lambda part: line(_own_layer(part))
+    return lambda part: line(own_layer(part))
 
 
 def layer_changes(before: ReportData, after: ReportData) -> list[LayerChange]:

@@ -19,8 +19,10 @@ from ...core.words import (
     printable,
     shorten,
 )
+from ...report.advice.advise import IDLE_CORES
 from ...report.rollup_lines import sweep_lines
 from ...report.rollups import main_bound
+from ...report.scaling import kernel_scaling
 from ..headline import Headline
 from ..notes import roof_sign
 from ..text import align, legend_of, under_headline, with_sign
@@ -28,7 +30,7 @@ from ..text import align, legend_of, under_headline, with_sign
 _NUMBERS = re.compile(r"[<\d][\d.,]*( ?[a-zA-Zµ]?[Bs]\b)?")
 _WORTH_SAYING = 1.1
 _TIMES = " \N{MULTIPLICATION SIGN} "
-_MAX_TRAILS = 6
+_MAX_TRAILS, _MAX_SCALED = 6, 10
 _HEAVY_PCT = 2.0
 
 
@@ -80,7 +82,24 @@ def sweep_legend(data: SweepData) -> list[str]:
 
 
 def sweep_text(data: SweepData) -> str:
-    return under_headline(sweep_headline(data), align(*sweep_table(data)) + sweep_legend(data))
+    table = align(*sweep_table(data)) + sweep_legend(data)
+    return under_headline(sweep_headline(data), table, align(*scaling_table(data)))
+
+
+def scaling_table(data: SweepData) -> tuple[list[str], list[list[str]]]:
+    """Over threads, the heaviest kernels at each point but those with the fewest."""
+    lines = (line for line in kernel_scaling(data) if line.ideal > 1) if data.over_threads else ()
+    cells = [
+        [
+            shorten(row.name, 40),
+            *map(str, data.points[point].sizes),
+            *(duration(row.total_time_us), percent(row.time_pct), number(speedup)),
+            limit or UNKNOWN,
+        ]
+        for _, own in itertools.groupby(lines, lambda line: line.point)
+        for point, row, speedup, _, limit in itertools.islice(own, _MAX_SCALED)
+    ]
+    return ["<kernel", *map(printable, data.symbols), "total", "share", "speedup", "<limit"], cells
 
 
 def _where(data: SweepData, sizes: list[tuple[int, ...]]) -> str:
@@ -128,6 +147,8 @@ def _warnings(data: SweepData) -> Iterator[str]:
     alike: dict[str, dict[tuple[int, ...], str]] = defaultdict(dict)
     for point in data.points:
         for warning in point.report.warnings if point.report else ():
+            if data.over_threads and IDLE_CORES in warning:  # The user has asked for that.
+                continue
             alike[_NUMBERS.sub("", warning)].setdefault(point.sizes, warning)
     for texts in alike.values():
         first = next(iter(texts.values()))
