@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...core.rows import ReportData, Row, computes, share_pct, total_weight_us
-from ...core.sweep import SweepData, sizes_in_words
+from ...core.sweep import THREADS, SweepData, sizes_in_words
 from ...core.words import (
     UNKNOWN,
     byte_size,
@@ -35,10 +35,14 @@ _HEAVY_PCT = 2.0
 
 
 def sweep_headline(data: SweepData) -> Headline:
-    over = " and ".join(data.symbols)
+    over, first = " and ".join(data.symbols), next(iter(data.reports), None)
     return Headline(
         title=f"{data.label}, over {over}" if data.label else f"Sweep over {over}",
-        machine=data.reports[0].setting if data.reports else data.machine,
+        machine=data.machine
+        if first is None
+        else first.machine.name
+        if data.over_threads
+        else first.setting,
         estimate=data.is_estimate,
         warnings=(*_failures(data), *_uncounted(data), *_warnings(data)),
         remarks=(*_bound_changes(data), *_padding(data)),
@@ -211,7 +215,9 @@ def _bound_changes(data: SweepData) -> list[str]:
             for turn in _bound_flips(symbol, [(size, bound) for size, bound in bounds if bound]):
                 kernels[turn].append(shorten(function, 40))
         flips = " and ".join(_bound_flips(symbol, whole))
-        steady = f"is {whole[0][1]}-bound at every {symbol}"
+        steady = (
+            f"is {whole[0][1]}-bound at every {'thread count' if symbol == THREADS else symbol}"
+        )
         own = [f"the whole program {f'turns {flips}' if flips else steady}"]
         own += [
             f"{listed(names, _MAX_TRAILS)} turn{'' if names[1:] else 's'} {turn}"
