@@ -192,3 +192,9 @@ def test_through_a_tracker_the_roofs_are_the_devices():
     (row,) = kernels(report).itertuples()
     assert (row.timing, row.flops) == ("isolated", 2 * 32**3)
     assert row.peak_gflop_per_s == report.machine.peak_gflop_per_s("float32")
+
+
+def test_a_look_inside_gives_the_code_and_says_that_times_are_missing(board):
+    inside = rl.profile(matmul(8, 8, 8), remote=board, machine=CPU).kernel("main").inspect()
+    assert inside.time_us is None and "remote device" in inside.warnings[0]
+    assert list(inside.to_dataframe().flops) == [2 * 8**3] and "# line" in inside.assembly

@@ -50,7 +50,8 @@ from .trials import calls_packed, lost_version
 _SAMPLES = 1200
 """With so many, the standard error of a share is under 1.5 points."""
 _LONGEST_S, _INTERLEAVED_SHARE = 2.2, 0.3
-_LEAST_SAMPLES = 100
+_LEAST_SAMPLES, _FAIR_SAMPLES, _PATIENCE = 100, 300, 4
+"""On a busy machine, sampling goes on for so many times as long, to reach a fair number."""
 _SHORTEST_US = 1.0
 """In a shorter call, a CPU works on several stages, and on the next call, all at once."""
 _TRUE_WITHIN = 0.05
@@ -83,7 +84,7 @@ def inspect_in(
     inputs: Sequence[Any] = (),
     seconds: float = _LONGEST_S,
 ) -> InspectionData:
-    """The same, in a given child process, which samples for up to `seconds`."""
+    """The same, in a given child process, which samples for about `seconds`."""
     module = old_module(source) if schedule is None else new_module(source, schedule)
     shown = source.prim_func if schedule is None else prim_funcs(module)[source.function]
     why_no_times, sampled = _why_not_sampled(row, source), None
@@ -163,11 +164,12 @@ def _sample(job: BenchJob, new: Any, assembly: Assembly, seconds: float) -> _Sam
         with sampler.sampling():
             return bench.sample_us(copy)
 
-    deadline, meter = perf_counter() + seconds, WaitMeter()
+    start, meter = perf_counter(), WaitMeter()
     sides = lambda: bench.sample_us(plain), sampled_us
     samples = time_interleaved(sides, _INTERLEAVED_SHARE * seconds)
-    while sampler.count < _SAMPLES and perf_counter() < deadline:
-        sampled_us()
+    for wanted, limit_s in ((_SAMPLES, seconds), (_FAIR_SAMPLES, _PATIENCE * seconds)):
+        while sampler.count < wanted and perf_counter() < start + limit_s:
+            sampled_us()
     time_us = statistics.median(samples.run_us[0])
     sampled = time_us / total_speedup(samples).ratio
     return _Sampled(time_us, sampled, shares_of(sampler, assembly), waiting_pct(meter.read()))

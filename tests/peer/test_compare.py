@@ -1,0 +1,110 @@
+"""TVM beside ONNX Runtime, by layer."""
+
+import pandas as pd
+import pytest
+
+import tvm_roofline_widget as rl
+from tests.check.helpers import X, two_layers
+from tests.models import MACHINE, QUICK, Dense, double, ones
+from tests.optimize.conftest import dictated  # noqa: F401
+from tests.peer.helpers import IMAGE, network
+
+FUSED_BY_THE_PEER = {"norm", "act1", "skip", "act2"}
+
+
+def by_layer(comparison):
+    return comparison.to_dataframe(by="layer").set_index("layer")
+
+
+def assert_layers_pair_up(comparison):
+    table = by_layer(comparison)
+    assert table.loc[["stem", "block", "pool", "head", "last"]].notna().all(axis=None)
+    assert not FUSED_BY_THE_PEER & set(table.index)
+    for side, report in (("before_us", comparison.before), ("after_us", comparison.after)):
+        assert table[side].sum() == pytest.approx(report.to_dataframe().total_time_us.sum())
+
+
+@pytest.fixture(scope="module")
+def comparison():
+    return rl.compare(rl.OnnxRuntime(network()), network(), IMAGE, **QUICK)
+
+
+def test_the_same_layers_stand_on_both_sides_and_hold_all_the_time(comparison):
+    assert comparison.agrees
+    assert (comparison.before.label, comparison.after.label) == ("ONNX Runtime", "TVM")
+    assert_layers_pair_up(comparison)
+
+
+def test_a_line_holds_the_kernels_of_all_that_the_other_side_fused(comparison):
+    ours = comparison.after.to_dataframe(by="layer").set_index("layer").total_time_us
+    table = by_layer(comparison)
+    assert table.after_us["stem"] == pytest.approx(ours[["stem", "norm", "act1"]].sum())
+    assert table.after_us["block"] == pytest.approx(ours[["block", "skip", "act2"]].sum())
+
+
+def test_the_largest_loss_comes_first(comparison):
+    table = comparison.to_dataframe(by="layer")
+    assert list(table) == ["layer", "before_us", "after_us", "speedup"]
+    assert (table.after_us.fillna(0) - table.before_us.fillna(0)).is_monotonic_decreasing
+    both = table.dropna()
+    assert list(both.speedup) == pytest.approx(list(both.before_us / both.after_us))
+
+
+def test_the_peers_changes_of_layout_have_a_line_of_their_own(comparison):
+    theirs, line = comparison.before.to_dataframe(), by_layer(comparison).loc["(layout)"]
+    reorders = theirs[theirs.function.str.contains("Reorder")]
+    assert line.before_us == pytest.approx(reorders.total_time_us.sum()) and len(reorders)
+    assert line.after_us is line.speedup is pd.NA
+
+
+def test_saved_reports_give_the_same_lines(comparison, tmp_path):
+    files = tmp_path / "before.json", tmp_path / "after.json"
+    comparison.before.save(files[0])
+    comparison.after.save(files[1])
+    pd.testing.assert_frame_equal(by_layer(rl.compare(*files)), by_layer(comparison))
+
+
+def test_the_peer_may_come_second_and_tvm_may_fuse_too():
+    comparison = rl.compare(network(), rl.OnnxRuntime(network()), IMAGE, pipeline="zero", **QUICK)
+    assert comparison.agrees and comparison.after.label == "ONNX Runtime"
+    assert_layers_pair_up(comparison)
+
+
+@pytest.mark.parametrize("second", [network, lambda last: rl.OnnxRuntime(network(last))])
+def test_other_outputs_are_said(second):
+    with pytest.warns(match="differ"):
+        assert rl.compare(rl.OnnxRuntime(network()), second("Tanh"), **QUICK).agrees is False
+
+
+@pytest.mark.usefixtures("dictated")
+def test_optimize_gives_its_time_over_the_peers_and_keeps_the_layers():
+    result = rl.optimize(network(), IMAGE)
+    assert result.time_over_onnxruntime > 0
+    assert "\N{MULTIPLICATION SIGN} ONNX Runtime's time" in repr(result)
+    assert_layers_pair_up(rl.compare(rl.OnnxRuntime(network()), result.mod, IMAGE, **QUICK))
+
+
+@pytest.mark.usefixtures("dictated")
+def test_a_model_from_elsewhere_has_no_such_time():
+    result = rl.optimize(Dense, ones(4, 32), ones(32, 16), budget=0)
+    assert result.time_over_onnxruntime is None and "ONNX Runtime" not in repr(result)
+
+
+def test_two_of_tvms_are_compared_by_layer_too():
+    reports = (rl.estimate(network(), MACHINE, "llvm", pipeline=each) for each in (None, "zero"))
+    table = by_layer(rl.compare(*reports))
+    assert table.loc[["stem", "block", "head"]].notna().all(axis=None) and "skip" not in table.index
+
+
+@pytest.mark.parametrize(
+    ("call", "says"),
+    [
+        (lambda peer: rl.compare(peer, double, **QUICK), "only with a model"),
+        (lambda peer: rl.compare(peer, two_layers(), X, target="cuda"), "CPU|CUDA|cuda"),
+        (lambda peer: rl.compare(*[rl.profile(double, **QUICK)] * 2).to_dataframe("layer"), "no layers"),
+        (lambda peer: rl.compare(peer, peer, X, **QUICK).to_dataframe("entry"), '"layer" only'),
+    ],
+)
+def test_a_refusal_names_its_cause(call, says):
+    with pytest.raises(rl.RooflineError, match=says):
+        call(rl.OnnxRuntime(two_layers()))
