@@ -2,8 +2,9 @@
 
     python benchmarks/advice.py
 
-Profiles each rule's faulty kernel and its fixed one by turns, in about a minute. The advice must
-appear on the first, at its real time, and the second must be faster by the target.
+Profiles each rule's faulty kernel and its fixed one by turns, in about two minutes. The advice must
+appear on the first, at its real time, and the second must be faster by the target. The causes that
+only `inspect` finds are among the rules.
 """
 
 from __future__ import annotations
@@ -38,9 +39,10 @@ def measure(threads: int) -> list[Result]:
     """The rules that are shown with so many threads, which this process must have."""
     sys.path.insert(0, str(ROOT))
     from tests.advice import cases
+    from tests.inside.kernels import CAUSES
 
     results = []
-    for name, pair in (cases.ROW | cases.RUN_WIDE).items():
+    for name, pair in (cases.ROW | cases.RUN_WIDE | CAUSES).items():
         if pair.threads == threads:
             faulty, fixed = pair.faulty(), pair.fixed()
             before, after = [], []
@@ -49,6 +51,8 @@ def measure(threads: int) -> list[Result]:
                 after.append(rl.profile(fixed, budget=BUDGET_S))
             best = min(before, key=total_us)
             after_us = min(map(total_us, after)) / pair.work_ratio
+            if name in CAUSES:
+                best.kernel("main").inspect()
             results.append((name, says(best, pair.says), total_us(best), after_us))
     # This fix takes a new process: each of the two gives one side.
     report = rl.profile(cases.tiled(cases.matmul(384), tasks=48), budget=2 * BUDGET_S)

@@ -10,7 +10,7 @@ from tvm import te, topi
 from tvm.s_tir import Schedule
 from tvm.script import tirx as T
 
-from tests.advice.cases import Pair, matmul, square, tiled, unary
+from tests.advice.cases import Pair, matmul, tiled, unary
 from tvm_roofline_widget.measure.machine.targets import vector_bits
 
 LANES = vector_bits(tvm.target.Target.from_device("cpu")) // 32
@@ -180,4 +180,3 @@ CAUSES = {
         800,
     ),
 }
-TOO_SHORT = functools.partial(square, 8)

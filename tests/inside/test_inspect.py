@@ -10,10 +10,10 @@ from tvm import relax, te, topi
 from tvm.s_tir import Schedule
 
 import tvm_roofline_widget as rl
-from tests.advice.cases import matmul, tiled, unary
+from tests.advice.cases import matmul, square, tiled, unary
 from tests.files.helpers import opened
 from tests.inside.helpers import first_kernel, profiled, stages
-from tests.inside.kernels import CAUSES, LANES, TOO_SHORT, chains
+from tests.inside.kernels import CAUSES, LANES, chains
 from tests.libraries.helpers import compiled, two_layers
 from tests.models import MACHINE, Attend, kernels, module_of, ones, rows
 
@@ -67,7 +67,9 @@ def test_lines_are_those_of_the_kernels_script_and_lead_to_their_assembly(report
     heaviest = table.loc[table.time_pct.idxmax()]
     assert re.match(r" *S1\[\w+\] = S1\[\w+\] \+ X", heaviest.text)
     parts = re.split(r"^# line (\d+): .*$", inside.assembly, flags=re.M)
-    own = [code for n, code in zip(parts[1::2], parts[2::2], strict=True) if n == str(heaviest.line)]
+    own = [
+        code for n, code in zip(parts[1::2], parts[2::2], strict=True) if n == str(heaviest.line)
+    ]
     assert re.search(r"addss|fadd", "".join(own))
 
 
@@ -94,7 +96,7 @@ def test_a_file_whose_assembly_names_no_line_of_its_script_is_refused(report, in
 
 
 def test_a_loaded_report_that_holds_none_says_what_to_do(tmp_path):
-    profiled(TOO_SHORT(), target="llvm").save(tmp_path / "report.json")
+    profiled(square(8), target="llvm").save(tmp_path / "report.json")
     with pytest.raises(rl.RooflineError, match="Profile the model again"):
         first_kernel(rl.load(tmp_path / "report.json")).inspect()
 

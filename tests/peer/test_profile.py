@@ -41,7 +41,7 @@ def test_its_kernels_stand_on_the_roofline(report):
     assert table.function.str.startswith("onnxruntime.").all() and table.advice.isna().all()
     block = table.set_index("layer").loc["block"]
     assert block.efficiency_pct == pytest.approx(100 * block.flops / 1000e3 / block.time_us)
-    assert report.label == "ONNX Runtime" and "onnxruntime" in report.environment
+    assert report.label == "ONNX Runtime" and "onnxruntime" in report._data.environment
 
 
 def test_its_layers_add_up_to_a_run(report):
@@ -62,7 +62,9 @@ def test_a_file_with_its_weights_beside_it_and_synthetic_inputs(tmp_path):
 def test_nodes_with_no_names_get_the_layers_that_tvm_gives_them():
     text = "g (float[4,8] x) => (float[4,8] y) { a = MatMul(x, w) b = Tanh(a) y = MatMul(b, v) }"
     model = model_of(text, w=normal(8, 8), v=normal(8, 8))
-    theirs, ours = (layers(r).total_flops.dropna() for r in (profiled(model), rl.profile(model, **QUICK)))
+    theirs, ours = (
+        layers(r).total_flops.dropna() for r in (profiled(model), rl.profile(model, **QUICK))
+    )
     assert set(theirs[theirs > 0].index) == set(ours[ours > 0].index)
 
 
@@ -83,6 +85,12 @@ def test_a_function_of_the_models_own_is_one_layer():
         dense (p, q) => (r) { s = MatMul(p, q) r = Tanh(s) }"""
     table = layers(profiled(model_of(text, ', "local" : 1', w=normal(8, 8))))
     assert 2 * 4 * 8 * 8 <= table.total_flops["unit"] <= 2 * 4 * 8 * 8 + 4 * 8
+
+
+def test_an_operator_that_it_runs_in_steps_keeps_its_time_and_its_layer():
+    table = layers(profiled(network(last="Mish"), IMAGE))
+    assert table.total_time_us[["stem", "block", "head", "last"]].gt(0).all()
+    assert table.total_flops["head"] == HEAD
 
 
 def test_what_tvm_cannot_import_has_times_and_no_counts():

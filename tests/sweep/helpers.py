@@ -6,7 +6,11 @@ from tvm import relax, tirx
 
 import tvm_roofline_widget as rl
 from tests.models import module_of
+from tests.view import samples
+from tvm_roofline_widget.api.sweeping import Sweep
 from tvm_roofline_widget.core.roofs import ComputeRoof, MemoryRoof, Roofs
+from tvm_roofline_widget.core.rows import Detail
+from tvm_roofline_widget.core.sweep import SweepData, SweepPoint
 
 # The ridge is at 10 operations a byte.
 RIDGE_10 = Roofs(
@@ -46,3 +50,26 @@ def across_the_ridge():
 @functools.cache
 def over_two():
     return estimated(scores(), {"batch": [1, 2], "context": [16, 64, 256]})
+
+
+def over_threads():
+    """Five kernels on one thread and on two. All but `serial` have a parallel loop."""
+    times_us = {
+        "scales": (1000, 500),
+        "serial": (400, 400),
+        "uneven": (250, 200),
+        "odd": (100, 100),
+        "tiny": (2, 2),
+    }
+
+    def kernel(name, time_us):
+        script = "for i in range(8):" if name == "serial" else "for i in T.parallel(8):"
+        return samples.kernel(name, 1000, 1000, float(time_us), detail=Detail(script=script))
+
+    one, two = (
+        samples.report(*(kernel(name, both[at]) for name, both in times_us.items()))
+        for at in range(2)
+    )
+    points = SweepPoint((1,), one), SweepPoint((2,), two, limits={"uneven": "uneven tasks"})
+    data = SweepData(("threads",), points, False, (), over_threads=True)
+    return Sweep(data, [rl.Report(one), rl.Report(two)])

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+from tvm import relax
 
 import tvm_roofline_widget as rl
 from tests.inside.helpers import known_inside
@@ -12,6 +13,7 @@ from tests.models import MACHINE, QUICK, module_of, warned
 from tests.optimize.conftest import dictated  # noqa: F401
 from tests.sweep.helpers import estimated, over_threads, projection
 from tvm_roofline_widget.core.inspection import ThreadTime
+from tvm_roofline_widget.core.roofs import MemoryRoof
 from tvm_roofline_widget.measure.machine.device import Device
 from tvm_roofline_widget.profiler import sweep_bench
 from tvm_roofline_widget.report import scaling
@@ -32,7 +34,13 @@ def test_each_point_runs_on_its_threads_with_the_other_symbol():
 
 def test_the_limits_that_show_without_a_look_inside():
     table = over_threads().to_dataframe(by="kernel").query("threads == 2").set_index("name")
-    assert table.speedup.to_dict() == {"scales": 2, "serial": 1, "uneven": 1.25, "tiny": 1, "odd": 1}
+    assert table.speedup.to_dict() == {
+        "scales": 2,
+        "serial": 1,
+        "uneven": 1.25,
+        "tiny": 1,
+        "odd": 1,
+    }
     assert table.limit.drop("odd").to_dict() == {
         "scales": "none",
         "serial": "no parallel loop",
@@ -61,7 +69,7 @@ EVEN = {
 def test_a_kernel_that_scales_badly_is_looked_inside(monkeypatch, found, bandwidth, limit):
     monkeypatch.setattr(scaling, "_SCALES_FROM", 1000)
     monkeypatch.setattr(sweep_bench, "inspect_in", lambda *_, **__: found)
-    machine = rl.Machine(peak_gflop_per_s={"float32": 1000}, peak_gbyte_per_s=bandwidth)
+    machine = replace(MACHINE, memory=(MemoryRoof("DRAM", "read", bandwidth),))
     sweep = rl.sweep(chains(500, parallel=[0]), THREADS, machine=machine, budget=0)
     assert str(sweep.to_dataframe(by="kernel").limit[1]) == str(limit)
 
@@ -89,7 +97,7 @@ def test_a_refusal_names_its_cause(counts, options, says):
 @pytest.mark.usefixtures("dictated")
 @pytest.mark.latest_only
 def test_a_module_for_one_thread_is_told_so_on_two(monkeypatch):
-    model = module_of(lambda x, w: x @ w, x=(256, 256), w=(256, 256))
+    model = module_of(relax.op.matmul, x=(256, 256), w=(256, 256))
     with monkeypatch.context() as patch:
         patch.setattr(Device, "threads", 1)
         optimized = rl.optimize(model).mod

@@ -115,17 +115,9 @@ class PeerSampler:
         self._outputs, self._run_us = self._plain.outputs(inputs), list[float]()
         self._plain.bind(inputs)
         self._runs = min(math.ceil(_LEAST_SAMPLE_S / max(self._plain.run_s(), 1e-9)), _MOST_RUNS)
-        if folder is None:
-            return
-        options = session_options()
-        options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
-        options.optimized_model_filepath = str(file := folder / "optimized.onnx")
-        weights = "session.optimized_model_external_initializers_file_name"
-        options.add_session_config_entry(weights, "weights")
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._profiled = PeerSession(peer, NumberedModel(peer).proto, options)
-        self._profiled.bind(inputs)
-        self._graph = load_graph(file).graph
+        if folder:
+            self._profiled, self._graph = _profiled_session(peer, folder)
+            self._profiled.bind(inputs)
 
     def sample_us(self) -> float:
         heartbeat()
@@ -165,6 +157,33 @@ class PeerSampler:
                         inputs.remove(weight)
                 samples_us = [float(event["dur"]) for event in own[1::2]]
                 yield RuntimeNode(node, weights, tuple(inputs), tuple(outputs), samples_us)
+
+
+def _profiled_session(peer: OnnxRuntime, folder: Path) -> tuple[PeerSession, Any]:
+    """A session with its profiler on, and the graph that it runs, whose nodes all have names."""
+
+    def profiling() -> Any:
+        options = session_options()
+        options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        return options
+
+    options = profiling()
+    options.optimized_model_filepath = str(file := folder / "optimized.onnx")
+    weights = "session.optimized_model_external_initializers_file_name"
+    options.add_session_config_entry(weights, "weights")
+    session = PeerSession(peer, NumberedModel(peer).proto, options)
+    model = load_graph(file)
+    # The steps of a function that it has inlined, such as HardSwish, have none. The profiler tells
+    # those apart by numbers that the graph does not hold.
+    if unnamed := [node for node in model.graph.node if not node.name]:
+        for number, node in enumerate(unnamed):
+            node.name = f"step#{number}"
+        options = profiling()
+        levels = import_onnxruntime().GraphOptimizationLevel
+        options.graph_optimization_level = levels.ORT_DISABLE_ALL
+        session = PeerSession(OnnxRuntime(file), model, options)
+    return session, model.graph
 
 
 def _specs(arguments: dict[str, Any], side: str) -> list[TensorSpec]:
