@@ -1,4 +1,4 @@
-"""What programs are written against. A line may be added here, and never changed or removed."""
+"""What programs are written against. A line may be added or gain an option, and never lose any."""
 
 import inspect
 import re
@@ -10,6 +10,7 @@ import tvm_roofline_widget as rl
 from tests.models import QUICK, Dense, ones, vm_of
 from tvm_roofline_widget import cli
 from tvm_roofline_widget.api.checking import Check
+from tvm_roofline_widget.api.inspection import Inspection
 from tvm_roofline_widget.api.kernel import Trial
 from tvm_roofline_widget.api.optimizing import Optimization
 from tvm_roofline_widget.api.sweeping import Sweep
@@ -59,7 +60,7 @@ def members(cls):
 def test_names_and_signatures(recording):
     named = {name: getattr(rl, name) for name in rl.__all__}
     returned = (type(recording), type(recording.report.kernel("matmul")), Trial, Optimization)
-    returned += (Sweep, Check)
+    returned += (Sweep, Check, Inspection)
     found = [spelt(name, value) for name, value in named.items()]
     for cls in (*filter(inspect.isclass, named.values()), *returned):
         found += members(cls)
@@ -90,7 +91,8 @@ def usage(text):
 def test_the_flags_of_the_magic():
     assert usage(PARSER.format_help()) == (
         "usage: %%roofline [--label TEXT] [--baseline VAR] [--machine NAME_OR_FILE] "
-        "[--budget SECONDS] [--no-replay] [--check] [--csv FILE] [--html FILE] "
+        "[--budget SECONDS] [--no-replay] [--check] [--inspect KERNEL] "
+        "[--against {onnxruntime}] [--csv FILE] [--html FILE] "
         "[--trace FILE] [--quiet] [-h] [VAR]"
     )
 
@@ -102,14 +104,16 @@ def test_the_flags_of_the_magic():
             [],
             "[--shape NAME=1,32] [--inputs FILE.npz] [--entry NAME] "
             "[--fuse] [--budget SECONDS] [--machine NAME_OR_FILE] "
-            "[--estimate] [--check] [--csv FILE] [--html FILE] [--json FILE] "
+            "[--estimate] [--check] [--inspect KERNEL] [--against {onnxruntime}] "
+            "[--csv FILE] [--html FILE] [--json FILE] "
             "[--by {layer,operator,entry,run}] [--depth N] [--trace FILE] "
             "[--optimize] [--script FILE] [--trials N] [--skip NAME] "
             "[--sweep NAME=16,64] MODEL.onnx",
         ),
         (
             ["compare"],
-            "[--fail-above PERCENT] [--html FILE] [--shape NAME=1,32] [--inputs FILE.npz] "
+            "[--fail-above PERCENT] [--html FILE] [--against {onnxruntime}] [--by {layer}] "
+            "[--shape NAME=1,32] [--inputs FILE.npz] "
             "[--entry NAME] [--fuse] [--budget SECONDS] [--machine NAME_OR_FILE] A.json B.json",
         ),
     ],

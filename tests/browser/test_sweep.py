@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.sweep.helpers import over_two
+from tests.sweep.helpers import over_threads, over_two
 
 pytestmark = pytest.mark.browser
 
@@ -36,6 +36,15 @@ def test_the_page_links_its_charts_and_its_table(page, watch, tmp_path):
     with page.expect_download() as download:
         page.get_by_role("button", name="SVG").click()
     assert "Peak memory" in download.value.path().read_text(encoding="utf-8")
+    assert watch.outside == watch.errors == []
+
+
+def test_over_threads_each_kernel_has_its_limit(page, watch, tmp_path):
+    over_threads().to_html(tmp_path / "sweep.html")
+    page.goto((tmp_path / "sweep.html").as_uri())
+    lines = page.get_by_role("grid", name="Kernels").locator("tbody tr")
+    expect(lines.filter(has_text="serial")).to_contain_text("no parallel loop")
+    expect(lines.filter(has_text="uneven tasks")).to_contain_text("1.25")
     assert watch.outside == watch.errors == []
 
 

@@ -34,6 +34,10 @@ assert "T.vectorized" in fixed.kernel(worst["name"]).script
 assert "T.vectorized" not in fused.kernel(worst["name"]).script
 assert embeddings.shape == (1, 32, 384)
 assert error < 1e-3
+assert "scalar code" in inside.advice and "T.vectorized" in tiled_inside.script
+assert tiled_inside.to_dataframe(by="instruction").query("kind == 'fma'").vector_bits.max() >= 128
+assert against.agrees
+assert len(losses.dropna().query("layer.str.contains('intermediate.dense')")) >= 6
 """,
     "meta_schedule": """
 def scheduled(report):

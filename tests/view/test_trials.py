@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.inside.helpers import known_inside
 from tests.view import samples
 from tvm_roofline_widget import Report, RooflineError
 from tvm_roofline_widget.view import trials
@@ -59,6 +60,19 @@ def test_every_other_outcome_is_text_and_can_be_tried_again(outcome, stage, says
         widget.hear({"ask": "try", "name": "matmul"})
     assert stages(heard) == ["waiting", "running", stage] * 2
     assert says in heard[-1]["trials"]["matmul"]["text"]
+
+
+def test_a_look_sends_what_it_found_and_is_not_taken_twice():
+    data = samples.single().with_inspection("matmul", known_inside(advice="It copies."))
+    found, heard = [data.rows[0]], []
+    fixer = trials.Fixer([], pytest.fail, ["matmul"], lambda name: found.pop())
+    widget = trials.Trials(fixer, heard.append)
+    for ask in ("look", "look", "try", "state"):
+        widget.hear({"ask": ask, "name": "matmul"})
+    looks = [json.loads(json.dumps(message))["looks"]["matmul"] for message in heard]
+    assert [look["stage"] for look in looks] == ["waiting", "running", "won", "won", "won"]
+    assert dict(looks[-1]["inside"]["lines"]) == {3: 0, 4: 60, 6: 40}
+    assert looks[-1]["advice"] == "It copies."
 
 
 def test_what_was_not_offered_is_not_tried():
