@@ -246,6 +246,7 @@ export interface Stage {
 
 /** Where the time goes inside a kernel. Lines are those of its script, counted from 1. */
 export interface Inside {
+  script: string;
   summary: string;
   notes: string[];
   headings: string[];

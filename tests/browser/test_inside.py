@@ -27,7 +27,7 @@ def view(show):
 
 def test_each_line_has_its_bar_and_leads_to_its_instructions(view):
     script, assembly = listing(view, "TVMScript"), listing(view, "Assembly")
-    expect(script.locator(".rl-heat")).to_have_text(["", "", "", "60%", "", "40%"])
+    expect(script.locator(".rl-heat")).to_have_text(["", "", "", "60.0%", "", "40.0%"])
     expect(script.locator(".rl-chosen")).to_contain_text("pad[i] = X[i]  # <b>")
     expect(assembly.locator(".rl-chosen .rl-margin")).to_have_text(["load", "store"])
     script.locator("[data-line='6']").click()

@@ -51,7 +51,9 @@ def test_both_take_the_faster_model_after_optimize(capfd):
 
 def test_the_gate_holds_outputs_against_onnx_runtimes(capfd):
     write_model("other.onnx", "Neg")
-    assert main(["compare", "m.onnx", "other.onnx", *MODEL[1:], *AGAINST, "--fail-above", "1e9"]) == 1
+    assert (
+        main(["compare", "m.onnx", "other.onnx", *MODEL[1:], *AGAINST, "--fail-above", "1e9"]) == 1
+    )
     assert "ONNX Runtime" in capfd.readouterr().out
 
 

@@ -134,6 +134,14 @@ def test_threads_wait_for_a_serial_stage():
     assert stages(inside).time_pct.idxmax() == "S0"
 
 
+def test_each_stage_pays_for_starting_its_own_threads():
+    report = rl.estimate(chains(40, 120, 240, parallel=[0, 2]), machine=MACHINE)
+    data = first_kernel(report).inspect()._data
+    launches = [each.line for each in data.assembly if each.kind == "call" and "*" in each.text]
+    own = [s.stage for line in launches for s in data.stages if s.lines[0] < line <= s.lines[1]]
+    assert own == ["S0", "S2"]
+
+
 @pytest.mark.latest_only
 @pytest.mark.parametrize("cause", ["library calls", "register spills", "remainder loop"])
 def test_a_cause_is_named_until_it_is_fixed(cause):

@@ -15,7 +15,7 @@ THREAD_POOL = "TVM's thread pool"
 """The callee of the time in which a parallel loop is started or ended, and no thread works."""
 WIDEST_SCALAR = 64
 _FEW_SAMPLES = 20
-_Key = TypeVar("_Key", bound=Hashable)
+_Heading = TypeVar("_Heading", bound=Hashable)
 
 
 class AssemblyLine(NamedTuple):
@@ -86,9 +86,9 @@ class InspectionData:
         """Whether a stage has samples enough for a rate."""
         return (stage.time_pct or 0) / 100 * self.samples >= _FEW_SAMPLES
 
-    def shares(self, key: Callable[[AssemblyLine], _Key]) -> dict[_Key, float | None]:
+    def shares(self, key: Callable[[AssemblyLine], _Heading]) -> dict[_Heading, float | None]:
         """The share of the time for each value that `key` has among the instructions."""
-        sums: dict[_Key, float] = defaultdict(float)
+        sums: dict[_Heading, float] = defaultdict(float)
         for each in self.assembly:
             if each.kind:
                 sums[key(each)] += each.time_pct or 0

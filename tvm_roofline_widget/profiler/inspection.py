@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from time import perf_counter
+from time import monotonic
 from typing import Any, NamedTuple
 
 from ..core.errors import RooflineError, tvm_errors
@@ -50,6 +50,8 @@ from .trials import calls_packed, lost_version
 _SAMPLES = 1200
 """With so many, the standard error of a share is under 1.5 points."""
 _LONGEST_S, _INTERLEAVED_SHARE = 2.2, 0.3
+_ALL_WITHIN_S = 4.4
+"""Where the child is slow to start, sampling is cut by up to half, to end by then."""
 _LEAST_SAMPLES, _FAIR_SAMPLES, _PATIENCE = 100, 300, 4
 """On a busy machine, sampling goes on for so many times as long, to reach a fair number."""
 _SHORTEST_US = 1.0
@@ -85,6 +87,7 @@ def inspect_in(
     seconds: float = _LONGEST_S,
 ) -> InspectionData:
     """The same, in a given child process, which samples for about `seconds`."""
+    ends_by = monotonic() + _ALL_WITHIN_S
     module = old_module(source) if schedule is None else new_module(source, schedule)
     shown = source.prim_func if schedule is None else prim_funcs(module)[source.function]
     why_no_times, sampled = _why_not_sampled(row, source), None
@@ -97,7 +100,7 @@ def inspect_in(
             assembly = Assembly(*numbered.assembly(source.target)) if is_cpu else None
         if assembly and not why_no_times:
             new = None if schedule is None else module
-            outcome = _sampled_in(child, source, new, assembly, inputs, seconds)
+            outcome = _sampled_in(child, source, new, assembly, inputs, seconds, ends_by)
             sampled, why_no_times = (None, outcome) if isinstance(outcome, str) else (outcome, None)
     notes = [f"The times are missing: {why_no_times}."] if why_no_times else []
     listing = assembly.listing if assembly else _device_code(module, source, notes)
@@ -128,12 +131,12 @@ def _sampled_in(
     new: Any,
     assembly: Assembly,
     inputs: Sequence[Any],
-    seconds: float,
+    *limits: float,
 ) -> _Sampled | str:
     """The samples, or why there are none."""
     job = BenchJob.of(source, Device.of(source.target, ran=True), inputs)
     try:
-        sampled = child.call(_sample, job, new, assembly, seconds, limit_s=job.hang_limit_s)
+        sampled = child.call(_sample, job, new, assembly, *limits, limit_s=job.hang_limit_s)
     except ChildLostError as lost:
         raise lost_version(lost, job) from None
     except RooflineError as error:
@@ -147,7 +150,9 @@ def _sampled_in(
     return sampled
 
 
-def _sample(job: BenchJob, new: Any, assembly: Assembly, seconds: float) -> _Sampled:
+def _sample(
+    job: BenchJob, new: Any, assembly: Assembly, seconds: float, ends_by: float
+) -> _Sampled:
     """In the child: run the plain kernel and its sampled copy, interleaved."""
     bench = KernelBench(job)
     plain = bench.old if new is None else bench.load("new", new)
@@ -164,11 +169,12 @@ def _sample(job: BenchJob, new: Any, assembly: Assembly, seconds: float) -> _Sam
         with sampler.sampling():
             return bench.sample_us(copy)
 
-    start, meter = perf_counter(), WaitMeter()
+    start, meter = monotonic(), WaitMeter()
+    allowed_s = min(seconds, max(ends_by - start, seconds / 2))
     sides = lambda: bench.sample_us(plain), sampled_us
-    samples = time_interleaved(sides, _INTERLEAVED_SHARE * seconds)
-    for wanted, limit_s in ((_SAMPLES, seconds), (_FAIR_SAMPLES, _PATIENCE * seconds)):
-        while sampler.count < wanted and perf_counter() < start + limit_s:
+    samples = time_interleaved(sides, _INTERLEAVED_SHARE * allowed_s)
+    for wanted, limit_s in ((_SAMPLES, allowed_s), (_FAIR_SAMPLES, _PATIENCE * seconds)):
+        while sampler.count < wanted and monotonic() < start + limit_s:
             sampled_us()
     time_us = statistics.median(samples.run_us[0])
     sampled = time_us / total_speedup(samples).ratio

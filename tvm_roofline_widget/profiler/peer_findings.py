@@ -35,7 +35,7 @@ _Kernels = Mapping[int, list[tuple[Finding, Part]]]
 """For each of a model's nodes, the calls that TVM makes of it."""
 
 
-class _Step(NamedTuple):
+class _NodeCall(NamedTuple):
     """One call of a row."""
 
     row: Finding
@@ -66,8 +66,8 @@ def peer_side(
     ]
     if between_us:
         loop = Finding(f"{PEER}.loop", "vm", (), 1)
-        steps.append(_Step(loop, [], None, np.full_like(steps[0].samples_us, between_us)))
-    by_row: dict[Finding, list[_Step]] = defaultdict(list)
+        steps.append(_NodeCall(loop, [], None, np.full_like(steps[0].samples_us, between_us)))
+    by_row: dict[Finding, list[_NodeCall]] = defaultdict(list)
     for step in steps:
         by_row[step.row].append(step)
     numbers, rows = {row: at for at, row in enumerate(by_row)}, list(map(_row, by_row.values()))
@@ -128,7 +128,7 @@ def _step(
     model: NumberedModel,
     kernels: _Kernels,
     weight_bytes: int,
-) -> _Step:
+) -> _NodeCall:
     def operator(number: int) -> str | None:
         known = max((p.operator for _, p in kernels.get(number, ())), key=heaviness, default=None)
         products = {"Conv": "conv2d", "Gemm": "matmul", "MatMul": "matmul"}
@@ -140,7 +140,7 @@ def _step(
     main = max(nodes, key=lambda each: sum(each.samples_us))
     function = f"{PEER}.{main.node.op_type}"
     if all(each.node.op_type in _VIEWS for each in nodes):
-        return _Step(Finding(function, "vm", (), 1), layers, heaviest, None)
+        return _NodeCall(Finding(function, "vm", (), 1), layers, heaviest, None)
     weights = [spec for each in nodes for spec in each.weights]
     inputs, outputs = nodes[0].inputs, nodes[-1].outputs
     if heaviness(heaviest) == CONTRACTS:  # The runtime folds a batch norm into the weights.
@@ -154,7 +154,7 @@ def _step(
         # A weight was last used a run ago. The other tensors are at least as far off as their size.
         reuse = Reuse(size - active, weight_bytes, 0), Reuse(active, active, min(written, active))
         row = replace(row, counted=counted, reuse=reuse)
-    return _Step(row, layers, heaviest, None)
+    return _NodeCall(row, layers, heaviest, None)
 
 
 def _counted(
@@ -180,7 +180,7 @@ def _counted(
     return Counted(work, Traits((Use(int(size) - written, written),), dtype=dtype or None))
 
 
-def _row(steps: Sequence[_Step]) -> Finding:
+def _row(steps: Sequence[_NodeCall]) -> Finding:
     parts = tuple(_parts(steps))
     times = summarise(list(_summed(steps) / len(steps)), "in_model")
     assert times is not None
@@ -190,11 +190,11 @@ def _row(steps: Sequence[_Step]) -> Finding:
     )
 
 
-def _summed(steps: Sequence[_Step]) -> Any:
+def _summed(steps: Sequence[_NodeCall]) -> Any:
     return np.sum([step.samples_us for step in steps], axis=0)
 
 
-def _parts(steps: Sequence[_Step]) -> Iterator[Part]:
+def _parts(steps: Sequence[_NodeCall]) -> Iterator[Part]:
     times_us = defaultdict(list)
     for step in steps:
         layer = next(iter(step.layers), None)

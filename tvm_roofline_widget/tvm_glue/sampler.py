@@ -35,7 +35,7 @@ _PERIOD_NS = (1_200_000, 1_800_000)
 """In a virtual machine, a signal can cost 35 µs. The period is drawn anew, to follow no rhythm."""
 _ROOM = 1 << 20
 _MOST_BYTES_PER_LINE = 64
-_SA_SIGINFO, _SA_RESTART, _SIGEV_THREAD_ID = 4, 0x10000000, 4
+_SA_SIGINFO, _SA_RESTART, _SIGEV_THREAD_ID, _TIMER_ABSTIME = 4, 0x10000000, 4, 1
 _DROPPED = re.compile(r"\t\.(loc|file|cfi_\w+|globl|weak|hidden|type|size|addrsig\w*)\b")
 _CONTEXT = re.compile(r"^@(__TVM\w+|__tvm_ffi_\w+) = .* global ptr null.*", re.M)
 """The pointers that TVM fills in when it loads a library."""
@@ -45,7 +45,7 @@ def can_sample() -> bool:
     return sys.platform == "linux" and platform.machine() in _LINUX
 
 
-class Sampler:
+class PcSampler:
     """A `library` with a copy of the kernel `name`, whose time is noted while `sampling`."""
 
     def __init__(
@@ -102,15 +102,17 @@ class Sampler:
                 raise RooflineError(f"The system gives no timer (error {ctypes.get_errno()}).")
             self._timers[thread] = timer
         period_ns = random.randrange(*_PERIOD_NS)
-        self._set_timers(period_ns, random.randrange(1, period_ns))
+        # All at the same moment: one that came later would find its thread waiting for the others.
+        self._set_timers(period_ns, time.monotonic_ns() + random.randrange(period_ns))
         try:
             yield
         finally:
             self._set_timers(0, 0)
 
     def _set_timers(self, period_ns: int, first_ns: int) -> None:
+        times = struct.pack("4q", 0, period_ns, *divmod(first_ns, 10**9))
         for timer in self._timers.values():
-            self._libc.timer_settime(timer, 0, struct.pack("4q", 0, period_ns, 0, first_ns), None)
+            self._libc.timer_settime(timer, _TIMER_ABSTIME, times, None)
 
 
 def _array(address: int, dtype: Any, *shape: int) -> NDArray[Any]:

@@ -25,6 +25,7 @@ from .tir_reader import TirReader
 _LEAVES = (tirx.BufferStore, tirx.Evaluate)
 _MARK = re.compile(r"  # @(\d+)$")
 _BLOCK = re.compile(r'with T\.sblock\(("(?:[^"\\]|\\.)*")')
+_FUNCTION = re.compile(r"^(define [^\n]*) \{\n(.*?)^\}", re.M | re.S)
 _LAST_PASS = "tirx.LowerIntrin"
 _EFFECTS = ("store", "evaluate", "jump", "return", "for", "while", "if", "reducer", "unknown")
 
@@ -66,7 +67,7 @@ class NumberedKernel:
         """Its LLVM IR and its assembly for a CPU, in which `.loc` gives the lines."""
         with interruptible(), with_instrument(_line_keeper()):
             library = tirx.build(self.module, target, tir_pipeline_for(self.module))
-        code = _with_subprograms(str(library.inspect_source("ll")))
+        code = _with_subprograms(_with_launches_placed(str(library.inspect_source("ll"))))
         return code, str(load_llvm(code).inspect_source("asm"))
 
 
@@ -166,12 +167,35 @@ def _number_the_rest(function: Any) -> None:
     tvm_ffi.structural_walk(function.body, [(tirx.Stmt, enter)], order="pre")
 
 
+def _lines_of(code: str) -> dict[str, int]:
+    """The line of each location in LLVM IR."""
+    found = re.findall(r"^(!\d+) = (?:distinct )?!DILocation\(line: (\d+)", code, re.M)
+    return {place: int(line) for place, line in found}
+
+
+def _with_launches_placed(code: str) -> str:
+    """Put the start of each parallel loop on the line of that loop's head.
+
+    TVM puts them all on the kernel's first line, and with them the time that the threads take to
+    start and end.
+    """
+    lines = _lines_of(code)
+    for head, body in _FUNCTION.findall(code):
+        task = re.search(r"@__tvm_parallel_lambda[.\d]*", head)
+        entry = body.partition("\n\n")[0]  # It unpacks the arguments, and ends in the loop's head.
+        if task and (places := list(filter(lines.get, re.findall(r"!dbg (!\d+)", entry)))):
+            code = code.replace(entry, re.sub(r"!dbg !\d+", f"!dbg {places[-1]}", entry))
+            launch = rf"^(  .*call .*{re.escape(task[0])},.*!dbg )!\d+"
+            code = re.sub(launch, rf"\g<1>{places[-1]}", code, flags=re.M)
+    return code
+
+
 def _with_subprograms(code: str) -> str:
     """Give a subprogram to each function that lacks one, without which LLVM drops its lines.
 
     TVM gives none to the body of a parallel loop.
     """
-    places = dict(re.findall(r"^(!\d+) = (?:distinct )?!DILocation\(line: (\d+)", code, re.M))
+    places = _lines_of(code)
     fields = re.search(r"!DISubprogram\(name: .*?(, scope: .*, unit: !\d+)", code)
     numbers = itertools.count(1 + max(map(int, re.findall(r"^!(\d+) = ", code, re.M))))
     added: list[str] = []
@@ -190,5 +214,5 @@ def _with_subprograms(code: str) -> str:
         )
         return f"{head} !dbg {own} {{\n{body}}}"
 
-    code = re.sub(r"^(define [^\n]*) \{\n(.*?)^\}", described, code, flags=re.M | re.S)
+    code = _FUNCTION.sub(described, code)
     return "\n".join([code, *added])

@@ -96,6 +96,7 @@ def inside_payload(data: InspectionData) -> dict[str, Any]:
     busy = ((each.thread, share_pct(each.busy_us, data.time_us)) for each in data.threads)
     return {
         "summary": printable(_summary(data)),
+        "script": data.script,
         "notes": list(map(printable, data.notes)),
         "headings": [heading.lstrip("<") for heading in _HEADINGS],
         "stages": list(map(stage_payload, data.stages)),

@@ -39,9 +39,9 @@ export function lookInside(store: Store, panel: HTMLElement): HTMLElement {
   return node;
 }
 
-export function insideView(inside: Inside, script: string): Child[] {
+export function insideView(inside: Inside): Child[] {
   const shares = new Map(inside.lines);
-  const texts = script.split("\n");
+  const texts = inside.script.split("\n");
   const lines = texts.map((text, at) => {
     const code = at < MAX_HIGHLIGHTED_LINES ? highlight(text) : text;
     return codeLine(at + 1, shares.get(at + 1) ?? null, String(at + 1), code, shares.has(at + 1));

@@ -16,7 +16,7 @@ export function scriptPanel(store: Store): HTMLElement {
     if ((inside ?? script) === shown) return;
     shown = inside ?? script;
     if (!script) return replace(node);
-    if (inside) return replace(node, ...insideView(inside, script));
+    if (inside) return replace(node, ...insideView(inside));
     replace(
       node,
       html("div", { class: "rl-heading" }, "TVMScript"),

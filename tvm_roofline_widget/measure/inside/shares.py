@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.inspection import THREAD_POOL
-from ...tvm_glue.sampler import Sampler
+from ...tvm_glue.sampler import PcSampler
 from ...tvm_glue.shared_library import place_of
 from .assembly import Assembly
 
@@ -24,13 +24,13 @@ class SampledShares(NamedTuple):
     """The share of a call in which each thread works, from 0 to 1."""
 
 
-def sampler_of(assembly: Assembly, name: str) -> Sampler:
+def sampler_of(assembly: Assembly, name: str) -> PcSampler:
     instructions = (each for each in assembly.listing if each.kind)
     calls = [at for at, each in enumerate(instructions) if each.kind == "call"]
-    return Sampler(name, assembly.code, assembly.text, assembly.places, calls)
+    return PcSampler(name, assembly.code, assembly.text, assembly.places, calls)
 
 
-def shares_of(sampler: Sampler, assembly: Assembly) -> SampledShares:
+def shares_of(sampler: PcSampler, assembly: Assembly) -> SampledShares:
     taken, offsets = sampler.taken, sampler.offsets
     listing = [(b.text, not a.kind) for a, b in itertools.pairwise(assembly.listing) if b.kind]
     each = np.maximum(np.bincount(taken[:, 0], minlength=sampler.threads), 1)
