@@ -159,3 +159,17 @@ def test_a_kernel_that_reads_only_weights_is_known_as_one():
     """An estimate of x[8, 512] @ permute_dims(w[256, 512]), where w is a weight."""
     rows = rl.load(SAMPLES / "report-v2-weights.json")._data.rows
     assert {r.name for r in rows if r.detail.only_weights} == {"transpose"}
+
+
+def test_the_inside_of_a_kernel_and_the_fused_layers_are_kept(tmp_path):
+    """A fused profile of the network of tests/peer/helpers.py, with a look inside its stem."""
+    report = rl.load(file := SAMPLES / "report-v2-inside.json")
+    report.save(again := tmp_path / "again.json")
+    old, new = (json.loads(path.read_bytes()) for path in (file, again))
+    assert new["fused_layers"] == old["fused_layers"] and new["fused_layers"]["skip"] == "block"
+    for old_row, new_row in zip(old["rows"], new["rows"], strict=True):
+        assert old_row["detail"].items() <= new_row["detail"].items()
+    inside = report.kernel("fused_conv2d_subtract_divide_multiply_add1").inspect()
+    stages = inside.to_dataframe(by="stage").set_index("stage")
+    assert stages.flops["conv2d_nchw"] == 2 * 16 * 3 * 9 * 16 * 16
+    assert stages.time_pct.idxmax() == "conv2d_nchw" and "vfmadd" in inside.assembly

@@ -13,6 +13,7 @@ SCALAR = "vfmadd231ss %xmm0, %xmm1, %xmm2", "fma", 32
 NARROW = "vfmadd231ps %xmm0, %xmm1, %xmm2", "fma", 128
 SPILL = "vmovaps %zmm0, 64(%rsp)", "spill", 512
 SHUFFLE = "vpermps %zmm0, %zmm1, %zmm2", "shuffle", 512
+ONE_LANE = "vextractps $1, %xmm9, -6144(%rsi,%rcx)", "store", 32
 LOAD = "vmovups (%rax), %zmm0", "load", 512
 CALL = "callq expf@PLT", "call", None
 
@@ -40,6 +41,7 @@ def advice(*stages, efficiency_pct=10.0, **changes):
         ([{SCALAR: 100}], "100% of the time is in scalar code, in `s0`, lines 3 to 4:"),
         ([{FMA: 62, SPILL: 38}], "38% of the time is register spills, in `s0`"),
         ([{FMA: 60, SHUFFLE: 40}], "40% of the time is shuffles and gathers"),
+        ([{FMA: 25, ONE_LANE: 75}], "75% of the time is shuffles and gathers"),
         ([{NARROW: 100}], "100% of the time is in 128-bit vectors, in `s0`"),
         ([{LOAD: 45}, {FMA: 55}], "45% of the time is in `s0`, lines 3 to 4, which only moves"),
     ],

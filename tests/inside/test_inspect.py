@@ -142,6 +142,13 @@ def test_each_stage_pays_for_starting_its_own_threads():
     assert own == ["S0", "S2"]
 
 
+@pytest.mark.parametrize("cause", ["uneven tasks", "many launches"])
+def test_a_launch_keeps_its_line_where_llvm_has_inlined_the_kernel(cause, capfd):
+    inside = first_kernel(rl.estimate(CAUSES[cause].faulty(), machine=MACHINE)).inspect()
+    assert re.search(r"^# line \d+: (y|Y)\[", inside.assembly, re.M)
+    assert capfd.readouterr().err == ""
+
+
 @pytest.mark.latest_only
 @pytest.mark.parametrize("cause", ["library calls", "register spills", "remainder loop"])
 def test_a_cause_is_named_until_it_is_fixed(cause):

@@ -20,7 +20,8 @@ vgatherdps (%rax,%zmm1,4), %zmm0 {%k1} | load 512
 movzbl (%rax), %ecx | load 32
 vmovups %ymm0, 32(%rdi) | store 256
 vmovups %zmm0, (%rdi) {%k1} | store 512
-vextractps $1, %xmm0, (%rdi) | store 128
+vextractps $1, %xmm0, (%rdi) | store 32
+vpextrw $1, %xmm0, (%rdi) | store 16
 vmovaps %zmm7, 128(%rsp) | spill 512
 vmovaps 128(%rsp), %zmm7 | spill 512
 pushq %rbx | spill 64

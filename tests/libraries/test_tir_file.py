@@ -10,6 +10,7 @@ import tvm
 from tvm import relax
 
 import tvm_roofline_widget as rl
+from tests.check.helpers import two_layers as named_layers
 from tests.libraries.helpers import (
     compiled,
     expected,
@@ -146,3 +147,14 @@ def test_the_samples_give_counts_under_their_own_tvm_and_times_under_another(rel
         else:
             assert has_times_only(report)
             assert warned(report, f"exported under TVM {release}")
+
+
+@pytest.mark.latest_only
+def test_the_sample_with_fused_layers_keeps_them():
+    shutil.copy(SAMPLES / "library-v1-fused.so.tir.json", "sample.so.tir.json")
+    digest = json.loads(Path("sample.so.tir.json").read_bytes())["digest"]
+    module = relax.get_pipeline("zero")(rl.import_model(named_layers()))
+    write_stamped(compiled(module).mod, Path("sample.so"), digest, {})
+    report = rl.profile("sample.so", ones(5, 8), **QUICK)
+    assert report._data.fused_layers == {"act": "fc1", "head": "fc2"}
+    assert layer_flops(report)["fc1"] == 2 * 5 * 8 * 16 + 5 * 16

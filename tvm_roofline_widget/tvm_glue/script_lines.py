@@ -185,8 +185,11 @@ def _with_launches_placed(code: str) -> str:
         entry = body.partition("\n\n")[0]  # It unpacks the arguments, and ends in the loop's head.
         if task and (places := list(filter(lines.get, re.findall(r"!dbg (!\d+)", entry)))):
             code = code.replace(entry, re.sub(r"!dbg !\d+", f"!dbg {places[-1]}", entry))
-            launch = rf"^(  .*call .*{re.escape(task[0])},.*!dbg )!\d+"
-            code = re.sub(launch, rf"\g<1>{places[-1]}", code, flags=re.M)
+            for call, own in re.findall(rf"(?m)^(  .*{re.escape(task[0])},.*!dbg )(!\d+)", code):
+                scope = re.findall(rf"(?m)^{own} = .*?(, scope: .*)", code)[0]
+                code = code.replace(
+                    call + own, f"{call}!DILocation(line: {lines[places[-1]]}{scope}"
+                )
     return code
 
 

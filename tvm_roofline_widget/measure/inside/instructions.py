@@ -16,6 +16,7 @@ _X86_SHUFFLE = re.compile(
 )
 _X86_BOOKKEEPING = re.compile(r"j|ret|nop|lea|cmp[bwlq]$|test|inc|dec|vzero|k?ortest|c[lqw]t|ud2")
 _X86_SCALAR = re.compile(r"(?<!broadcast)(?<!pmin)(?<!pmax)(?<!pab)(?<!pdpw)s([sdh])(2si)?[lq]?$")
+_X86_ONE_LANE = re.compile(r"v?(mov|pextr|extractp)([bwdqs])")
 _X86_BITS = {"b": 8, "w": 16, "h": 16, "l": 32, "s": 32, "q": 64, "d": 64}
 _X86_VECTORS = {"%zmm": 512, "%ymm": 256, "%xmm": 128}
 
@@ -68,8 +69,8 @@ def _x86_bits(mnemonic: str, operands: str) -> int | None:
     vector = next((bits for name, bits in _X86_VECTORS.items() if name in operands), None)
     if vector is None:
         return _X86_BITS.get(mnemonic[-1])
-    if re.fullmatch(r"v?mov[dq]", mnemonic):
-        return 32 if mnemonic.endswith("d") else 64
+    if one := _X86_ONE_LANE.fullmatch(mnemonic):
+        return 32 if one[2] in "ds" else _X86_BITS[one[2]]
     scalar = vector == 128 and _X86_SCALAR.search(mnemonic)
     return _X86_BITS[scalar[1]] if scalar else vector
 

@@ -25,6 +25,8 @@ _WORTH_THREADS_US = 20
 _ORDINALS = ("first", "second", "third", "fourth")
 _ARITHMETIC, _MOVES = ("fma", "arithmetic"), ("load", "store")
 _ON_FLOATS = re.compile(r"%[xyz]mm|^b?f")
+_BY_LANE = re.compile(r"\w*(gather|scatter|extractps|pextr)|(ld|st)1 .*\}\[")
+"""What loads or stores a vector's elements one at a time."""
 _COPYING = re.compile("mem(set|cpy|move)|libc[.-]")
 
 
@@ -143,7 +145,7 @@ def _of_code(data: InspectionData, stage: StageRow, vector_bits: int) -> Iterato
         f"{_share(spills)} is register spills, in {where(stage)}: its tile is too large for the "
         "registers, so `sch.split` off a smaller one.",
     )
-    gathers = (x for x in own if x.kind == "shuffle" or re.match(r"\w*(gather|scatter)", x.text))
+    gathers = (x for x in own if x.kind == "shuffle" or _BY_LANE.match(x.text))
     yield Cause(
         pct := total_pct(gathers),
         f"{_share(pct)} is shuffles and gathers, in {where(stage)}: its vectors are put together "
