@@ -66,6 +66,13 @@ def test_the_spills_around_a_call_are_that_calls():
     assert said.startswith("70% of the time is in calls to expf") and "spills" not in said
 
 
+@pytest.mark.parametrize(
+    ("callee", "says"), [("erff", "use `topi.fast_erf`"), ("sinf", "use a polynomial")]
+)
+def test_a_call_gets_its_own_approximation(callee, says):
+    assert says in advice({CALL: 60, FMA: 40}, callees=((callee, 60.0),))
+
+
 def test_the_larger_loss_comes_first():
     said = advice({FMA: 15, SPILL: 15}, {SHUFFLE: 60, FMA: 10})
     assert said.index("60% of the time is shuffles") < said.index("15% of the time is register")

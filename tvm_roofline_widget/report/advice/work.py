@@ -14,7 +14,7 @@ _LARGE_SCRATCH_BYTES = 128 * 1024
 # What a call to the C library may take, in nanoseconds, for it to be a good part of the time.
 _SLOWEST_CALL_NS = {"exp": 12, "exp2": 12, "log": 12, "log2": 12, "sigmoid": 15}
 _SLOWEST_OTHER_NS, _FASTEST_CALL_NS = 30, 1
-_FAST_MATH = {
+FAST_MATH = {
     "exp": "topi.fast_exp",
     "sigmoid": "topi.fast_exp",
     "tanh": "topi.fast_tanh",
@@ -69,7 +69,7 @@ def math_heavy(case: Case) -> str | None:
     if 2 * case.traits.recomputed_special_ops >= calls:
         what = f"calls to math functions ({', '.join(names)})"
         return recomputed(case.traits.recomputed_special_ops, calls, what)
-    fast = sorted({f"`{_FAST_MATH[name]}`" for name in names if name in _FAST_MATH})
+    fast = sorted({f"`{FAST_MATH[name]}`" for name in names if name in FAST_MATH})
     if any(name.startswith("T_softmax_exp") for name in case.finding.tir.operators):
         fast = ["`topi.nn.fast_softmax`"]
     how = f"use {' and '.join(fast)}" if fast else "write a polynomial"
