@@ -3,7 +3,12 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
 
 const STATIC = "../tvm_roofline_widget/view/static";
-const common = { bundle: true, minify: true, target: ["es2022", "chrome111", "safari16"] };
+const common = {
+  bundle: true,
+  minify: true,
+  charset: "utf8",
+  target: ["es2022", "chrome111", "safari16"],
+};
 
 /** The licence of every package that has code in the bundle; equal texts are given once. */
 function notices({ outputs }) {
@@ -24,7 +29,7 @@ const widget = await build({
   ...common,
   entryPoints: ["src/index.ts"],
   format: "iife",
-  globalName: "roofline",
+  banner: { js: "const roofline = {};" },
   footer: { js: "export default { render: roofline.render };" },
   metafile: true,
   write: false,

@@ -12,7 +12,7 @@ interface Model extends Channel {
   save_changes(): void;
 }
 
-export async function render({ model, el }: { model: Model; el: HTMLElement }) {
+async function render({ model, el }: { model: Model; el: HTMLElement }) {
   const payload = parse(await inflate(model.get("_payload")));
   if ("tracks" in payload) return renderSweep(model, el, payload);
   const { store, dispose } = createApp(el, payload, false);
@@ -53,8 +53,12 @@ function renderSweep(model: Model, el: HTMLElement, sweep: Sweep) {
   };
 }
 
-export function page(el: HTMLElement, json: string): void {
+function page(el: HTMLElement, json: string): void {
   const payload = parse(json);
   if ("tracks" in payload) createSweep(el, payload, true);
   else createApp(el, payload, true);
 }
+
+/** build.js declares it. */
+declare const roofline: object;
+Object.assign(roofline, { render, page });

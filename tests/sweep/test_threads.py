@@ -17,6 +17,8 @@ from tvm_roofline_widget.core.roofs import MemoryRoof
 from tvm_roofline_widget.measure.machine.device import Device
 from tvm_roofline_widget.profiler import sweep_bench
 from tvm_roofline_widget.report import scaling
+from tvm_roofline_widget.view.sweep.payload import trail_roofs
+from tvm_roofline_widget.view.sweep.summary import sweep_headline
 
 THREADS = {"threads": [1, 2]}
 
@@ -104,3 +106,16 @@ def test_a_module_for_one_thread_is_told_so_on_two(monkeypatch):
     one, two = rl.sweep(optimized, THREADS, **QUICK).reports
     assert warned(two, "optimized for one thread, and runs on 2") and not warned(one, "one thread")
     assert not warned(rl.sweep(model, {"threads": [2]}, **QUICK).reports[0], "one thread")
+
+
+def test_the_chart_has_the_roofs_of_the_most_threads():
+    data = over_threads()._data
+    one, two = (point.report for point in data.points)
+    doubled = tuple(replace(roof, gflop_per_s=2 * roof.gflop_per_s) for roof in two.machine.compute)
+    two = replace(two, machine=replace(two.machine, threads=2, compute=doubled))
+    one = replace(one, machine=replace(one.machine, threads=1))
+    points = tuple(p._replace(report=r) for p, r in zip(data.points, (one, two), strict=True))
+    data = replace(data, points=points)
+    peaks = [roof.peak for roof in trail_roofs(data) if roof.limit == "compute"]
+    assert peaks == [2 * one.machine.compute[0].gflop_per_s]
+    assert sweep_headline(data).machine.endswith("with the roofs of 2 threads")

@@ -19,6 +19,7 @@ from ..payload import file_stem, page_of
 from .summary import (
     Track,
     heavy_kernels,
+    on_most_threads,
     rate_unit,
     rows_of,
     scaling_table,
@@ -150,9 +151,9 @@ def trails(data: SweepData, track: Track) -> Lines:
 
 def trail_roofs(data: SweepData) -> list[Roof]:
     """The roofs that the heavy kernels are held to anywhere. Of two that coincide, the first."""
-    heavy = heavy_kernels(data)
-    rows = tuple(row for report in data.reports for row in report.rows if row.function in heavy)
-    every = roofs(replace(data.reports[0], rows=rows)) if data.reports else []
+    heavy, reports = heavy_kernels(data), on_most_threads(data)
+    rows = tuple(row for report in reports for row in report.rows if row.function in heavy)
+    every = roofs(replace(reports[0], rows=rows)) if reports else []
     distinct: dict[tuple[str, float], Roof] = {}
     for roof in every:
         if roof.shown and not roof.ceiling:

@@ -35,14 +35,14 @@ _HEAVY_PCT = 2.0
 
 
 def sweep_headline(data: SweepData) -> Headline:
-    over, first = " and ".join(data.symbols), next(iter(data.reports), None)
+    over, machine = " and ".join(data.symbols), data.machine
+    for report in on_most_threads(data)[:1]:
+        machine = report.setting
+        if data.over_threads and (threads := report.machine.threads):
+            machine = f"{report.machine.name}, with the roofs of {plural(threads, 'thread')}"
     return Headline(
         title=f"{data.label}, over {over}" if data.label else f"Sweep over {over}",
-        machine=data.machine
-        if first is None
-        else first.machine.name
-        if data.over_threads
-        else first.setting,
+        machine=machine,
         estimate=data.is_estimate,
         warnings=(*_failures(data), *_uncounted(data), *_warnings(data)),
         remarks=(*_bound_changes(data), *_padding(data)),
@@ -83,6 +83,12 @@ def sweep_table(data: SweepData) -> tuple[list[str], list[list[str]]]:
 def sweep_legend(data: SweepData) -> list[str]:
     """What the signs in the table mean."""
     return legend_of({roof_sign(report.rows) for report in data.reports})
+
+
+def on_most_threads(data: SweepData) -> list[ReportData]:
+    """The reports whose roofs are drawn. No point of a sweep over threads lies above those."""
+    most = max((report.machine.threads or 0 for report in data.reports), default=0)
+    return [report for report in data.reports if (report.machine.threads or 0) == most]
 
 
 def sweep_text(data: SweepData) -> str:
