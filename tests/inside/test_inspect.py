@@ -138,8 +138,12 @@ def test_each_stage_pays_for_starting_its_own_threads():
     report = rl.estimate(chains(40, 120, 240, parallel=[0, 2]), machine=MACHINE)
     data = first_kernel(report).inspect()._data
     launches = [each.line for each in data.assembly if each.kind == "call" and "*" in each.text]
-    own = [s.stage for line in launches for s in data.stages if s.lines[0] < line <= s.lines[1]]
-    assert own == ["S0", "S2"]
+    script = data.script.split("\n")
+    assert [script[line - 1].split()[-1] for line in launches] == [
+        "T.parallel(40):",
+        "T.parallel(240):",
+    ]
+    assert [s.stage for s in data.stages if s.lines[0] in launches] == ["S0", "S2"]
 
 
 @pytest.mark.parametrize("cause", ["uneven tasks", "many launches"])
@@ -184,6 +188,13 @@ def test_a_sort_is_all_in_one_call():
     report = profiled(unary(lambda x: topi.sort(x), (64, 512)))
     top = first_kernel(report).inspect().to_dataframe(by="instruction").iloc[0]
     assert top.kind == "call" and top.time_pct > 90
+
+
+def test_a_kernel_that_ends_in_a_call_has_that_time_in_its_stage():
+    report = profiled(unary(lambda x: topi.topk(x, 4, ret_type="values"), (96, 96)))
+    inside = first_kernel(report).inspect()
+    assert stages(inside).time_pct["topk_cpu"] > 90
+    assert "is in calls to libtvm" in inside.advice
 
 
 def test_a_kernel_of_an_exported_library(tmp_path):

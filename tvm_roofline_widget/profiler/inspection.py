@@ -250,9 +250,9 @@ def _stages(
 
     for name, own in zip(row_names([stage.name for stage in stages]), stages, strict=True):
         writes = tuple(dict.fromkeys(filter(None, (each.writes for each in own.statements))))
-        is_parallel = any(each.is_parallel for each in own.statements)
+        is_parallel = any(each.parallel_loop for each in own.statements)
         stage = StageRow(name, lines=(own.first, own.lines[-1]), writes=writes)
-        stage = timed(replace(stage, is_parallel=is_parallel), own.lines)
+        stage = timed(replace(stage, is_parallel=is_parallel), own.loops + own.lines)
         analysis = KernelAnalysis(only_lines(lowered, own.lines), functions)
         counted, reuse = analysis.evaluate_stage(arguments, source.tables, touched)
         resolved = data.resolves(stage)

@@ -6,7 +6,7 @@ A statement's span holds its line, and LLVM's line table carries that on.
 import ast
 import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tvm
@@ -39,7 +39,8 @@ class Statement(NamedTuple):
     block: tuple[int, str] | None
     """The line and the name of the innermost block, unless that is the root."""
     writes: str | None
-    is_parallel: bool
+    parallel_loop: int | None
+    """The line of the parallel loop around it."""
 
 
 class NumberedKernel:
@@ -67,7 +68,10 @@ class NumberedKernel:
         """Its LLVM IR and its assembly for a CPU, in which `.loc` gives the lines."""
         with interruptible(), with_instrument(_line_keeper()):
             library = tirx.build(self.module, target, tir_pipeline_for(self.module))
-        code = _with_subprograms(_with_launches_placed(str(library.inspect_source("ll"))))
+        # A call that became a jump would leave no trace of its line on the stack.
+        code = re.sub(r"\btail call ", "notail call ", str(library.inspect_source("ll")))
+        loops = {each.line: each.parallel_loop for each in self.statements if each.parallel_loop}
+        code = _with_subprograms(_with_launches_placed(code, loops))
         return code, str(load_llvm(code).inspect_source("asm"))
 
 
@@ -117,8 +121,8 @@ def _statement(leaf: Any, line: int, around: tuple[int, ...], lines: Sequence[st
     blocks = [(at, str(ast.literal_eval(found[1]))) for at, found in named if found]
     block = blocks[-1] if blocks and blocks[-1][1] != "root" else None
     writes = str(leaf.buffer.name) if isinstance(leaf, tirx.BufferStore) else None
-    is_parallel = any(" in T.parallel(" in lines[at - 1] for at in around)
-    return Statement(line, around, block, writes, is_parallel)
+    parallel_loop = next((at for at in around if " in T.parallel(" in lines[at - 1]), None)
+    return Statement(line, around, block, writes, parallel_loop)
 
 
 def _number(leaf: Any, line: int, functions: dict[str, Any]) -> None:
@@ -173,8 +177,8 @@ def _lines_of(code: str) -> dict[str, int]:
     return {place: int(line) for place, line in found}
 
 
-def _with_launches_placed(code: str) -> str:
-    """Put the start of each parallel loop on the line of that loop's head.
+def _with_launches_placed(code: str, loops: Mapping[int, int]) -> str:
+    """Put the start of each parallel loop on its line, which `loops` has for each line inside it.
 
     TVM puts them all on the kernel's first line, and with them the time that the threads take to
     start and end.
@@ -185,11 +189,10 @@ def _with_launches_placed(code: str) -> str:
         entry = body.partition("\n\n")[0]  # It unpacks the arguments, and ends in the loop's head.
         if task and (places := list(filter(lines.get, re.findall(r"!dbg (!\d+)", entry)))):
             code = code.replace(entry, re.sub(r"!dbg !\d+", f"!dbg {places[-1]}", entry))
+            line = loops.get(lines[places[-1]], lines[places[-1]])
             for call, own in re.findall(rf"(?m)^(  .*{re.escape(task[0])},.*!dbg )(!\d+)", code):
                 scope = re.findall(rf"(?m)^{own} = .*?(, scope: .*)", code)[0]
-                code = code.replace(
-                    call + own, f"{call}!DILocation(line: {lines[places[-1]]}{scope}"
-                )
+                code = code.replace(call + own, f"{call}!DILocation(line: {line}{scope}")
     return code
 
 
@@ -209,7 +212,7 @@ def _with_subprograms(code: str) -> str:
             return function[0]
         own = f"!{next(numbers)}"
         added.append(f'{own} = distinct !DISubprogram(name: "task"{fields[1]})')
-        body = re.sub(r"^ +(#dbg_|(tail )?call void @llvm\.dbg\.).*\n", "", body, flags=re.M)
+        body = re.sub(r"^ +(#dbg_|(notail )?call void @llvm\.dbg\.).*\n", "", body, flags=re.M)
         body = re.sub(
             r"!dbg (!\d+)",
             lambda at: f"!dbg !DILocation(line: {places[at[1]]}, scope: {own})",

@@ -65,4 +65,5 @@ def _callee(call: str, pc: int) -> str:
     if named := re.fullmatch(r"(callq|bl) \*?(\w+)(@.*)?", call):
         return named[2].removeprefix("__TVM")
     file, symbol = place_of(pc)
-    return symbol or (file.name if file else "a routine of TVM's")
+    is_readable = symbol and not symbol.startswith("_Z")  # C++ mangles its names.
+    return str(symbol) if is_readable else file.name if file else "a routine of TVM's"

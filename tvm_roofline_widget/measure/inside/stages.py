@@ -10,8 +10,12 @@ from ...tvm_glue.script_lines import Statement
 class StageLines(NamedTuple):
     name: str
     statements: list[Statement]
-    first: int
-    """The line of the outermost loop that holds no other stage."""
+    loops: list[int]
+    """The lines that open the scopes around it that hold no other stage."""
+
+    @property
+    def first(self) -> int:
+        return min(self.loops + self.lines)
 
     @property
     def lines(self) -> list[int]:
@@ -31,7 +35,7 @@ def stages_of(statements: Sequence[Statement]) -> list[StageLines]:
     def stage(own: list[Statement]) -> StageLines:
         start = own[0]
         name = start.block[1] if start.block else start.writes or f"line {start.line}"
-        alone = (line for line in start.around[1:] if len(owners[line]) == 1)
-        return StageLines(name, own, next(alone, start.line))
+        alone = {line for each in own for line in each.around[1:] if len(owners[line]) == 1}
+        return StageLines(name, own, sorted(alone))
 
     return list(map(stage, groups.values()))
