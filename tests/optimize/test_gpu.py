@@ -65,7 +65,7 @@ def test_totals_are_interleaved_on_any_device():
     samples = check_samples(workload, compiled[0], device)
     outputs = OutputCheck(runner, compiled[0], samples).of(compiled[1])
     timed = time_pair(runner, compiled, workload.calls, Pairing(), 0)
-    builds = [each.build for each in compiled]
+    builds = [[each.build] for each in compiled]
     data = comparison_of(timed, builds, outputs, device, Settings(MACHINE), SIDES)
     assert (data.turns, data.outputs.absolute, data.outputs.agrees) == (4, 0, True)
 

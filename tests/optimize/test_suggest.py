@@ -1,5 +1,6 @@
 """`kernel.suggest()`, and the search behind it."""
 
+import copy
 import dataclasses
 import math
 import time
@@ -220,7 +221,8 @@ def test_a_kernel_that_cannot_be_checked_is_an_error(monkeypatch, offer):
 def test_a_kernel_that_did_not_run_here_is_refused(kernel, tmp_path):
     estimate = rl.estimate(matmul(8, 8, 8), cpu())
     estimate.save(tmp_path / "r.json")
-    remote = type(kernel)(kernel._data, kernel._row, dataclasses.replace(kernel._kept, remote=True))
+    remote = copy.copy(kernel)
+    remote._kept = dataclasses.replace(kernel._kept, remote=True)
     assert kernel._can_suggest
     for refused, says in (
         (estimate.kernel("main"), "no measured time"),

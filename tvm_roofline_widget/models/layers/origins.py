@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tvm import relax
+from tvm import ir, relax
 
 from ...core.layers import CallSite
 from ...tvm_glue.abi import handle
 from ...tvm_glue.provenance import ORIGINS
-from ...tvm_glue.relax_reader import CONSTANT, bindings, is_group, items, operands, rank
+from ...tvm_glue.relax_reader import CONSTANT, bindings, called, is_group, items, operands, rank
 from .names import (
     CONTRACTS,
     heaviness,
@@ -86,13 +86,20 @@ class GivenNames:
         return known[2] if known else None
 
     def layers(self, pairs: list[tuple[Any, Any]]) -> dict[int, str]:
-        """The layer of each variable. A step on the way to a result is in that result's layer."""
+        """The layer of each variable. A step on the way to a result is in that result's layer.
+
+        A kernel that leads to no result is a check, and is in the layer that follows it.
+        """
         layers: dict[int, str] = {}
+        following = None
         for var, value in reversed(pairs) if self._known else ():
             if known := self._known.get(handle(value)) or self._known.get(handle(var)):
                 layers[handle(var)] = known[1]
             if (layer := layers.get(handle(var))) is not None:
                 layers.update((handle(operand), layer) for operand in operands(value))
+                following = layer
+            elif following is not None and isinstance(called(value), ir.GlobalVar):
+                layers[handle(var)] = following
         return layers
 
 
