@@ -165,7 +165,7 @@ def test_a_page_shows_the_call_for_kernels_alone(show, page):
     expect(panel(view)).to_have_count(0)
     view.click("matmul")
     expect(panel(view).locator("code")).to_have_text("report.kernel('matmul').suggest()")
-    view.button("Copy").click()
+    panel(view).get_by_role("button", name="Copy").click()
     expect(view.button("Copied")).to_be_visible()
     assert clipboard(page) == "report.kernel('matmul').suggest()"
     view.names.filter(has_text=next(r.name for r in data.rows if r.kind == "alloc")).click()

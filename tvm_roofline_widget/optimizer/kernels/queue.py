@@ -16,6 +16,7 @@ from ...measure.capture.kernel_source import KernelSource
 from ...measure.child_process import OutOfTimeError
 from ...measure.compiling import Compiled
 from ...measure.machine.device import Device
+from ...models.builder.bounds import CHECK_KERNEL
 from ...models.workload import Workload
 from ...tvm_glue.saved_tir import symbol
 from .proposals import meta_schedule_proposals, rule_proposals
@@ -63,7 +64,9 @@ def model_kernels(
     names = {symbol(var.name_hint, func): var.name_hint for var, func in module.functions_items()}
     rows: dict[str, list[Finding]] = defaultdict(list)
     for row in sorted(findings.rows, key=_total_us, reverse=True):
-        if row.kind == "kernel" and row.function in names and row.build is not None:
+        # A check gives one bit, which could not show that a schedule of it is right.
+        is_work = row.kind == "kernel" and not row.function.startswith(CHECK_KERNEL)
+        if is_work and row.function in names and row.build is not None:
             rows[names[row.function]].append(row)
 
     kernels = []
