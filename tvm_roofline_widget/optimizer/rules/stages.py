@@ -13,7 +13,7 @@ from ...core.work import Argument, bits_of
 from ...counting.sets.algebra import simplify
 from ...counting.signature import Header
 from ...tvm_glue.block_reader import PlainBlock, fits_int32, plain_blocks
-from ...tvm_glue.tir_nodes import Node, descendants, spelling
+from ...tvm_glue.tir_nodes import Node, descendants, find, spelling
 from .indices import mentions, period, slope
 
 _ARITHMETIC = ("add", "sub", "mul", "min", "max", "select")
@@ -31,7 +31,10 @@ class Axis:
     """At the sizes that are tuned for."""
     static: bool
     peelable: bool
-    """TVM can cut a last, partial tile off its loop: it is symbolic, or can be made int32."""
+    """TVM can cut a last, partial tile off its loop: it is symbolic, or can be made int32.
+
+    Not if its extent holds a `max`: TVM then takes the first tile for whole, however short.
+    """
     reduces: bool
     loops: tuple[int, ...]
     """The positions of its loops in the nest, the most significant first."""
@@ -164,9 +167,8 @@ def _stage(block: PlainBlock, extents: Sequence[int | None], narrow: bool) -> St
             return None
         loops.sort(key=lambda at: -(slopes[at] or 0))
         static = var.extent.op == "const"
-        axes.append(
-            Axis(var.variable, extent, static, narrow or not static, var.reduces, (*loops,))
-        )
+        peelable = narrow if static else not find("max", var.extent)
+        axes.append(Axis(var.variable, extent, static, peelable, var.reduces, (*loops,)))
     used = [at for axis in axes for at in axis.loops]
     statements = block.body.args if block.body.op == "seq" else (block.body,)
     if len(set(used)) < len(used) or any(s.op not in ("store", "bind") for s in statements):
