@@ -99,7 +99,7 @@ def missed(report):
 
 @pytest.mark.parametrize("when", ["before", "inside"])
 @pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
-def test_a_handle_that_only_tvm_holds(built, hold, when):
+def test_a_handle_that_only_tvm_holds(built, hold, when, clock):
     def both():
         kernel = tvm_ffi._ffi_api.ModuleGetFunction(built[1], "double", False)
         return hold(main_of(built[0])), hold(kernel if when == "before" else built[1]["double"])
@@ -114,7 +114,8 @@ def test_a_handle_that_only_tvm_holds(built, hold, when):
     assert (result.numpy() == 32).all() and (out.numpy() == 2).all()
     table = kernels(recording.report)
     assert table.calls.to_dict() == {"matmul": 5, "relu": 5, "double": 3}
-    assert table.flops["matmul"] == 2 * 4 * 32 * 16 and table.timing["matmul"] == "in_model"
+    assert table.flops["matmul"] == 2 * 4 * 32 * 16
+    assert table.timing["matmul"] == "in_model", recording.report.warnings
     assert not missed(recording.report)
     assert (model()(X, W).numpy() == 32).all()
 

@@ -33,7 +33,7 @@ def fail(*_, **__):
     ],
 )
 @pytest.mark.latest_only
-def test_the_report_keeps_its_times(monkeypatch, step, counted, judged):
+def test_the_report_keeps_its_times(monkeypatch, step, counted, judged, clock):
     monkeypatch.setattr(f"tvm_roofline_widget.{step}", fail)
     machine = None if "roofs" in step else MACHINE
     with rl.record(machine=machine, budget=0.05) as recording:
