@@ -79,9 +79,12 @@ def test_functions_are_inlined_under_their_callers_names():
     assert set(layers) == {"first/fc", "first/act", "second/inner/fc", "second/inner/act"}
 
 
-@pytest.mark.parametrize(
+NARROW_FLOATS = pytest.mark.parametrize(
     ("name", "dtype"), [("float16", "float16"), ("bfloat16", ml_dtypes.bfloat16)]
 )
+
+
+@NARROW_FLOATS
 def test_narrow_floats_are_summed_in_float32(name, dtype):
     """In their own type, a sum of ones stops growing at 2,048 or at 256."""
     nodes = "y = MatMul(x, w) s = ReduceSum(x) p = Softmax(x)"
@@ -89,6 +92,25 @@ def test_narrow_floats_are_summed_in_float32(name, dtype):
     y, s, p = compiled(rl.import_model(model))(np.ones((1, 4096), dtype))
     assert y.dtype == s.dtype == p.dtype == dtype
     assert float(y[0, 0]) == float(s[0, 0]) == 1 / float(p[0, 0]) == 4096
+
+
+@NARROW_FLOATS
+@pytest.mark.parametrize(
+    "operator",
+    ["Attention<q_num_heads=1, kv_num_heads=1>", "com.microsoft.MultiHeadAttention<num_heads=1>"],
+)
+def test_the_scores_of_attention_are_not_rounded_to_narrow_floats(name, dtype, operator):
+    """They are near 500, where the types' steps are 1/4 and 2, and only their differences count."""
+    q, k = np.full((1, 2, 24), 10, dtype), (10 + normal(1, 6, 24) / 9).astype(dtype)
+    v = normal(1, 6, 24).astype(dtype)
+    inputs = f"{name}[1,2,24] q, {name}[1,6,24] k, {name}[1,6,24] v"
+    model = model_of(inputs, "y", f"y = {operator}(q, k, v)", opset=23)
+    (y,) = compiled(rl.import_model(model))(q, k, v)
+    scores = q[0].astype(float) @ k[0].astype(float).T / 24**0.5
+    weights = np.exp(scores - scores.max())
+    expected = weights / weights.sum(1, keepdims=True) @ v[0].astype(float)
+    assert y.dtype == dtype
+    np.testing.assert_allclose(y[0].astype(float), expected, atol=2 * ml_dtypes.finfo(dtype).eps)
 
 
 def test_the_default_exporters_nodes_are_named_after_their_modules():

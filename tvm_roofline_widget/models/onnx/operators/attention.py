@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from tvm import tirx
+from tvm import relax, tirx
 
 from ...builder.broadcasting import common_size
 from ...builder.sizes import (
@@ -85,11 +85,14 @@ def attend(
     if not scale:
         scale = fixed(size, "the size of its heads") ** -0.5
     # The heads that share keys are more rows of one product, so no key is copied.
-    q = reshape(graph, graph.op("Mul", q, float(scale)), batch, groups, rows, size)
-    scores = reshape(
-        graph, graph.op("MatMul", q, transpose(graph, k, 0, 1, 3, 2)), batch, heads, length, total
-    )
-    stages = [scores := cast(graph, scores, "float32" if dtype in HALVES else dtype)]
+    grouped, k = (batch, groups, rows, size), transpose(graph, k, 0, 1, 3, 2)
+    if dtype in HALVES:  # The softmax would magnify any rounding of the queries or the scores.
+        graph.require(size > 0, "its heads are empty")
+        scores = relax.op.matmul(reshape(graph, q, *grouped), k, out_dtype="float32")
+        scores = graph.op("Mul", scores, float(scale))
+    else:
+        scores = graph.op("MatMul", reshape(graph, graph.op("Mul", q, float(scale)), *grouped), k)
+    stages = [scores := reshape(graph, scores, batch, heads, length, total)]
     if softcap > 0:
         scores = graph.op("Mul", graph.op("Tanh", graph.op("Div", scores, softcap)), softcap)
     stages += [scores, scores := plus(graph, scores, cast(graph, bias, graph.dtype(scores)))]
