@@ -143,6 +143,34 @@ def test_bfloat16_is_held_against_float32():
     assert check.agrees and 1e-4 < check.to_dataframe().max_rel.max() < 2**-7
 
 
+@pytest.mark.parametrize(
+    ("operator", "middle", "spread"),
+    [
+        ('Gelu<approximate="tanh">', -4.5, 0.3),
+        ("Sigmoid", -25, 3),
+        ("Softplus", -12, 1),
+        ("Mish", -12, 1),
+        ("Selu", 0, 1e-5),
+        ("Tanh", 0, 1e-5),
+    ],
+)
+def test_an_activation_near_0_may_have_the_rounding_of_a_1(operator, middle, spread):
+    model = model_of(f"g (float[2048] x) => (float[2048] y) {{ y = {operator}(x) }}")
+    check = rl.check(model, middle + spread * normal(2048))
+    assert check.agrees and check.to_dataframe().max_abs.max() < 2e-6
+
+
+@pytest.mark.parametrize(
+    ("operator", "wrong", "spread"),
+    [("Sigmoid", relax.op.exp, 0.1), ("Relu", relax.op.abs, 1e-8)],
+)
+def test_that_excuses_no_other_function(monkeypatch, operator, wrong, spread):
+    """At -5, exp and the sigmoid are 5e-5 apart."""
+    model = model_of(f"g (float[64] x) => (float[64] y) {{ [act] y = {operator}(x) }}")
+    import_wrongly(monkeypatch, operator, wrong)
+    assert rl.check(model, spread * (normal(64) - 50)).first_layer == "act"
+
+
 BRANCHES = """g (float[4,8] x, bool go) => (float[4,8] y, float[2,8] z) {
     a = my.Twice(x)  k = Constant<value_float=3.0>()  unused = Exp(x)
     y = If(go) <then_branch = t () => (float[4,8] p) { p = Mul(a, k) },

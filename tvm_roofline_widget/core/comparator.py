@@ -32,6 +32,8 @@ class OutputPair(NamedTuple):
     """Which of those inputs they are, like "n = 1"."""
     sides: tuple[str, str] = ("before", "after")
     """How a sentence tells the two apart."""
+    atol: float = 0.0
+    """A difference that is rounding, however small the values are."""
 
 
 def type_tolerance(*dtypes: Any) -> float:
@@ -132,6 +134,8 @@ class _OutputAcrossInputs:
             others = (other[self._at] for other in pair.nearby()) if wrong.any() else ()
             if nearby := [each for each in others if each is not None and each.shape == old.shape]:
                 wrong = mismatches(old, new, rtol, nearby)
+            if wrong.any():
+                wrong &= _gaps(old, new) > pair.atol
             if not wrong.any():
                 continue
             count = f"{int(wrong.sum()):,} of the {wrong.size:,} elements"

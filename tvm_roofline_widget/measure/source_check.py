@@ -6,6 +6,7 @@ difference shows at the layer that makes it, and rounding does not add up from l
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -31,6 +32,11 @@ from .runs import as_arrays
 _LONGEST_NAME = 200
 _RANDOM = OutputDifference(None, "It is random.")
 _OUTPUTS = Intermediate("(outputs)", "outputs")
+_ACTIVATIONS = re.compile(
+    r"\b(\w*gelu|(log_)?sigmoid|silu|swish|mish|softplus|[cs]?elu|tanh)_?\b", re.IGNORECASE
+)
+"""Their formulas add to 1, as `1 + erf(x)` does. So a result near 0 has the rounding of a 1."""
+_ACTIVATION_STEPS = 16
 
 
 class _Compared(NamedTuple):
@@ -110,7 +116,7 @@ class SourceCheck:
         theirs, differs = self._source.run_on(inputs, ours), False
         try:
             for at, (tensor, got, expected) in enumerate(zip(tensors, ours, theirs, strict=False)):
-                pair = self._pair(sample, [expected], [got])
+                pair = self._pair(sample, [expected], [got])._replace(atol=_atol(tensor, expected))
                 if _rounds(expected):
                     pair = pair._replace(nearby=functools.partial(nearby, at))
                 difference = (
@@ -161,6 +167,12 @@ class SourceCheck:
 def _arrays(sample: CheckSample) -> list[Any]:
     (call,) = sample.calls
     return as_arrays(realise(call.inputs, tvm.cpu()))
+
+
+def _atol(tensor: Intermediate, values: Output) -> float:
+    if values is None or not _ACTIVATIONS.search(tensor.operator):
+        return 0.0
+    return _ACTIVATION_STEPS * float(np.finfo("f8" if values.dtype == "f8" else "f4").eps)
 
 
 def _rounds(values: Output) -> bool:

@@ -13,6 +13,8 @@ class Intermediate(NamedTuple):
 
     layer: str
     name: str
+    operator: str = ""
+    """The framework's name for it."""
     is_random: bool = False
 
 

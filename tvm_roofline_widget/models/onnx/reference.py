@@ -128,7 +128,8 @@ class OnnxSource:
         for node, name in self._tensors:
             given = ((each, np.asarray(constants.get(each))) for each in node.input)
             weights = [each for each, array in given if array.ndim and array.dtype.kind == "f"]
-            found.append(Intermediate(names.layer(node, weights), name, self._is_random(node)))
+            layer = names.layer(node, weights)
+            found.append(Intermediate(layer, name, node.op_type, self._is_random(node)))
         return import_onnx(copy, self._shapes, symbolic=True)[0], found
 
     def run_on(self, inputs: Sequence[NDArray[Any]], ours: Sequence[Output]) -> Iterator[Output]:

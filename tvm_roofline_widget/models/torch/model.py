@@ -56,10 +56,8 @@ class TorchModel:
         """An import that returns all tensors that follow from inputs, and where each is from."""
         nodes = self._intermediates
         module = build_module(self._flat, self._shapes, list(nodes.values()))
-        return module, [
-            Intermediate(layer_of(node) or node.name, operator_name(_maker(node).target))
-            for node in nodes
-        ]
+        made = ((node, operator_name(_maker(node).target)) for node in nodes)
+        return module, [Intermediate(layer_of(n) or n.name, name, name) for n, name in made]
 
     def run_on(self, inputs: _ArrayList, ours: _ArrayList) -> Iterator[NDArray[Any]]:
         """torch's value of each intermediate, and then of each result.
