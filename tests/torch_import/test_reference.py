@@ -44,7 +44,8 @@ def test_a_difference_shows_only_at_the_node_that_makes_it(case, h):
     model, inputs, _ = case
     arrays = [*h.arrays(inputs), *model.state().values()]
     module, places = model.import_intermediates()
-    assert places[0][:2] == ("first", "aten.linear") and ("second", "aten.linear", False) in places
+    assert places[0][:2] == ("first", "aten.linear")
+    assert ("second", "aten.linear", "aten.linear", False) in places
 
     def differing(ours):
         theirs = list(model.run_on(arrays, ours))
