@@ -8,6 +8,7 @@ from tvm_roofline_widget.measure import runs as runs_module
 from tvm_roofline_widget.measure.child_process import ChildProcess
 from tvm_roofline_widget.optimizer import search
 from tvm_roofline_widget.optimizer.kernels import queue
+from tvm_roofline_widget.report.compare import changes
 
 
 @pytest.fixture
@@ -43,7 +44,8 @@ def slow(dictated, monkeypatch):
         return real(device, compiled, *rest)
 
     monkeypatch.setattr(search, "SLOW_S", 0)
-    monkeypatch.setattr(search, "_CLEAR_GAIN", 0)
+    for module in (search, changes):
+        monkeypatch.setattr(module, "CLEAR_GAIN", 0)
     monkeypatch.setattr(search.Optimizer, "_original_s", 1.0)
     for module in (output_check, runs_module):
         monkeypatch.setattr(module, "run_on_copies", counted)

@@ -158,3 +158,8 @@ class Findings:
     fused_layers: Mapping[str, str] = field(default_factory=dict)
     peer_version: str | None = None
     """That of ONNX Runtime, if the run was its own."""
+
+    @property
+    def total_us(self) -> float:
+        """Of all the calls that have a time."""
+        return sum(row.calls * row.times.time_us for row in self.rows if row.times)

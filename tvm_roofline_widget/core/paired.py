@@ -17,6 +17,8 @@ from .findings import SHORTEST_US
 
 RISK = 1 - CONFIDENCE_PCT / 100
 """The chance that an interval misses."""
+CLEAR_GAIN = 3
+"""One long run of each version settles a difference of this size."""
 # Where code and intermediate tensors lie favours one side in every block alike, so no number of
 # runs shows it. A total averages that over its kernels.
 _TOTAL_BIAS, _GROUP_BIAS = 0.01, 0.03

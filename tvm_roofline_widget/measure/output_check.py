@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +75,18 @@ class StandIn(NamedTuple):
     """It hears first on how many samples."""
 
 
+@dataclass(eq=False)
+class _Expected:
+    """The right outputs on one sample, and what has been needed of the others that would do."""
+
+    sample: CheckSample
+    outputs: list[Output]
+    borrowed: bool = False
+    """They are the stand-in's."""
+    nearby: list[list[Output]] | None = None
+    nudged: list[list[Output]] | None = None
+
+
 class OutputCheck:
     """Compares versions with the original, which runs only once on each sample."""
 
@@ -86,54 +99,51 @@ class OutputCheck:
         first: list[Output] | None = None,
         more_exact: Callable[[], Sequence[Compiled]] = tuple,
         stand_in: StandIn | None = None,
+        quicker: Callable[[], Compiled] | None = None,
     ) -> None:
         """`first` are the original's outputs on the first sample, if they are known.
 
         `more_exact` gives forms of the original that round less, which show its own errors.
+        `quicker` gives one with the very same outputs, which runs in its place.
         """
-        self._runner, self._original = runner, original
+        self._runner, self._build, self._stand_in = runner, original.build, stand_in
+        self._original = functools.cache(quicker or (lambda: original))
         self._more_exact = functools.cache(more_exact)
         written = (written_parameters(original.build, call.entry) for call in samples[0].calls)
         self._names = names or [name for each in written for name in each]
-        self._nearby: dict[str, list[list[Output]]] = {}
-        self._nudged: dict[str, list[list[Output]]] = {}
         self._isolated = not runner.device.is_gpu and _may_crash(original.build, samples)
-        self._stand_in, self._first = stand_in, (samples[0], first)
-        self.expected: list[tuple[CheckSample, list[Output]]] = []
-        self._borrowed: list[CheckSample] = []
-        """The samples whose expected outputs are still the stand-in's."""
-        for sample in samples if stand_in else ():
-            if stand_in and (outputs := stand_in.outputs(sample)) is not None:
-                self.expected.append((sample, outputs))
-                self._borrowed.append(sample)
-        self._run_the_original([each for each in samples if not _among(each, self._borrowed)])
-        if not self.expected:
+        self._first = samples[0], first
+        lent = [(sample, stand_in.outputs(sample) if stand_in else None) for sample in samples]
+        self._expected = [_Expected(s, found or [], found is not None) for s, found in lent]
+        self._run_the_original([each for each in self._expected if not each.borrowed])
+        if not self._expected:
             raise RooflineError("The model runs on none of the inputs.")
-        self.expected.sort(key=lambda pair: [s is pair[0] for s in samples].index(True))
 
-    def _run_the_original(self, samples: Sequence[CheckSample]) -> None:
+    @property
+    def expected(self) -> list[tuple[CheckSample, list[Output]]]:
+        return [(each.sample, each.outputs) for each in self._expected]
+
+    def _run_the_original(self, chosen: Sequence[_Expected]) -> None:
         """Expect its outputs on those samples from now on."""
-        if self._stand_in and (again := sum(_among(each, self._borrowed) for each in samples)):
+        if not chosen:
+            return
+        if self._stand_in and (again := sum(each.borrowed for each in chosen)):
             self._stand_in.before_runs(again)
-        first = self._first[1] if samples and samples[0] is self._first[0] else None
-        for sample, outcome in zip(samples, self._run(self._original, samples, first), strict=True):
-            at = next(
-                (n for n, (s, _) in enumerate(self.expected) if s is sample), len(self.expected)
-            )
+        samples = [each.sample for each in chosen]
+        first = self._first[1] if samples[0] is self._first[0] else None
+        for each, outcome in zip(chosen, self._run(self._original(), samples, first), strict=True):
             if not isinstance(outcome, str):
-                self.expected[at : at + 1] = [(sample, outcome)]
-                if self._stand_in and _among(sample, self._borrowed):
-                    self._stand_in.require(sample, outcome)
-            elif sample.promised or not sample.optional:
-                raise RooflineError(f"On {sample.name}, the model {outcome}")
+                if self._stand_in and each.borrowed:
+                    self._stand_in.require(each.sample, outcome)
+                each.outputs, each.borrowed, each.nearby = outcome, False, None
+            elif each.sample.promised or not each.sample.optional:
+                raise RooflineError(f"On {each.sample.name}, the model {outcome}")
             else:
-                del self.expected[at : at + 1]
-            self._borrowed = [each for each in self._borrowed if each is not sample]
-            self._nearby.pop(sample.name, None)
+                self._expected.remove(each)
 
     def without_the_stand_in(self) -> None:
         """Run the original on all samples."""
-        self._run_the_original(self._borrowed)
+        self._run_the_original([each for each in self._expected if each.borrowed])
 
     @property
     def of_itself(self) -> OutputDifference:
@@ -145,79 +155,77 @@ class OutputCheck:
         self, version: Compiled, first: list[Output] | None = None, pairing: Pairing | None = None
     ) -> OutputDifference:
         """Compare a version. With no `pairing` it is to replace the original, so types count."""
-        paired, pairs = pairing or Pairing(), []
+        paired = pairing or Pairing()
         samples = [s._replace(calls=list(map(paired.call, s.calls))) for s, _ in self.expected]
-        results = list(zip(self.expected, self._run(version, samples, first), strict=True))
-        self._run_the_original([s for (s, old), new in results if self._in_doubt(s, old, new)])
-        for sample, old in self.expected:
-            new = next(outcome for (other, _), outcome in results if other is sample)
-            if isinstance(new, str):
-                return OutputDifference(False, f"On {sample.name}, only the new version {new}")
-            if pairing is None and _types(old) != _types(new):
-                return OutputDifference(False, f"On {sample.name}, the outputs have other types.")
-            ordered = paired.outputs(new)
-            nearby = functools.cache(functools.partial(self._excuses, sample, old, ordered))
-            pairs.append(OutputPair(sample.kind, old, ordered, nearby, sample.detail))
-        return output_difference(pairs, self._names)
+        results = dict(zip(self._expected, self._run(version, samples, first), strict=True))
 
-    def _in_doubt(self, sample: CheckSample, old: list[Output], new: _OutputsOrFailure) -> bool:
-        """Whether a version differs from the stand-in, so that only the original can judge it."""
-        if self._stand_in is None or not _among(sample, self._borrowed):
-            return False
-        if isinstance(new, str) or _types(old) != _types(new):
-            return True
+        def compared(chosen: Sequence[_Expected]) -> OutputDifference:
+            pairs = []
+            for each in chosen:
+                new, on = results[each], f"On {each.sample.name}"
+                if isinstance(new, str):
+                    return OutputDifference(False, f"{on}, only the new version {new}")
+                if pairing is None and _types(each.outputs) != _types(new):
+                    return OutputDifference(False, f"{on}, the outputs have other types.")
+                pairs.append(self._pair(each, paired.outputs(new)))
+            return output_difference(pairs, self._names)
 
-        nearby = functools.partial(self._excuses, sample, old, new)
-        return output_difference([OutputPair(sample.kind, old, new, nearby)]).agrees is False
+        if (difference := compared(self._expected)).agrees is not False:
+            return difference
+        # Where a version differs from the stand-in, only the original can judge it.
+        doubted = [e for e in self._expected if e.borrowed and compared([e]).agrees is False]
+        self._run_the_original(doubted)
+        return compared(self._expected) if doubted else difference
 
     def of_runtime(
         self, run: Callable[[Sequence[Invocation]], Sequence[Output]], name: str
     ) -> OutputDifference:
         """Compare what another runtime gives, on the samples that it accepts."""
         pairs = []
-        for sample, old in self.expected:
-            with contextlib.suppress(*[RooflineError] * sample.optional):
-                new = run(sample.calls)
-                nearby = functools.cache(functools.partial(self._excuses, sample, old, new))
-                sides = "in TVM", f"in {name}"
-                pairs.append(OutputPair(sample.kind, old, new, nearby, sample.detail, sides))
+        for each in self._expected:
+            with contextlib.suppress(*[RooflineError] * each.sample.optional):
+                pair = self._pair(each, run(each.sample.calls))
+                pairs.append(pair._replace(sides=("in TVM", f"in {name}")))
         return output_difference(pairs, self._names)
 
-    def _excuses(
-        self, sample: CheckSample, old: Sequence[Output], new: Sequence[Output]
-    ) -> list[list[Output]]:
+    def _pair(self, expected: _Expected, new: Sequence[Output]) -> OutputPair:
+        nearby = functools.cache(functools.partial(self._excuses, expected, new))
+        return OutputPair(
+            expected.sample.kind, expected.outputs, new, nearby, expected.sample.detail
+        )
+
+    def _excuses(self, expected: _Expected, new: Sequence[Output]) -> list[list[Output]]:
         """Other results that the original might as well have given."""
-        if self._stand_in and _among(sample, self._borrowed):
-            if sample.optional and sample.name not in self._nearby:
-                found = map(self._stand_in.outputs, _nearby_samples(sample))
-                self._nearby[sample.name] = list(filter(None, found))
-            return self._nearby.get(sample.name, [])
-        if sample.name not in self._nudged:
-            self._nudged[sample.name] = self._outputs_nudged(sample)
-        runs = self._nudged[sample.name]
-        coarse = bool(runs) and rounds_coarsely(self._original.build)
+        if expected.borrowed:
+            return self._outputs_nearby(expected) if expected.sample.optional else []
+        if expected.nudged is None:
+            expected.nudged = self._outputs_nudged(expected.sample)
+        old, runs = expected.outputs, expected.nudged
+        coarse = bool(runs) and rounds_coarsely(self._build)
         noisy = [with_its_noise(*each, coarse=coarse) for each in zip(old, new, *runs, strict=True)]
-        if not sample.optional:
+        if not expected.sample.optional:
             return [noisy]
-        return [noisy, *(runs if coarse else self._outputs_nearby(sample))]
+        return [noisy, *(runs if coarse else self._outputs_nearby(expected))]
 
     def _outputs_nudged(self, sample: CheckSample) -> list[list[Output]]:
         """The original's outputs where it rounds otherwise."""
-        if not can_be_nudged(self._original):
+        if not can_be_nudged(self._original()):
             return []
         runs: list[_OutputsOrFailure] = []
         with contextlib.suppress(RooflineError), waiting("Measuring the model's rounding"):
-            work = nudged_outputs, self._original, sample.calls
+            work = nudged_outputs, self._original(), sample.calls
             runs += self._runner.run(*work, isolated=self._isolated)
             runs += (self._run(each, [sample])[0] for each in self._more_exact())
         return [each for each in runs if not isinstance(each, str)]
 
-    def _outputs_nearby(self, sample: CheckSample) -> list[list[Output]]:
-        """The original's outputs on inputs that are off by a quarter of their type's tolerance."""
-        if sample.name not in self._nearby:
-            outcomes = self._run(self._original, _nearby_samples(sample))
-            self._nearby[sample.name] = [each for each in outcomes if not isinstance(each, str)]
-        return self._nearby[sample.name]
+    def _outputs_nearby(self, expected: _Expected) -> list[list[Output]]:
+        """The right outputs on inputs that are off by a quarter of their type's tolerance."""
+        if expected.nearby is None:
+            samples, stand_in = _nearby_samples(expected.sample), self._stand_in
+            lent = map(stand_in.outputs, samples) if stand_in and expected.borrowed else None
+            outcomes = lent or self._run(self._original(), samples)
+            expected.nearby = [each for each in outcomes if isinstance(each, list)]
+        return expected.nearby
 
     def _run(
         self, compiled: Compiled, samples: Sequence[CheckSample], first: list[Output] | None = None
@@ -241,10 +249,6 @@ def _nearby_samples(sample: CheckSample) -> list[CheckSample]:
         sample._replace(calls=list(map(Invocation, [c.entry for c in sample.calls], moved)))
         for moved in nearby_inputs(values, type_tolerance(*dtypes) / 4)
     ]
-
-
-def _among(sample: CheckSample, samples: Sequence[CheckSample]) -> bool:
-    return any(sample is each for each in samples)
 
 
 def _run_each(

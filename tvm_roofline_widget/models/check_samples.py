@@ -16,12 +16,10 @@ from numpy.typing import NDArray
 
 from ..core.errors import RooflineError
 from ..core.work import is_float
-from ..counting.signature import parameters
 from ..tvm_glue.tensors import as_tensor, leaves, map_leaves
 from .fills import is_plain
 from .inputs import Invocation, SyntheticInput, realise
 from .open_sizes import other_sizes
-from .relax_specs import dims_of
 from .signatures import shape_inputs
 from .workload import Workload
 
@@ -85,11 +83,7 @@ def synthetic_samples(
 
 def open_sizes(workload: Workload, call: Invocation) -> dict[str, int]:
     """The value of each symbolic size in the call."""
-    func = workload.function(call.entry)
-    if workload.is_relax:
-        declared = [dims_of(param.ty) for param in func.params]
-    else:
-        declared = [param.shape for param in parameters(func)]
+    declared = workload.shapes(call.entry)
     return {
         str(dim.name): int(size)
         for dims, value in zip(declared, realise(call.inputs, tvm.cpu()), strict=True)

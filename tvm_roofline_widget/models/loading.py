@@ -118,7 +118,8 @@ def load_open_workload(
         return workload.with_inputs([*inputs, *state], fixed)
     least = {name: ranges[name][0] if name in ranges else 1 for name in symbols}
     free = set(ranges) if fixed.keys() - set(symbols) else least.keys() - fixed.keys()
-    sizes = tuning_sizes({name: least[name] for name in least if name in free}, ranges)
+    declared = workload.shapes(workload.entries[0])
+    sizes = tuning_sizes({name: least[name] for name in least if name in free}, ranges, declared)
     return workload.with_inputs((), {**sizes, **fixed}, named)
 
 

@@ -1,7 +1,7 @@
 """Sizes that stay open in an optimized model: their ranges, and those to tune and to check at."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..core.errors import RooflineError
@@ -28,12 +28,17 @@ def split_ranges(shapes: Any) -> tuple[Any, dict[str, range]]:
     return rest, {name: each if each.step > 0 else each[::-1] for name, each in ranges.items()}
 
 
-def tuning_sizes(sizes: Mapping[str, int], ranges: SizeRanges) -> dict[str, int]:
-    """Those sizes; but if together they are small, the one that can grow most is raised.
+def tuning_sizes(
+    sizes: Mapping[str, int], ranges: SizeRanges, shapes: Iterable[Sequence[Any] | None] = ()
+) -> dict[str, int]:
+    """Those sizes; but if they make few rows, the one that can grow most is raised.
 
-    With no range, it is raised to a multiple, since the model may need that.
+    With no range, it is raised to a multiple, since the model may need that. `shapes` are those
+    of the inputs: the first that is open may have many rows at any size, as an image has.
     """
-    factor = math.ceil(_WORTH_TUNING / max(math.prod(sizes.values()), 1))
+    first = next((each for each in shapes if each and not all(map(_is_fixed, each))), ())
+    rows = math.prod([*sizes.values(), *sorted(filter(_is_fixed, first))[:-1]])
+    factor = math.ceil(_WORTH_TUNING / max(rows, 1))
     if not sizes or factor == 1:
         return dict(sizes)
     name = max(reversed([*sizes]), key=lambda n: (ranges[n][-1] if n in ranges else 0, sizes[n]))
@@ -49,6 +54,10 @@ def other_sizes(sizes: dict[str, int], ranges: SizeRanges) -> Iterator[tuple[str
         own = ranges.get(name)
         chosen = {own[0], _nearest(own, awkward), own[-1]} if own else {1, awkward}
         yield from ((name, other) for other in sorted(chosen - {size}))
+
+
+def _is_fixed(size: Any) -> bool:
+    return isinstance(size, int)
 
 
 def _nearest(sizes: range, wanted: int) -> int:

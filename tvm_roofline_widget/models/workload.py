@@ -12,10 +12,19 @@ from tvm import relax
 from ..core.errors import RooflineError
 from ..core.words import listed
 from ..counting.signature import bind_arguments, parameters, symbol_names
+from .builder.sizes import as_size
 from .inputs import Invocation, SyntheticInput
 from .npz import Arrays
 from .open_sizes import SizeRanges
-from .relax_specs import ScalarSpec, Shapes, Spec, checked_shapes, relax_specs, symbol_sizes
+from .relax_specs import (
+    ScalarSpec,
+    Shapes,
+    Spec,
+    checked_shapes,
+    dims_of,
+    relax_specs,
+    symbol_sizes,
+)
 from .signatures import own_name, shape_inputs
 from .source import SourceModel
 
@@ -55,6 +64,14 @@ class Workload:
     def function(self, entry: str) -> Any:
         """The function that is called `entry` at run time."""
         return _exported(self.module)[entry]
+
+    def shapes(self, entry: str) -> list[Sequence[Any] | None]:
+        """That of each parameter that has one. A size is an `int`, unless it is open."""
+        func = self.function(entry)
+        if self.is_relax:
+            shapes = (dims_of(param.ty) for param in func.params)
+            return [dims and [as_size(dim) for dim in dims] for dims in shapes]
+        return [param.shape for param in parameters(func)]
 
     def with_calls(self, calls: Iterable[Invocation]) -> Workload:
         return replace(self, calls=tuple(calls))

@@ -1,4 +1,4 @@
-"""Keeps the winner of each kernel's search on disk, and the time of a slow original.
+"""Keeps on disk the winner of each kernel's search, a slow original's time, and machine code.
 
 An entry is one file, named by a digest of all that it depends on, and replaced whole. So
 processes need no lock, and one that is killed leaves nothing half written.
@@ -8,7 +8,7 @@ import contextlib
 import functools
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,7 +25,7 @@ from .implementation import Implementation
 from .kernels.search import Winner
 from .rewrites.packing import Packing
 
-MOST_BYTES = 128 << 20
+MOST_BYTES = 256 << 20
 _FINDINGS = pydantic.TypeAdapter(Findings)
 _Cached = TypeVar("_Cached", bound=pydantic.BaseModel)
 
@@ -85,11 +85,27 @@ class CachedRun(pydantic.BaseModel):
         return None
 
 
+class CachedCode(pydantic.BaseModel):
+    """The machine code of a library."""
+
+    text: str
+    digest: str
+    """LLVM would end the process over a damaged text."""
+
+
+def remembered_code(device: Device, about: str, generate: Callable[[], str]) -> str:
+    entry = read_entry(CachedCode, key := cache_key(device, about))
+    if entry and entry.digest == _digest(entry.text):
+        return entry.text
+    text = generate()
+    write_entries({key: CachedCode(text=text, digest=_digest(text))})
+    return text
+
+
 def cache_key(device: Device, *about: object) -> str:
     """`about` is all else that the entry depends on, such as a kernel's hash and its sizes."""
     where = str(device.target), device.info.signature, device.threads
-    text = repr((*about, *where, _version()))
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return _digest(repr((*about, *where, _version())))
 
 
 def read_entry(kind: type[_Cached], key: str) -> _Cached | None:
@@ -120,6 +136,10 @@ def write_entries(entries: Mapping[str, pydantic.BaseModel]) -> None:
 def forget_entry(key: str) -> None:
     with contextlib.suppress(OSError):
         _file(key).unlink()
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def _folder() -> Path:

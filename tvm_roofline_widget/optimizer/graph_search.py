@@ -9,7 +9,6 @@ import tvm_ffi
 
 from ..core.errors import RooflineError
 from ..core.progress import waiting
-from .model_check import WrongImportError
 from .plan import Plan, rewrite_module
 from .replay import kernels_in
 from .rewrites.fusion import kernels_for_operators
@@ -36,8 +35,6 @@ class GraphSearch(Generic[_Passed]):
             try:
                 plan, rewritten = self._rewritten(names)
                 return (plan, rewritten, self._check(plan, rewritten)) if plan.passes else None
-            except WrongImportError:
-                raise
             except RooflineError as error:
                 if not names:
                     return None
@@ -70,8 +67,6 @@ class GraphSearch(Generic[_Passed]):
             self._faults[plan.rewrites] = None
             try:
                 self._check(plan, rewritten)
-            except WrongImportError:
-                raise
             except RooflineError as error:
                 self._faults[plan.rewrites] = str(error)
         return self._faults[plan.rewrites]

@@ -12,8 +12,9 @@ from tvm import relax
 from ..core.changes import OutputDifference
 from ..core.comparator import Output
 from ..core.errors import RooflineError, tvm_errors
+from ..core.progress import waiting
 from ..core.words import listed
-from ..measure.compiling import Compiled, compile_module
+from ..measure.compiling import Compiled, compile_lowered, compile_module, lower_relax
 from ..measure.output_check import OutputCheck, StandIn, check_samples, with_checkable_inputs
 from ..measure.runner import Runner
 from ..measure.source_check import SourceCheck
@@ -22,6 +23,7 @@ from ..models.check_samples import CheckSample
 from ..models.intermediates import with_intermediates
 from ..models.workload import Workload
 from .plan import Plan
+from .rewrites.interchange import interchange_loops
 
 _WITHOUT_THE_SOURCE = "To optimize it without that check, pass `import_model(source)`."
 _WRONG_IMPORT = (
@@ -30,8 +32,11 @@ _WRONG_IMPORT = (
 )
 
 
-class WrongImportError(RooflineError):
-    """The import is not known to compute what its source does, so no version of it will do."""
+class WrongImportError(Exception):
+    """The import is not known to compute what its source does, so no version of it will do.
+
+    It is no RooflineError, which would only drop the version that was being checked.
+    """
 
 
 class ModelCheck:
@@ -48,13 +53,15 @@ class ModelCheck:
         given: Sequence[Sequence[Any]],
         first: list[Output] | None,
         before_runs: Callable[[int], object] | None = None,
+        *,
+        slow: bool = False,
     ) -> None:
         """`given` are the user's `samples=`, and `first` the outputs on the workload's inputs.
 
         With `before_runs`, the original runs again only where a version differs from its source,
-        and that function is told first.
+        and that function is told first. A `slow` original runs with its loops interchanged.
         """
-        self._runner, self._original = runner, original
+        self._runner, self._original, self._slow = runner, original, slow
         self.warnings: list[str] = []
         samples = check_samples(workload, original, runner.device, _samples_of(workload, given))
         names, widened = workload.output_names, functools.partial(self._widened, workload)
@@ -62,7 +69,10 @@ class ModelCheck:
         stand_in = None
         if before_runs and self._source:
             stand_in = StandIn(self._from_the_source, self._hold_one, before_runs)
-        self._outputs = OutputCheck(runner, original, samples, names, first, widened, stand_in)
+        quicker = functools.partial(self._reference, workload) if slow else None
+        self._outputs = OutputCheck(
+            runner, original, samples, names, first, widened, stand_in, quicker
+        )
         self.runs = len(samples)
         self.notes: list[str] = []
         if workload.source and stand_in:
@@ -128,12 +138,21 @@ class ModelCheck:
     def _compile(self, workload: Workload) -> Compiled:
         return compile_module(workload, self._runner.device.target)
 
+    def _reference(self, workload: Workload) -> Compiled:
+        """The model, to give right outputs. Interchanged loops change no bit of those."""
+        target = self._runner.device.target
+        with waiting("Compiling"):
+            lowered = lower_relax(workload, target, None)
+            return compile_lowered(
+                interchange_loops(lowered) if self._slow else lowered, target, None
+            )
+
     def _widened(self, workload: Workload) -> list[Compiled]:
         """The model with its 16-bit sums in float32, as fusing and scheduling leave them."""
         with tvm_errors("The sums cannot be widened"):
             module = sum_in_float32(workload.module)
         same = tvm_ffi.structural_equal(module, workload.module)
-        return [] if same else [self._compile(replace(workload, module=module))]
+        return [] if same else [self._reference(replace(workload, module=module))]
 
     def _look_earlier(
         self, workload: Workload, samples: Sequence[CheckSample], blind: Sequence[bool]
@@ -142,7 +161,7 @@ class ModelCheck:
         lenient = [sample._replace(optional=True) for sample in samples]
         with contextlib.suppress(RooflineError), tvm_errors("No earlier tensor can be returned"):
             if earlier := with_intermediates(workload, blind):
-                compiled = self._compile(earlier)
+                compiled = self._reference(earlier)
                 check = OutputCheck(self._runner, compiled, lenient, earlier.output_names)
                 if any(line.agrees for line in check.of_itself.lines):
                     self._earlier = earlier, check

@@ -10,7 +10,7 @@ from ..core.changes import OutputDifference
 from ..core.comparator import Output
 from ..core.errors import RooflineError
 from ..core.findings import Findings
-from ..core.paired import total_speedup
+from ..core.paired import CLEAR_GAIN, total_speedup
 from ..core.progress import waiting
 from ..core.roofs import Roofs
 from ..core.steps import OptimizationStep
@@ -34,7 +34,7 @@ from .kernels.calls import is_predictable, predicted_calls, tuning_workload
 from .kernels.proposals import freedoms_in
 from .kernels.queue import KernelQueue, model_kernels
 from .kernels.search import Searcher
-from .model_check import ModelCheck, WrongImportError
+from .model_check import ModelCheck
 from .plan import Plan
 from .replay import fingerprint, kernels_in
 from .rewrites.registry import PACK_WEIGHTS, REWRITES, WINOGRAD
@@ -46,8 +46,6 @@ SLOW_S = 0.1
 """An original that takes longer is run as seldom as can be."""
 _GAIN_DESPITE_NOISE = 1.1
 _USUAL_SAMPLES = 4
-_CLEAR_GAIN = 3
-"""One run of a slow original settles a gain of this size."""
 _OUT_OF_TIME = "The budget ended the search"
 _TIMED_EARLIER = "The original's times are from an earlier call, perhaps with other weights."
 
@@ -104,6 +102,7 @@ class Optimizer:
         self._on_trust = True
         """The cache's winners, and a slow model's rewrites, wait for the check of the result."""
         self._graph_is_checked = False
+        self._is_predictable: bool | None = None
         self._calls: tuple[Build, Findings]
         self.log = SearchLog()
 
@@ -124,15 +123,22 @@ class Optimizer:
         sizes = open_sizes(workload, workload.calls[0])
         key = cache_key(self._device, fingerprint(workload.module), workload.entries, sizes)
         if (entry := read_entry(CachedRun, key)) and (findings := entry.restored()):
+            self._is_predictable = True
             return findings, None
         findings, outputs = self._run(self._original, NAMES[0])
-        if _seconds(findings) > SLOW_S and is_predictable(workload, self._original, findings):
+        if findings.total_us > 1e6 * SLOW_S and self._predicts(findings):
             write_entries({key: CachedRun.of(findings)})
         return findings, outputs
 
+    def _predicts(self, measured: Findings) -> bool:
+        """Whether a prediction finds the calls of the original's run."""
+        if self._is_predictable is None:
+            self._is_predictable = is_predictable(self._workload, self._original, measured)
+        return self._is_predictable
+
     @property
     def _original_s(self) -> float:
-        return _seconds(self._first_run[0])
+        return self._first_run[0].total_us / 1e6
 
     @property
     def _is_slow(self) -> bool:
@@ -148,7 +154,8 @@ class Optimizer:
     def _check(self) -> ModelCheck:
         given = self._request.samples, self._first_run[1]
         before_runs = self._budget.require_runs if self._can_stand_in else None
-        return ModelCheck(self._runner, self._workload, self._original, *given, before_runs)
+        whose = self._runner, self._workload, self._original
+        return ModelCheck(*whose, *given, before_runs, slow=self._is_slow)
 
     def search(self) -> None:
         """Choose the rewrites, give each kernel its likeliest implementation, and then refine."""
@@ -184,8 +191,6 @@ class Optimizer:
                 compiled = self._compile(module := plan.implement(self._rewritten))
                 outputs = self._check.require(plan, compiled)
                 timed, speedup, is_sure = self._time(compiled)
-            except WrongImportError:
-                raise
             except RooflineError as error:
                 if self._search_without_trust():
                     return self.finish()
@@ -218,7 +223,7 @@ class Optimizer:
         return samples * (RUNS_IN_DOUBT if rounds_coarsely(self._original.build) else 1)
 
     def _search_without_trust(self) -> bool:
-        """After a failed check, search again if anything was taken on trust."""
+        """After a failed check, search again if what was taken on trust may be at fault."""
         cached = [kernel for kernel in self.log.queue.kernels if kernel.is_cached]
         if not self._on_trust or (self._graph_is_checked and not cached):
             return False
@@ -227,15 +232,15 @@ class Optimizer:
         self._on_trust, before = False, self.log.graph
         if not cached:
             self._choose_graph()
-        if cached or self.log.graph is not before:
+        if again := bool(cached) or self.log.graph is not before:
             self.search()
-        return True
+        return again
 
     def _time(self, compiled: Compiled) -> tuple[TimedPair | Findings, float, bool]:
         """The measurements, the speedup over the original, and whether that is beyond the noise."""
         if self._is_slow:
             findings, _ = self._run(compiled, NAMES[1])
-            if (speedup := self._original_s / _seconds(findings)) > _CLEAR_GAIN:
+            if (speedup := 1e6 * self._original_s / findings.total_us) > CLEAR_GAIN:
                 return findings, speedup, True
         both, calls = (self._original, compiled), self._workload.calls
         seconds = self._budget.for_timing(self._request.timing_s)
@@ -283,7 +288,6 @@ class Optimizer:
 
     def _choose_graph(self) -> tuple[Build, Findings]:
         """Find the rewrites that pass the checks. Gives their kernels, and the calls of those."""
-
         if self._graph_is_checked:
             return self._calls
         module, tuned, chosen = self._workload.module, tuning_workload(self._workload), None
@@ -300,7 +304,7 @@ class Optimizer:
         legalize = self._workload.is_relax and not self._device.is_gpu
         graphs = GraphSearch(module, check, legalize=legalize)
         foreseen = self._is_slow or tuned is not self._workload
-        foreseen = foreseen and is_predictable(self._workload, self._original, self._first_run[0])
+        foreseen = foreseen and self._predicts(self._first_run[0])
         if self._on_trust and self._is_slow and foreseen:
             chosen = graphs.all_of_them(self.log.skipped, predict)
         if chosen is None:
@@ -325,7 +329,7 @@ class Optimizer:
         roofs = self._request.machine or measured_roofs(findings, [build], device)
         freedoms = freedoms_in(self._rewritten, {*self.log.skipped, *self.log.dropped})
         kernels = model_kernels(rewritten, build, findings, device, roofs, freedoms)
-        return KernelQueue(kernels, findings.rows)
+        return KernelQueue(kernels, findings.total_us)
 
     def _compile(self, module: Any) -> Compiled:
         return compile_module(replace(self._workload, module=module), self._device.target)
@@ -336,7 +340,3 @@ class Optimizer:
             arguments = compiled, calls, BRIEF_REPEATS_S, name
             isolated = runner.isolates(calls, compiled)
             return runner.run(measure_with_outputs, *arguments, isolated=isolated)
-
-
-def _seconds(findings: Findings) -> float:
-    return sum(row.calls * row.times.time_us for row in findings.rows if row.times) / 1e6

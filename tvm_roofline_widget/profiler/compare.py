@@ -114,13 +114,9 @@ def _without_drift(findings: Findings, side: int, changes: Sequence[Change]) -> 
     }
     names = row_names([row.function for row in findings.rows])
     named = zip(names, findings.rows, strict=True)
-    rows = tuple(_scaled(row, factors.get(name, 1)) for name, row in named)
-    old_us, new_us = (
-        sum(row.calls * row.times.time_us for row in each if row.times)
-        for each in (findings.rows, rows)
-    )
-    wall_us = findings.wall_time_us and findings.wall_time_us * new_us / old_us
-    return replace(findings, rows=rows, wall_time_us=wall_us)
+    new = replace(findings, rows=tuple(_scaled(row, factors.get(name, 1)) for name, row in named))
+    wall_us = findings.wall_time_us and findings.wall_time_us * new.total_us / findings.total_us
+    return replace(new, wall_time_us=wall_us)
 
 
 def _scaled(row: Finding, factor: float) -> Finding:

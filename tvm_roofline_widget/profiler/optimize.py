@@ -1,5 +1,6 @@
 """Runs the optimizer, and reports on its result as a comparison."""
 
+import functools
 from dataclasses import replace
 
 from ..core.changes import ComparisonData
@@ -11,9 +12,12 @@ from ..measure.runner import Runner
 from ..models.inputs import ON_THE_COMMAND_LINE
 from ..models.onnx.peer import OnnxRuntime
 from ..models.onnx.reference import OnnxSource
+from ..optimizer.cache import remembered_code
+from ..optimizer.model_check import WrongImportError
 from ..optimizer.search import NAMES, Evidence, Optimized, Optimizer, OptimizeRequest
-from ..report.compare.changes import compare_data
+from ..report.compare.changes import compare_data, compare_roughly
 from ..tvm_glue.call_patches import unwatched
+from ..tvm_glue.machine_code import reusing_code
 from ..tvm_glue.provenance import forget_abandoned
 from ..tvm_glue.self_check import require_watching
 from .compare import comparison_of
@@ -46,7 +50,11 @@ def optimize_workload(request: OptimizeRequest, device: Device) -> tuple[Optimiz
         return optimized, _with_peer(data, evidence, runner, min(request.timing_s, _PEER_S))
 
     try:
-        with runner, waiting("Optimizing"):
+        with (
+            runner,
+            waiting("Optimizing"),
+            reusing_code(functools.partial(remembered_code, device)),
+        ):
             try:
                 with unwatched():
                     optimizer.search()
@@ -56,6 +64,8 @@ def optimize_workload(request: OptimizeRequest, device: Device) -> tuple[Optimiz
                     optimizer.log.ending = "Ctrl-C ended the search"
             with waiting("Checking the best so far; Ctrl-C again gives up"), unwatched():
                 return finish()
+    except WrongImportError as error:
+        raise RooflineError(str(error)) from error.__cause__
     finally:
         vars(optimizer).clear()
         forget_abandoned()
@@ -84,9 +94,9 @@ def _comparison(evidence: Evidence, device: Device, settings: Settings) -> Compa
         reports = (
             make_profile(f, [b], device, replace(settings, label=n)).data for f, b, n in sides
         )
-        data = compare_data(*reports)[0]
-        notes = *evidence.warnings, _TIMED_ONCE
-        return replace(data, significant=True, doubt=None, warnings=notes, outputs=outputs)
+        data = compare_roughly(*reports)
+        notes = *evidence.warnings, _TIMED_ONCE, *data.warnings
+        return replace(data, warnings=notes, outputs=outputs)
     if evidence.timed:
         data = comparison_of(
             evidence.timed, [[each] for each in builds], outputs, device, settings, NAMES

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from .formulas import buffer_of
 from .tir_nodes import Node, Step, descendants, find, run
 from .tir_reader import TirReader
 
@@ -99,7 +100,7 @@ def writing_blocks(func: Any, reader: TirReader) -> list[tuple[str, Node, Node]]
         for part in _parts(stmt):
             yield visit(part)
         if type(stmt).__name__ == "SBlock" and len(found) == before and len(stmt.writes):
-            written = reader.expression(_buffer_of(stmt.writes[0]))
+            written = reader.expression(buffer_of(stmt.writes[0]))
             found.append((str(stmt.name_hint), written, reader.expression(stmt.body)))
 
     run(visit(func.body))
@@ -134,7 +135,7 @@ def read_number(block: Any, name: str, dimension: int, variable: int) -> int:
     def fit(number: int) -> tuple[bool, bool]:
         read = block.reads[number]
         ranges = list(read.region)[dimension : dimension + 1]
-        return _buffer_of(read).name == name, any(each.min.same_as(index) for each in ranges)
+        return buffer_of(read).name == name, any(each.min.same_as(index) for each in ranges)
 
     return max(range(len(block.reads)), key=fit)
 
@@ -171,7 +172,7 @@ def _blocks_in(
     if block.match_buffers and (block.init is not None or len(block.writes) != 1):
         raise _NotBlocksError
     tiles = tuple(
-        Region(read(_buffer_of(each)), tuple((read(r.min), read(r.extent)) for r in each.region))
+        Region(read(buffer_of(each)), tuple((read(r.min), read(r.extent)) for r in each.region))
         for each in ((*block.writes, *block.reads) if block.match_buffers else ())
     )
     spatial = tuple(variable for variable in own if not variable.reduces)
@@ -196,10 +197,6 @@ def _variables(realize: Any, reader: TirReader) -> tuple[BlockVar, ...]:
         BlockVar(read(var.var), read(var.dom.extent), var.iter_type == _REDUCE, read(value))
         for var, value in zip(iter_vars, realize.iter_values, strict=True)
     )
-
-
-def _buffer_of(region: Any) -> Any:
-    return region.source if hasattr(region, "source") else region.buffer
 
 
 def _parts(stmt: Any) -> list[Any]:

@@ -96,6 +96,7 @@ def is_load(expr: Any) -> bool:
 
 
 def buffer_of(load: Any) -> Any:
+    """Of a load or a region, by either release's name for it."""
     return load.source if hasattr(load, "source") else load.buffer
 
 

@@ -8,7 +8,6 @@ import contextlib
 import ctypes
 import platform
 import random
-import re
 import signal
 import struct
 import sys
@@ -24,6 +23,7 @@ import tvm
 from numpy.typing import NDArray
 
 from ..core.errors import RooflineError
+from .machine_code import context_pointers, escaped, holding, own_lines
 from .runtime_modules import load_llvm, raw_function
 
 # Where a signal's context holds three registers, and the number of a system call.
@@ -36,9 +36,6 @@ _PERIOD_NS = (1_200_000, 1_800_000)
 _ROOM = 1 << 20
 _MOST_BYTES_PER_LINE = 64
 _SA_SIGINFO, _SA_RESTART, _SIGEV_THREAD_ID, _TIMER_ABSTIME = 4, 0x10000000, 4, 1
-_DROPPED = re.compile(r"\t\.(loc|file|cfi_\w+|globl|weak|hidden|type|size|addrsig\w*)\b")
-_CONTEXT = re.compile(r"^@(__TVM\w+|__tvm_ffi_\w+) = .* global ptr null.*", re.M)
-"""The pointers that TVM fills in when it loads a library."""
 
 
 def can_sample() -> bool:
@@ -61,7 +58,7 @@ class PcSampler:
             "threads": threads,
             "room": _ROOM,
             "most_bytes": most_bytes,
-            "name": _escaped(name),
+            "name": escaped(name),
         }
         template = Template((resources.files(__package__) / "sampler.ll").read_text("utf-8"))
         own = template.substitute(_LINUX[platform.machine()] | values)
@@ -120,31 +117,18 @@ def _array(address: int, dtype: Any, *shape: int) -> NDArray[Any]:
     return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
 
 
-def _escaped(text: str) -> str:
-    """Text as a string of LLVM IR holds it."""
-    return re.sub(rb'[^ -~]|["\\]', lambda byte: b"\\%02x" % byte[0][0], text.encode()).decode()
-
-
 def _as_llvm(name: str, code: str, text: Sequence[str], places: Sequence[int]) -> str:
     """The start of a module of LLVM IR that holds the assembly, with each instruction's offset."""
-    numbers = {at: number for number, at in enumerate(places)}
-    context = {found[1]: found[0] for found in _CONTEXT.finditer(code)}
+    numbers, context = {at: number for number, at in enumerate(places)}, context_pointers(code)
     launch = "__TVMBackendParallelLaunch"
     context.setdefault(launch, f"@{launch} = global ptr null")
-    lines, is_debug = [], False
-    for at, line in enumerate(text):
-        is_debug = ".debug_" in line if line.startswith("\t.section") else is_debug
-        if is_debug or _DROPPED.match(line) or line.removesuffix(":") in context:
-            continue
-        line = line.replace(launch, "sampled_launch").replace(".L", ".Lkernel.")
+    lines = []
+    for at, line in own_lines(text, context):
+        line = line.replace(launch, "sampled_launch")
         if at in numbers:
             line = f"{'' if numbers[at] else 'kernel_code: '}.Lat{numbers[at]}: {line}"
             line += f"\n.Lat{len(numbers)}:" * (at == places[-1])
         lines.append("kernel_entry:" if line.strip('":') == f"__tvm_ffi_{name}" else line)
     lines += ["\t.section .rodata", "\t.p2align 2", "kernel_offsets:"]
-    lines += [*(f"\t.long .Lat{n} - kernel_code" for n in range(len(numbers) + 1)), "\t.text"]
-    escaped = _escaped("\n".join(lines))
-    target = re.findall(r'^!\d+ = (!\{i32 2, !"tvm_target".*)', code, re.M)[0]
-    head = re.findall(r"^target .*", code, re.M)
-    flags = ["!llvm.module.flags = !{!0}", f"!0 = {target}"]
-    return "\n".join([*head, f'module asm "{escaped}"', *context.values(), *flags])
+    lines += (f"\t.long .Lat{n} - kernel_code" for n in range(len(numbers) + 1))
+    return holding(lines, code, context.values())

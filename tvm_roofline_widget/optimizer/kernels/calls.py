@@ -27,7 +27,8 @@ def tuning_workload(workload: Workload) -> Workload:
     """Itself; or if its open sizes are too small to tune at, the same at larger ones."""
     if len(workload.calls) == 1:
         sizes = open_sizes(workload, workload.calls[0])
-        if (larger := tuning_sizes(sizes, workload.ranges)) != sizes:
+        larger = tuning_sizes(sizes, workload.ranges, workload.shapes(workload.entries[0]))
+        if larger != sizes:
             with contextlib.suppress(RooflineError):  # The signature ties the sizes in some way.
                 return workload.with_inputs(shapes=larger)
     return workload

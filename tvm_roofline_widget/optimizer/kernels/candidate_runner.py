@@ -5,15 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.paired import total_speedup
+from ...core.paired import CLEAR_GAIN, total_speedup
 from ...measure.child_process import Resident, heartbeat
 from ..rewrites.packing import Packing
 from .bench import LONG_CALL_US, KernelBench, LoadedVersion, TrialResult
 from .job import BenchJob
 
 _TIMING_S = 0.12
-_CLEAR_FACTOR = 3
-"""One long call of each settles a difference of this size."""
 _LEAST_GAIN = 1.02
 _GAIN_DESPITE_NOISE = 1.3
 _MOST_HELD_BYTES = 1 << 30
@@ -89,9 +87,9 @@ class CandidateRunner(Resident):
     @staticmethod
     def _gain(held: _HeldKernel, new: LoadedVersion) -> float | None:
         bench, best = held.bench, held.best
-        if best.call_us > max(LONG_CALL_US, _CLEAR_FACTOR * new.call_us):
+        if best.call_us > max(LONG_CALL_US, CLEAR_GAIN * new.call_us):
             return best.call_us / bench.sample_us(new)
-        if new.call_us > max(LONG_CALL_US, _CLEAR_FACTOR * best.call_us):
+        if new.call_us > max(LONG_CALL_US, CLEAR_GAIN * best.call_us):
             return None
         ratio, interval = total_speedup(bench.time(best, new, _TIMING_S))
         # The user's own version gives way only to a gain that is no noise.

@@ -118,10 +118,9 @@ def model_kernels(
 class KernelQueue:
     """Chooses which kernel to work on next. What was found stays in `kernels` if time runs out."""
 
-    def __init__(self, kernels: Sequence[ModelKernel] = (), rows: Sequence[Finding] = ()) -> None:
-        """`rows` are those of the whole model."""
+    def __init__(self, kernels: Sequence[ModelKernel] = (), total_us: float = 0) -> None:
+        """`total_us` is the time of the whole model."""
         self.kernels = kernels
-        total_us = sum(row.calls * row.times.time_us for row in rows if row.times)
         self._rest_us = max(total_us - sum(kernel.total_us for kernel in kernels), 0)
 
     @property

@@ -8,6 +8,7 @@ import tvm
 from numpy.typing import NDArray
 from tvm import relax
 
+from ...tvm_glue.formulas import buffer_of
 from .calls import (
     all_calls,
     constant_of,
@@ -101,7 +102,7 @@ def kernels_with_whole_weights(mod: Any) -> set[str]:
         if operator_of(call) == "call_tir"
         for each in call.args[1].fields
         if is_constant(each) and (static_shape(each.ty) or [])[:2] == [3, 3]
-        if not (value_of(each) % 1).any()
+        if np.array_equal(values := value_of(each), np.trunc(values))
     }
 
 
@@ -159,8 +160,7 @@ def _reading_packed(func: Any, at: int, axis: int, width: int) -> Any:
     sch = tvm.s_tir.Schedule(func.without_attr("global_symbol"))
     for block in _blocks_in(sch):
         for number, read in enumerate(sch.get(block).reads):
-            buffer = read.source if hasattr(read, "source") else read.buffer  # By TVM's release.
-            if buffer.same_as(sch.mod["main"].params[at]):
+            if buffer_of(read).same_as(sch.mod["main"].params[at]):
                 lay_out_in_panels(sch, block, ("read", number), axis, width)
                 return sch.mod["main"].without_attr("global_symbol")
     raise ValueError("No block of the kernel reads the weight.")

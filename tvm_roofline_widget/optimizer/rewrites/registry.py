@@ -11,6 +11,7 @@ from . import (
     constants,
     fast_math,
     fusion,
+    interchange,
     layouts,
     narrowing,
     scales,
@@ -47,6 +48,7 @@ REWRITES = {
     "fast_math": Rewrite(fast_math.use_fast_math, cpu_only=True, approximates=True),
     "fuse_attention": Rewrite(attention.mark_attention, cpu_only=True),
     "fuse": Rewrite(fusion.fuse),
+    "interchange_loops": Rewrite(interchange.interchange_loops, cpu_only=True),
 }
 """By the names that users see, in the order in which they are made."""
 

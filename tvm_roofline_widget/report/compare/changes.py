@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...core.changes import Change, ComparisonData, OutputDifference
-from ...core.paired import PairedSamples, group_speedup, is_settled, total_speedup
+from ...core.paired import CLEAR_GAIN, PairedSamples, group_speedup, is_settled, total_speedup
 from ...core.rows import VM_LOOP, ReportData, Row, computes, total_weight_us
 from ...core.words import percent, plural
 from . import comparability
@@ -58,6 +58,22 @@ def compare_data(before: ReportData, after: ReportData) -> tuple[ComparisonData,
     changes = _longest_first(_judged(found, mixed, not runs, waiting) for found in groups)
     warnings = (*alarms, *notes, *filter(None, [doubt]))
     return ComparisonData(before, after, changes, speedup, verdict, warnings, doubt=doubt), alarms
+
+
+def compare_roughly(before: ReportData, after: ReportData) -> ComparisonData:
+    """Compare the same runs of two versions, one timed only once. Only a large change is sure."""
+    data, _ = compare_data(before, after)
+    doubts = (
+        *comparability.missing_rows(before, after),
+        *comparability.busy_machines(before, after),
+    )
+
+    def verdict(speedup: float | None) -> bool | None:
+        return True if speedup and not doubts and max(speedup, 1 / speedup) > CLEAR_GAIN else None
+
+    changes = tuple(replace(each, significant=verdict(each.speedup)) for each in data.changes)
+    warnings = (*doubts, *comparability.notes(before, after))
+    return ComparisonData(before, after, changes, data.speedup, verdict(data.speedup), warnings)
 
 
 def _like_rows(report: ReportData, other: ReportData) -> Sequence[Row]:
