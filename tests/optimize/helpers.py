@@ -100,7 +100,7 @@ def dictate(monkeypatch, kernel_gain=2.0, model_gain=3.0):
     search_in_process(monkeypatch)
     monkeypatch.setattr("tvm_roofline_widget.measure.runner.ChildProcess", InProcess)
     monkeypatch.setattr(candidate_runner, "total_speedup", lambda _: gain)
-    monkeypatch.setattr(candidate_runner, "LONG_CALL_US", math.inf)
+    monkeypatch.setattr(candidate_runner, "CLEAR_GAIN", math.inf)
     monkeypatch.setattr(candidate_runner, "_TIMING_S", 0)
     monkeypatch.setattr(queue, "_NEGLIGIBLE", -math.inf)
     monkeypatch.setattr(search, "time_pair", time_pair)

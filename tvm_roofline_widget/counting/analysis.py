@@ -40,6 +40,7 @@ class KernelAnalysis:
         self._func, self._siblings = lowered_func, siblings or {}
         self._earlier_funcs, self._with_blocks = earlier, with_blocks
         self._walks: dict[frozenset[int], WalkedKernel] = {}
+        self._latest: tuple[object, Counted] | None = None
 
     @cached_property
     def counted_scalars(self) -> frozenset[int]:
@@ -65,6 +66,12 @@ class KernelAnalysis:
 
     def evaluate(self, arguments: Sequence[Argument], tables: Tables = ()) -> Counted:
         """Count one call. What cannot be counted is "unknown"."""
+        call, latest = (tuple(arguments), tables), self._latest
+        if latest is None or latest[0] != call:
+            latest = self._latest = call, self._evaluate(arguments, tables)
+        return latest[1]
+
+    def _evaluate(self, arguments: Sequence[Argument], tables: Tables) -> Counted:
         try:
             kernel, values = self._walked(frozenset(dict(tables))), self._values(arguments, tables)
             return self._count(kernel, values, lambda binder: binder.from_arguments(arguments))

@@ -1,4 +1,4 @@
-"""Keeps on disk the winner of each kernel's search, a slow original's time, and machine code.
+"""Keeps on disk the winner of each kernel's search, a slow model's times, and machine code.
 
 An entry is one file, named by a digest of all that it depends on, and replaced whole. So
 processes need no lock, and one that is killed leaves nothing half written.
@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import pydantic
 import tvm
 
+from ..core.changes import Speedup
 from ..core.errors import RooflineError
 from ..core.findings import Findings
 from ..core.writing import write_text
@@ -83,6 +84,12 @@ class CachedRun(pydantic.BaseModel):
         with contextlib.suppress(ValueError):
             return _FINDINGS.validate_json(json.dumps(self.findings), context=("texts", self.texts))
         return None
+
+
+class CachedPeerTime(pydantic.BaseModel):
+    """How a slow model's result stood to ONNX Runtime. It holds for any weights."""
+
+    over_peer: Speedup
 
 
 class CachedCode(pydantic.BaseModel):

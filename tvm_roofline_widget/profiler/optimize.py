@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import replace
+from typing import Any
 
 from ..core.changes import ComparisonData
 from ..core.errors import RooflineError
@@ -9,11 +10,13 @@ from ..core.findings import Findings
 from ..core.progress import waiting
 from ..measure.machine.device import Device
 from ..measure.runner import Runner
+from ..models.check_samples import open_sizes
 from ..models.inputs import ON_THE_COMMAND_LINE
 from ..models.onnx.peer import OnnxRuntime
-from ..models.onnx.reference import OnnxSource
-from ..optimizer.cache import remembered_code
+from ..models.onnx.reference import OnnxSource, import_onnxruntime
+from ..optimizer.cache import CachedPeerTime, cache_key, read_entry, remembered_code, write_entries
 from ..optimizer.model_check import WrongImportError
+from ..optimizer.replay import fingerprint
 from ..optimizer.search import NAMES, Evidence, Optimized, Optimizer, OptimizeRequest
 from ..report.compare.changes import compare_data, compare_roughly
 from ..tvm_glue.call_patches import unwatched
@@ -26,6 +29,7 @@ from .reporting import Settings, make_profile
 
 _ASK = f"Pass real inputs: `optimize(subject, *inputs)` {ON_THE_COMMAND_LINE}."
 _PEER_S = 1.0
+_PEER_EARLIER = f"The time beside {NAME} is from an earlier call."
 _TIMED_ONCE = (
     "The original is slow, so its time is that of one run, and the speedup is rough. "
     "`compare(subject, result.mod, *inputs)` interleaves the two."
@@ -47,7 +51,8 @@ def optimize_workload(request: OptimizeRequest, device: Device) -> tuple[Optimiz
     def finish() -> tuple[Optimized, ComparisonData]:
         optimized, evidence = optimizer.finish()
         data = _comparison(evidence, device, Settings(request.machine))
-        return optimized, _with_peer(data, evidence, runner, min(request.timing_s, _PEER_S))
+        seconds = min(request.timing_s, _PEER_S)
+        return optimized, _with_peer(data, optimized.module, evidence, runner, seconds)
 
     try:
         with (
@@ -72,18 +77,24 @@ def optimize_workload(request: OptimizeRequest, device: Device) -> tuple[Optimiz
 
 
 def _with_peer(
-    data: ComparisonData, evidence: Evidence, runner: Runner, seconds: float
+    data: ComparisonData, module: Any, evidence: Evidence, runner: Runner, seconds: float
 ) -> ComparisonData:
-    """For an ONNX model on a CPU, add how the result stands to ONNX Runtime."""
+    """For an ONNX model on a CPU, add how the resulting `module` stands to ONNX Runtime."""
     source, (call, *_) = evidence.workload.source, evidence.workload.calls
     if not isinstance(source, OnnxSource) or runner.device.is_gpu:
         return data
+    sizes, is_slow = open_sizes(evidence.workload, call), isinstance(evidence.timed, Findings)
+    key = cache_key(runner.device, fingerprint(module), sizes, import_onnxruntime().__version__)
+    if is_slow and (entry := read_entry(CachedPeerTime, key)):
+        return replace(data, over_peer=entry.over_peer, warnings=(*data.warnings, _PEER_EARLIER))
     try:
         found = speedup_over_peer(
             runner, OnnxRuntime(source.original), evidence.result, call, seconds
         )
     except RooflineError as error:
         return replace(data, warnings=(*data.warnings, f"{NAME} has no time beside it. {error}"))
+    if is_slow:
+        write_entries({key: CachedPeerTime(over_peer=found)})
     return replace(data, over_peer=found)
 
 

@@ -87,8 +87,10 @@ class CandidateRunner(Resident):
     @staticmethod
     def _gain(held: _HeldKernel, new: LoadedVersion) -> float | None:
         bench, best = held.bench, held.best
-        if best.call_us > max(LONG_CALL_US, CLEAR_GAIN * new.call_us):
-            return best.call_us / bench.sample_us(new)
+        if best.call_us > CLEAR_GAIN * new.call_us:
+            best_us = best.call_us if best.call_us > LONG_CALL_US else bench.sample_us(best)
+            if (ratio := best_us / bench.sample_us(new)) > CLEAR_GAIN:
+                return ratio
         if new.call_us > max(LONG_CALL_US, CLEAR_GAIN * best.call_us):
             return None
         ratio, interval = total_speedup(bench.time(best, new, _TIMING_S))
