@@ -17,7 +17,7 @@ from ..tvm_glue.tvm_log import without_tvm_log
 from ..tvm_glue.unscheduled import remember_form
 from . import replay
 from .implementation import Implementation
-from .rewrites import packing
+from .rewrites import joins, packing
 from .rewrites.fusion import kernels_for_operators
 from .rewrites.registry import REWRITES
 
@@ -30,10 +30,12 @@ class Plan:
     """Their names in `REWRITES`, in order."""
     legalizes: bool = False
     """Operators that the rewrites leave get their kernels next."""
-    kernels: Mapping[str, Any] = field(default_factory=dict)
+    kernels: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """The PrimFuncs that the module then has, by name."""
     implementations: Mapping[str, Implementation] = field(default_factory=dict)
     """What takes the place of some of those."""
+    joins: bool = False
+    """Last, the kernels before a concatenation are made to write into its result."""
 
     @property
     def passes(self) -> list[Callable[[Any], Any]]:
@@ -53,6 +55,12 @@ class Plan:
 
     def implement(self, rewritten: Any) -> Any:
         """Put the implementations into a module that has had the rewrites, where they fit."""
+        module = self._with_implementations(rewritten)
+        if self.joins and (axes := joins.concatenations(rewritten)):
+            return rewrite_module(module, functools.partial(joins.join_in_place, axes=axes))
+        return module
+
+    def _with_implementations(self, rewritten: Any) -> Any:
         if not (fitting := self._fitting(rewritten)):
             return rewritten
         module = rewritten.clone()

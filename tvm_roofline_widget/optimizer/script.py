@@ -24,7 +24,7 @@ from . import replay
 from .implementation import Implementation
 from .kernels.versions import type_in_words
 from .plan import Plan, rewrite_module
-from .rewrites import packing
+from .rewrites import joins, packing
 from .rewrites.calls import dtype_of
 
 _HEADER = '''\
@@ -72,6 +72,7 @@ def script_of(plan: Plan, workload: Workload, target: Any) -> str:
     files = [replay, *(sys.modules[rewrite.__module__] for rewrite in plan.passes)]
     loads = tensorizes or any(not each.has_steps for each in implementations.values())
     files += [batch_norms] * decomposed + [packing] * bool(plan.packings) + [type_hash] * loads
+    files += [joins] * plan.joins
     imports, sections = _sources(files)
 
     signatures = "; ".join(
@@ -92,6 +93,7 @@ def script_of(plan: Plan, workload: Workload, target: Any) -> str:
     body.append(f"    mod = as_module(mod, exported={exported!r})")
     body += ["    mod = decompose_norms(mod)"] * decomposed
     body += [_REFUSAL, *(f"    mod = {rewrite.__name__}(mod)" for rewrite in plan.passes)]
+    body += ["    axes = concatenations(mod)"] * plan.joins
 
     functions, starts, choices = [], [], []
     for number, (name, implementation) in enumerate(implementations.items(), 1):
@@ -115,6 +117,7 @@ def script_of(plan: Plan, workload: Workload, target: Any) -> str:
         head.append("# For each kernel, the weights that are laid out anew, as `Packing`s.")
         head.append(_dictionary("PACKINGS", plan.packings))
         body.append(_PACK)
+    body += ["    mod = join_in_place(mod, axes)"] * plan.joins
 
     top = "\n\n".join([_HEADER, _import_lines(imports), "\n".join(head)])
     apply = "\n".join(["def apply(mod):", *body, "    return mod"])

@@ -37,7 +37,8 @@ from .kernels.search import Searcher
 from .model_check import ModelCheck
 from .plan import Plan
 from .replay import fingerprint, kernels_in
-from .rewrites.registry import PACK_WEIGHTS, REWRITES, WINOGRAD
+from .rewrites.joins import can_join
+from .rewrites.registry import JOIN, LATE_REWRITES, REWRITES, WINOGRAD
 from .script import script_of
 from .steps import SearchLog
 
@@ -250,7 +251,7 @@ class Optimizer:
 
     def _result(self, plan: Plan, module: Any, refusals: Sequence[str]) -> Optimized:
         script = script_of(plan, self._workload, self._device.target)
-        steps = tuple(self.log.steps(plan, " ".join(refusals)))
+        steps = tuple(self.log.steps(plan, " ".join(refusals), kernels_in(module)))
         notes = *self.log.summary(plan), *refusals, *(self._check.notes if self.log.graph else ())
         return Optimized(plan, module, script, notes, steps)
 
@@ -261,10 +262,12 @@ class Optimizer:
         searches = [(kernel.name, kernel.search) for kernel in self.log.queue.kernels]
         best = {name: s.best.implementation for name, s in searches if s.best}
         safe = {name: s.best_identical.implementation for name, s in searches if s.best_identical}
-        choices = [best, safe, {}]
-        for at, implementations in enumerate(choices):
-            if (implementations or graph.rewrites) and implementations not in choices[:at]:
-                yield replace(graph, implementations=implementations)
+        joins = self.log.could_join = JOIN not in self.log.skipped and can_join(self._rewritten)
+        plans = [replace(graph, implementations=best, joins=joins)]
+        plans += [replace(graph, implementations=each) for each in (best, safe, {})]
+        for at, plan in enumerate(plans):
+            if (plan.implementations or plan.rewrites or plan.joins) and plan not in plans[:at]:
+                yield plan
             if at == 0 and any(each.approximates for each in best.values()):
                 self.log.dropped[WINOGRAD] = "The model's outputs changed by more than rounding."
                 self.search()
@@ -280,9 +283,9 @@ class Optimizer:
             reasons |= dict.fromkeys((*inexact, WINOGRAD), blind)
         if self._device.is_gpu:
             for_a_cpu = [name for name, rewrite in rewrites if rewrite.cpu_only]
-            reasons |= dict.fromkeys((*for_a_cpu, PACK_WEIGHTS, WINOGRAD), "It is for a CPU.")
+            reasons |= dict.fromkeys((*for_a_cpu, *LATE_REWRITES), "It is for a CPU.")
         if not self._workload.is_relax:
-            names = *REWRITES, PACK_WEIGHTS, WINOGRAD
+            names = *REWRITES, *LATE_REWRITES
             reasons |= dict.fromkeys(names, "The module has no Relax function.")
         return reasons | dict.fromkeys(self._request.skip, "You asked to skip it.")
 

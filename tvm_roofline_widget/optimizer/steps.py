@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,8 @@ from .implementation import Implementation
 from .kernels.proposals import META_SCHEDULE
 from .kernels.queue import KernelQueue
 from .plan import Plan
-from .rewrites.registry import PACK_WEIGHTS, REWRITES, WINOGRAD
+from .rewrites.joins import SUFFIX
+from .rewrites.registry import JOIN, PACK_WEIGHTS, REWRITES, WINOGRAD
 
 _MOST_FAILURES = 3
 
@@ -27,6 +28,7 @@ class SearchLog:
     """The same for those that failed."""
     graph: Plan | None = None
     """The rewrites that passed, once the graph is chosen."""
+    could_join: bool = False
     queue: KernelQueue = field(default_factory=KernelQueue)
     ending: str | None = None
     """What cut the search short; "" if nothing did, and None while it goes on."""
@@ -34,8 +36,8 @@ class SearchLog:
     def summary(self, plan: Plan) -> Iterator[str]:
         """A few lines on the search that led to `plan`."""
         kernels, kept = self.queue.kernels, plan.implementations
-        if plan.rewrites:
-            yield f"Graph: {', '.join(plan.rewrites)}."
+        if rewrites := [*plan.rewrites, *[JOIN] * plan.joins]:
+            yield f"Graph: {', '.join(rewrites)}."
         yield from (f"Dropped {name}. {reason}" for name, reason in self.dropped.items())
         if kernels:
             tried = plural(sum(kernel.search.tried for kernel in kernels), "schedule")
@@ -60,18 +62,25 @@ class SearchLog:
         if more := failures[_MOST_FAILURES:]:
             yield f"{len(more)} more were dropped."
 
-    def steps(self, plan: Plan, refusal: str) -> Iterator[OptimizationStep]:
-        """A line for each rewrite and kernel. `refusal` says why `plan` may hold less."""
+    def steps(self, plan: Plan, refusal: str, left: Collection[str]) -> Iterator[OptimizationStep]:
+        """A line for each rewrite and kernel. `refusal` says why `plan` may hold less.
+
+        `left` names the kernels of the plan's module.
+        """
+        moved = {name.rpartition(SUFFIX)[0] for name in left if name not in plan.kernels} - {""}
         for name in REWRITES:
             yield OptimizationStep(name, "rewrite", *self._of_rewrite(name, plan, refusal))
         yield OptimizationStep(PACK_WEIGHTS, "rewrite", *self._of_packing(plan))
         yield OptimizationStep(WINOGRAD, "rewrite", *self._of_winograd(plan))
+        yield OptimizationStep(JOIN, "rewrite", *self._of_joins(plan, bool(moved), refusal))
         unreached = self.queue.worthwhile() if self.ending else []
         for kernel in self.queue.kernels:
             search, step = kernel.search, functools.partial(OptimizationStep, kernel.name, "kernel")
             kept, tried = plan.implementations.get(kernel.name), plural(search.tried, "schedule")
             winners = filter(None, (search.best, search.best_identical))
-            if won := next((each for each in winners if each.implementation is kept), None):
+            if plan.joins and kernel.name not in {*left, *moved}:
+                yield step("skipped", f"After {JOIN}, it is not called.")
+            elif won := next((each for each in winners if each.implementation is kept), None):
                 among = f"of {tried} tried" if search.tried else "from the cache"
                 reason = f"{won.implementation.origin}: {ratio(won.speedup)}, {among}."
                 yield step(
@@ -125,6 +134,15 @@ class SearchLog:
                 f"It won {plural(count, 'kernel')}, whose lines say how their weights grow.",
             )
         return "skipped", "It fits no convolution, or won none."
+
+    def _of_joins(self, plan: Plan, moved: bool, refusal: str) -> tuple[StepOutcome, str]:
+        if JOIN in self.skipped:
+            return "skipped", self.skipped[JOIN]
+        if plan.joins and moved:
+            return "kept", "Have the kernels before a concatenation write straight into its result."
+        if self.could_join and not plan.joins:
+            return "dropped", refusal
+        return "skipped", "The model has nothing for it to change."
 
 
 def _growth(implementation: Implementation, kernel: Any) -> str:

@@ -10,7 +10,7 @@ from tvm import tirx
 
 from .relax_writer import Analyzer
 
-_LOAD = getattr(tvm.ir, "TensorLoad", None) or tirx.BufferLoad
+LOAD = getattr(tvm.ir, "TensorLoad", None) or tirx.BufferLoad
 _SPATIAL, _REDUCE = 0, 2
 
 
@@ -92,7 +92,7 @@ def is_same(one: Any, other: Any) -> bool:
 
 
 def is_load(expr: Any) -> bool:
-    return isinstance(expr, _LOAD)
+    return isinstance(expr, LOAD)
 
 
 def buffer_of(load: Any) -> Any:
@@ -101,7 +101,7 @@ def buffer_of(load: Any) -> Any:
 
 
 def loads_in(expr: Any) -> list[Any]:
-    return nodes_in(expr, _LOAD)
+    return nodes_in(expr, LOAD)
 
 
 def nodes_in(ir: Any, *kinds: type) -> list[Any]:
@@ -122,7 +122,7 @@ def substituted(
     new |= {let.var: tirx.Var(let.var.name, let.var.ty) for let in nodes_in(expr, tirx.Let)}
     callbacks: list[Any] = [(tirx.Var, lambda var: new.get(var, var))]
     if load:
-        callbacks.append((_LOAD, lambda old: load(buffer_of(old), list(old.indices))))
+        callbacks.append((LOAD, lambda old: load(buffer_of(old), list(old.indices))))
     return tvm_ffi.structural_map(expr, callbacks)
 
 

@@ -13,14 +13,13 @@ from ...tvm_glue.formulas import buffer_of, is_load, is_same
 from ...tvm_glue.tir_writer import load
 from ..rewrites.packing import Packing
 from .dataflow import Dataflow, Indices, SumOfProducts, dtype_of, require, uses
-from .loops import Partition, ceil_div, tasks, unravel, vectors
+from .loops import LINE, Partition, ceil_div, tasks, unravel, vectors
 from .microkernel import RegisterTile, multiply, register_tiles
 from .product import copy_panel, panel_columns
 from .row_formulas import RowFormulas
 from .variant import AlgorithmVariant, Setting
 
 _TILES_A_BLOCK = 4
-_LINE = 16
 
 
 def variants(flow: Dataflow, setting: Setting) -> Iterator[AlgorithmVariant]:
@@ -80,7 +79,7 @@ def _write(tile: RegisterTile, flow: Dataflow) -> Sequence[Packing]:
             code.let("start", tiles.start(first)),
         )
         count, room = code.let("count", tiles.size(first, groups)), max(blocks.sizes)
-        pitch = ceil_div(keys, 2 * tile.width) * 2 * tile.width + _LINE
+        pitch = ceil_div(keys, 2 * tile.width) * 2 * tile.width + LINE
         asked = code.scratch("queries", [room * tile.height, size], dtype)
         rows = code.scratch("scores", [room * tile.height, pitch], dtype)
         totals = code.scratch("totals", [room * tile.height], dtype)

@@ -4,9 +4,10 @@ An algorithm computes a kernel's reductions in its own way. The formulas before 
 where it loads an operand, and the ones after them while a result is still in a register.
 """
 
+import contextlib
 import functools
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tvm_ffi
@@ -33,7 +34,7 @@ from ...tvm_glue.formulas import (
     substituted,
 )
 from ...tvm_glue.tir_writer import TirWriter, load
-from .loops import ravel, tasks, unravel, vectors
+from .loops import each_vector, ravel, tasks, unravel
 
 Indices = Sequence[Size]
 Replacements = Mapping[Any, Callable[[Indices], Any]]
@@ -65,7 +66,7 @@ def uses(expr: Any, variable: Any) -> bool:
     return any(each.same_as(variable) for each in nodes_in(expr, tirx.Var))
 
 
-def _group_of(factor: Any, column: Any) -> int | None:
+def group_of(factor: Any, column: Any) -> int | None:
     """How many neighbouring columns share its value: 0 for all, and None for none."""
     quotients = [each for each in nodes_in(factor, tirx.FloorDiv) if each.a.same_as(column)]
     sizes = {as_size(each.b) for each in quotients}
@@ -87,16 +88,20 @@ class SumOfProducts(NamedTuple):
     """In a grouped convolution, the left factor does change after each run of so many columns."""
 
     @classmethod
-    def of(cls, formula: Formula, *, grouped: bool = False) -> "SumOfProducts":
+    def of(
+        cls, formula: Formula, *, grouped: bool = False, narrow: bool = False
+    ) -> "SumOfProducts":
+        """With `narrow`, it may be of 16-bit floats. Its factors are then widened."""
         value, dtype = formula.value, dtype_of(formula.buffer)
+        dtype = "float32" if narrow and dtype in ("float16", "bfloat16") else dtype
         require(formula.reduced and formula.axes and dtype in _DTYPES and formula.start.value == 0)
         require(isinstance(value, tirx.Add) and isinstance(value.b, tirx.Mul) and is_load(value.a))
         column, factors = formula.axes[-1], (value.b.a, value.b.b)
-        left, right = sorted(factors, key=lambda x: _group_of(x, column) is None)
-        group = _group_of(left, column)
-        require(_group_of(right, column) is None and group is not None and (grouped or not group))
+        left, right = sorted(factors, key=lambda x: group_of(x, column) is None)
+        group = group_of(left, column)
+        require(group_of(right, column) is None and group is not None and (grouped or not group))
         require(not any(buffer_of(x).same_as(formula.buffer) for x in loads_in(value.b)))
-        return cls(formula, left, right, group or 0)
+        return cls(formula, left.astype(dtype), right.astype(dtype), group or 0)
 
     @property
     def shape(self) -> list[Size]:
@@ -111,9 +116,10 @@ class SumOfProducts(NamedTuple):
 class Dataflow:
     """The formulas of one kernel, and the code that is being written for it."""
 
-    def __init__(self, func: Any) -> None:
+    def __init__(self, func: Any, formulas: Sequence[Formula] = ()) -> None:
+        """`formulas` are its own, if they have been read."""
         self.func, self.code = func, TirWriter()
-        self.params, self.formulas = list(func.params), read_formulas(func)
+        self.params, self.formulas = list(func.params), formulas or read_formulas(func)
         self._writers = {formula.buffer: formula for formula in self.formulas}
         self._stored: dict[Any, Any] = {}
         self._evaluations = 0
@@ -129,6 +135,10 @@ class Dataflow:
     @property
     def reductions(self) -> list[Formula]:
         return [formula for formula in self.formulas if formula.reduced]
+
+    @property
+    def outputs(self) -> list[Formula]:
+        return [formula for formula in self.formulas if self.position(formula.buffer) is not None]
 
     def position(self, buffer: Any) -> int | None:
         """Its place among the kernel's parameters."""
@@ -169,36 +179,80 @@ class Dataflow:
             return given[buffer](index)
         if buffer in self._stored or buffer not in self._writers:
             return load(self._stored.get(buffer, buffer), index)
-        require(not (formula := self._writers[buffer]).reduced)
+        return self._computed(self._writers[buffer], index, given)
+
+    def _computed(self, formula: Formula, index: Indices, given: Replacements | None = None) -> Any:
+        require(not formula.reduced)
         if (source := reshaped(formula)) is not None:
-            return self.element(source, regroup(index, shape_of(buffer), shape_of(source)), given)
+            shapes = shape_of(formula.buffer), shape_of(source)
+            return self.element(source, regroup(index, *shapes), given)
         return self.value(formula, index, given=given)
 
     def is_view(self, buffer: Any) -> bool:
         """Whether an element of it is a plain load."""
         formula = self._writers.get(buffer)
-        if formula is None:
+        if formula is None or buffer in self._stored:
             return True
         return is_load(formula.value) and self.is_view(buffer_of(formula.value))
 
-    def store_whole(self, buffer: Any, lanes: int) -> None:
-        """Compute a tensor once, so that it can be read many times."""
-        code, shape = self.code, shape_of(buffer)
-        stored = code.scratch(str(buffer.name), shape, dtype_of(buffer))
-        require(len(shape) > 1)
-        with tasks(code, shape[:-2], product(shape)) as outer, code.loop("row", shape[-2]) as row:
-            short = not is_symbolic(shape[-1]) and shape[-1] < lanes
-            for column in vectors(code, shape[-1], 1 if short else lanes):
-                index = [*outer, row, column]
-                code.store(stored, index, self.element(buffer, index))
-        self._stored[buffer] = stored
+    def reserve(self, buffer: Any) -> Any:
+        """Where a tensor is to be stored whole. Its elements are read from there from now on."""
+        own = self.position(buffer) is not None
+        layout = str(buffer.name), shape_of(buffer), dtype_of(buffer)
+        self._stored[buffer] = buffer if own else self.code.scratch(*layout)
+        return self._stored[buffer]
 
-    def finish(self, first: Formula, index: Indices, value: Any) -> None:
+    def store_whole(self, buffer: Any, lanes: int) -> None:
+        """Compute a tensor once, so that it can be read many times. It is no reduction."""
+        code, formula, (*outer, length) = self.code, self._writers[buffer], shape_of(buffer) or [1]
+        stored = self.reserve(buffer)
+        # Where it reads across the rows that it writes, each vector goes down those rows.
+        reads = [
+            x.indices[-1] for x in loads_in(self._computed(formula, formula.axes)) if x.indices
+        ]
+        read = [n for n, axis in enumerate(formula.axes) if any(uses(x, axis) for x in reads)]
+        down = read[-1] if read and read[-1] < len(outer) else None
+        extents = [size for at, size in enumerate(outer) if at != down]
+        rows = 1 if down is not None or len(extents) < 2 else extents.pop()
+        with tasks(code, extents, product(shape_of(buffer))) as at, code.loop("row", rows) as row:
+            first = [*(code.let("at", each) for each in at), row]
+            short = not is_symbolic(length) and length < lanes
+            for each_lane, column in each_vector(code, length, 1 if short else lanes):
+                with code.loop("row", 1 if down is None else outer[down]) as n, each_lane() as lane:
+                    index = first if down is None else [*first[:down], n, *first[down:]]
+                    index = [*index[: len(outer)], column(lane)][: len(formula.axes)]
+                    code.store(stored, index, self._computed(formula, index))
+
+    @contextlib.contextmanager
+    def finishing(self, last: Formula, lanes: int) -> Iterator[None]:
+        """For the loops that call `finish`.
+
+        If what follows that reduction does not go element by element, as a slice does not, the
+        reduction is stored, and the rest is done afterwards.
+        """
+        try:
+            Dataflow(self.func, self.formulas)._finish_in_place(last.buffer, last.axes, last.start)
+        except DoesNotFitError:
+            self.reserve(last.buffer)
+        yield
+        if last.buffer in self._stored:
+            for formula in self.outputs:
+                if formula is not last:
+                    self.store_whole(formula.buffer, lanes)
+
+    def finish(self, last: Formula, index: Indices, value: Any) -> None:
         """Write what follows from one element of that formula, which is the last reduction."""
-        code, later = self.code, self.after(first.buffer)
-        outputs = [f for f in self.formulas if self.position(f.buffer) is not None]
-        require(all(formula is first or formula in later for formula in outputs))
-        known = {first.buffer: (list(index), code.hold("result", value))}
+        value = value.astype(dtype_of(last.buffer))
+        if last.buffer in self._stored:
+            self.code.store(self._stored[last.buffer], index, value)
+        else:
+            self._finish_in_place(last.buffer, index, value)
+
+    def _finish_in_place(self, buffer: Any, index: Indices, value: Any) -> None:
+        code, later, outputs = self.code, self.after(buffer), self.outputs
+        written = {buffer, *(formula.buffer for formula in later)}
+        require(all(formula.buffer in written for formula in outputs))
+        known = {buffer: (list(index), code.hold("result", value))}
         for formula in later:
             require(not formula.reduced)
             if (source := reshaped(formula)) is not None:

@@ -18,8 +18,11 @@ from ...models.builder.sizes import (
     smaller,
 )
 from ...tvm_glue.formulas import is_number
-from ...tvm_glue.tir_writer import TirWriter
+from ...tvm_glue.tir_writer import TirWriter, load
 from ..rules.scheduler import WORTH_THREADS
+
+LINE = 16
+"""The floats in a cache line. Rows that lay a power of two apart would share one set of a cache."""
 
 
 def ceil_div(size: Size, step: Size) -> Size:
@@ -103,6 +106,15 @@ def each_vector(
     if not divides(lanes, extent):
         with code.when(extent % lanes > 0):
             yield each_lane, lambda lane: smaller(count * lanes + lane, extent - 1)
+
+
+def fold_lanes(code: TirWriter, partial: Any, lanes: int, combine: Callable[..., Any]) -> Any:
+    """Combine a vector of partial results into one, by halves."""
+    while lanes := lanes // 2:
+        with code.loop("lane", lanes, "vectorized") as lane:
+            halves = load(partial, [lane]), load(partial, [lane + lanes])
+            code.store(partial, [lane], combine(*halves))
+    return load(partial, [0])
 
 
 def divides(lanes: int, extent: Size) -> bool:

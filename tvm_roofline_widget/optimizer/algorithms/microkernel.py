@@ -15,6 +15,8 @@ from .loops import ceil_div, nest, ravel
 _TALLEST, _TALLEST_IF_OPEN = 12, 8
 """Rows. Where their number is open, each height up to the tallest has a loop of its own."""
 _FMA_LATENCY = 4
+_BROADCAST = 0.9
+"""The cycles to load one number into all lanes, as measured on a Zen 3."""
 _UNROLLED_STEPS = 3
 _MANY = 960
 
@@ -38,7 +40,8 @@ class RegisterTile(NamedTuple):
         rows, columns = (_MANY if is_symbolic(size) else size for size in (rows, columns))
         tiles = math.ceil(rows / self.height)
         loads = (height := rows / tiles) + self.vectors
-        step = max(height * self.vectors / 2, _FMA_LATENCY + 0.3, loads / 2) + height / 40
+        limits = height * self.vectors / 2, _FMA_LATENCY + 0.3, loads / 2, _BROADCAST * height
+        step = max(limits) + height / 40
         return float(step * tiles * math.ceil(columns / self.width))
 
 

@@ -13,7 +13,7 @@ from ...models.builder.sizes import Size, is_symbolic, larger, product, smaller
 from ...tvm_glue.formulas import buffer_of, is_load, is_number, loads_in
 from ...tvm_glue.tir_writer import load
 from ..rewrites.packing import Packing
-from .dataflow import Dataflow, Indices, SumOfProducts, dtype_of, require, uses
+from .dataflow import Dataflow, Indices, SumOfProducts, require, uses
 from .loops import Partition, ceil_div, divides, nest, tasks, unravel, vector_lanes, vectors
 from .microkernel import RegisterTile, multiply, prefetcher, register_tiles
 from .variant import AlgorithmVariant, Setting, pack_parameter
@@ -37,12 +37,13 @@ class _ProductAxes:
 
     def __init__(self, flow: Dataflow, setting: Setting) -> None:
         require(len(flow.reductions) == 1)
-        self.flow, self.sum = flow, SumOfProducts.of(formula := flow.reductions[0], grouped=True)
+        self.flow, formula = flow, flow.reductions[0]
+        self.sum = SumOfProducts.of(formula, grouped=True, narrow=True)
         *sizes, self.columns = self.sum.shape
         self._is_batch = [uses(self.sum.right, axis) for axis in formula.axes[:-1]]
         self.batches = [n for n, batch in zip(sizes, self._is_batch, strict=True) if batch]
         self._row_sizes = [n for n, batch in zip(sizes, self._is_batch, strict=True) if not batch]
-        self.rows, self.dtype = product(self._row_sizes), dtype_of(formula.buffer)
+        self.rows, self.dtype = product(self._row_sizes), str(self.sum.left.ty.dtype)
         self.operations = product([*self.sum.shape, *self.sum.depths])
         self.weight = weight_axis(flow, self.sum, setting)
         if group := self.sum.group:  # Each is a product of its own, whose panels are copied.
@@ -77,15 +78,16 @@ def _write(setting: Setting, tile: RegisterTile, flow: Dataflow) -> Sequence[Pac
     for buffer in map(buffer_of, loads_in(layout.sum.left)):
         if not flow.is_view(buffer):
             flow.store_whole(buffer, tile.lanes)
-    if layout.weight:
-        _by_panels(layout, setting, tile, packing := Packing(*layout.weight, tile.width))
-        return [packing]
-    few = is_symbolic(layout.rows) and layout.rows < _WORTH_A_COPY
-    if few is not False:
-        with flow.code.when(few):
-            _few_rows(layout, tile)
-    with flow.code.when(few is False or layout.rows >= _WORTH_A_COPY):
-        _by_panels(layout, setting, tile, None)
+    with flow.finishing(layout.sum.formula, tile.lanes):
+        if layout.weight:
+            _by_panels(layout, setting, tile, packing := Packing(*layout.weight, tile.width))
+            return [packing]
+        few = is_symbolic(layout.rows) and layout.rows < _WORTH_A_COPY
+        if few is not False:
+            with flow.code.when(few):
+                _few_rows(layout, tile)
+        with flow.code.when(few is False or layout.rows >= _WORTH_A_COPY):
+            _by_panels(layout, setting, tile, None)
     return []
 
 

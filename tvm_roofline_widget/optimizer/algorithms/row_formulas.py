@@ -10,9 +10,15 @@ from ...models.builder.sizes import Size, product
 from ...tvm_glue.formulas import Formula, buffer_of, is_load, is_number, is_same, loads_in
 from ...tvm_glue.tir_writer import load
 from .dataflow import Dataflow, Indices, constants, dtype_of, regroup, require, reshaped, shape_of
-from .loops import ceil_div, vector_lanes
+from .loops import ceil_div, fold_lanes, vector_lanes
 
-_COMBINERS = (tirx.Add, tirx.Max, tirx.Min)
+
+def require_any_order(formula: Formula) -> None:
+    """The reduction is a sum, a maximum or a minimum, so each lane can take some of its terms."""
+    value = formula.value
+    require(isinstance(value, tirx.Add | tirx.Max | tirx.Min) and is_load(value.a))
+    require(all(not buffer_of(x).same_as(formula.buffer) for x in loads_in(value.b)))
+    require(not isinstance(value, tirx.Add) or formula.start.value == 0)
 
 
 class RowFormulas:
@@ -42,11 +48,8 @@ class RowFormulas:
         self._origin[formula.buffer] = formula.buffer
         self._passes[-1].append(formula)
         if formula.reduced:
-            value = formula.value
             require(len(formula.reduced) == 1 and is_same(formula.extents[0], self._length))
-            require(isinstance(value, _COMBINERS) and is_load(value.a))
-            require(all(not buffer_of(x).same_as(formula.buffer) for x in loads_in(value.b)))
-            require(not isinstance(value, tirx.Add) or formula.start.value == 0)
+            require_any_order(formula)
             self._passes.append([])
 
     def require_in_place(self, formula: Formula, expr: Any, without_last: bool = False) -> None:
@@ -151,11 +154,9 @@ class RowFormulas:
                     code.store(scratch, [row, place], known[formula.buffer])
         if not last:
             return {}
-        while lanes := lanes // 2:
-            with code.loop("lane", lanes, "vectorized") as lane:
-                halves = load(partial, [lane]), load(partial, [lane + lanes])
-                code.store(partial, [lane], type(last.value)(*halves))
-        return {last.buffer: code.hold("softmax", load(partial, [0]))}
+        return {
+            last.buffer: code.hold("softmax", fold_lanes(code, partial, lanes, type(last.value)))
+        }
 
     def _value(
         self, formula: Formula, outer: Indices, known: dict[Any, Any], step: Size = 0

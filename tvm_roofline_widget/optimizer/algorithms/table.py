@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
+from ...tvm_glue.formulas import read_formulas
 from ..implementation import Implementation
 from ..rewrites.registry import WINOGRAD
 from . import attention, product, rows, window, winograd
@@ -21,8 +22,9 @@ class Algorithm(NamedTuple):
 ALGORITHMS = [
     Algorithm(attention.variants),
     Algorithm(winograd.variants, WINOGRAD),
-    Algorithm(product.variants),
     Algorithm(window.variants),
+    Algorithm(product.variants),
+    Algorithm(rows.softmax_variants),
     Algorithm(rows.variants),
 ]
 """Of those that fit a kernel, the first is the likeliest."""
@@ -32,10 +34,11 @@ def algorithm_proposals(
     func: Any, setting: Setting, skipped: Collection[str] = ()
 ) -> Iterator[Implementation]:
     """The kernel as each algorithm that fits it would compute it. None is checked or timed here."""
-    for algorithm in ALGORITHMS:
+    formulas = read_formulas(func)
+    for algorithm in ALGORITHMS if formulas else ():
+        if algorithm.name in skipped:
+            continue
         with contextlib.suppress(DoesNotFitError):
-            for variant in (
-                () if algorithm.name in skipped else algorithm.variants(Dataflow(func), setting)
-            ):
-                packings = variant.write(flow := Dataflow(func))
+            for variant in algorithm.variants(Dataflow(func, formulas), setting):
+                packings = variant.write(flow := Dataflow(func, formulas))
                 yield Implementation(variant.origin, flow.function(), packings=tuple(packings))

@@ -18,7 +18,7 @@ from ...tvm_glue.tir_writer import TirWriter, load
 from ..rewrites.packing import Packing
 from ..rewrites.winograd_matrices import winograd_matrices
 from .dataflow import Dataflow, Indices, SumOfProducts, dtype_of, require
-from .loops import Partition, ceil_div, divides, each_vector, unravel, vectors
+from .loops import LINE, Partition, ceil_div, divides, each_vector, unravel, vectors
 from .microkernel import RegisterTile, multiply, prefetcher, register_tiles
 from .product import panel_columns, weight_axis
 from .variant import AlgorithmVariant, Setting, pack_parameter
@@ -27,8 +27,6 @@ _LEAST_CHANNELS = 16
 _LEAST_TILES = 12
 """Each transformed weight is used once for each tile. With fewer, reading it takes longer."""
 _TILES_A_BLOCK = 24
-_LINE = 16
-"""Floats. Points that lay a power of two apart would share one set of the cache."""
 _OPEN_SIDE = 56
 
 
@@ -97,21 +95,25 @@ class _Winograd:
         """Threads share the blocks if there are many. Else they share the work within each."""
         code, count = self._code, self._tiles.count
         fewest = self._groups * max(2 * threads, 4)
-        for shared, suits in ((False, count >= fewest), (True, count < fewest)):
-            with code.when(suits):
-                groups = self._groups + self._groups // 2 * shared
-                blocks = Partition(code, count, groups, 1 if shared else max(threads, 2))
-                with code.loop("block", blocks.count, "serial" if shared else "parallel") as block:
-                    first = code.let("first", blocks.start(block))
-                    size = code.let("groups", blocks.size(block))
-                    self._block(first, size, max(blocks.sizes), "parallel" if shared else "serial")
+        with self._flow.finishing(self._total.formula, self._tile.lanes):
+            for shared, suits in ((False, count >= fewest), (True, count < fewest)):
+                with code.when(suits):
+                    self._blocks(threads, shared)
+
+    def _blocks(self, threads: int, shared: bool) -> None:
+        code, groups = self._code, self._groups + self._groups // 2 * shared
+        blocks = Partition(code, self._tiles.count, groups, 1 if shared else max(threads, 2))
+        with code.loop("block", blocks.count, "serial" if shared else "parallel") as block:
+            first = code.let("first", blocks.start(block))
+            size = code.let("groups", blocks.size(block))
+            self._block(first, size, max(blocks.sizes), "parallel" if shared else "serial")
 
     def _block(self, first: Size, groups: Size, most: int, kind: str) -> None:
         code, tiles, tile, span = self._code, self._tiles, self._tile, self._span
         start = code.let("start", tiles.start(first))
         count, room = code.let("count", tiles.size(first, groups)), most * tile.height
         pitch = ceil_div(self._channels, tile.lanes) * tile.lanes
-        points = code.scratch("points", [span, span, room * pitch + _LINE], "float32")
+        points = code.scratch("points", [span, span, room * pitch + LINE], "float32")
         with code.loop("tile", count, kind) as at:
             self._transform_input(start + at, lambda i, j, c: (points, [i, j, at * pitch + c]))
         with code.loop("panel", ceil_div(self._filters, tile.width), kind) as panel:

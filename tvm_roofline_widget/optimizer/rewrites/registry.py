@@ -52,13 +52,13 @@ REWRITES = {
 }
 """By the names that users see, in the order in which they are made."""
 
-PACK_WEIGHTS, WINOGRAD = "pack_weights", "winograd"
-"""These come last, on a CPU, where a kernel's implementation asks for them."""
+LATE_REWRITES = PACK_WEIGHTS, WINOGRAD, JOIN = "pack_weights", "winograd", "join_in_place"
+"""These come on a CPU with the kernels' implementations, or after them."""
 
 
 def checked_skip(skip: object) -> frozenset[str]:
     """The names in a user's `skip=`. One name may stand alone."""
-    known = [*REWRITES, PACK_WEIGHTS, WINOGRAD]
+    known = [*REWRITES, *LATE_REWRITES]
     names = list(skip) if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]
     for name in names:
         if not isinstance(name, str) or name not in known:
