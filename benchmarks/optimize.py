@@ -4,13 +4,14 @@
 
 It needs onnxruntime and openvino, and the first time also torch, transformers and onnxscript, to
 export two models. It takes about a quarter of an hour for each number of threads. `--only` also
-takes the name of any other graph that ships with ONNX, such as `vgg19`.
+takes `bert`, and the name of any other graph that ships with ONNX, such as `vgg19`.
 """
 
 from __future__ import annotations
 
 import argparse
 import functools
+import itertools
 import json
 import os
 import shutil
@@ -32,11 +33,18 @@ from tvm import relax, te
 
 import tvm_roofline_widget as rl
 from tvm_roofline_widget.api.machine import roofs_of
-from tvm_roofline_widget.counting.signature import parameters
+from tvm_roofline_widget.counting.signature import bind_arguments, parameters
 from tvm_roofline_widget.measure.machine import cache
+from tvm_roofline_widget.measure.machine.device import Device
+from tvm_roofline_widget.models.builder.bounds import CHECK_KERNEL
+from tvm_roofline_widget.optimizer.kernels.proposals import rule_proposals
+from tvm_roofline_widget.optimizer.plan import Plan, rewrite_module
+from tvm_roofline_widget.optimizer.replay import kernels_in
+from tvm_roofline_widget.optimizer.rewrites.packing import constant_parameters
+from tvm_roofline_widget.optimizer.rewrites.registry import REWRITES
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from benchmarks.optimize_models import NETWORKS, image_network, minilm_file, tokens
+from benchmarks.optimize_models import NETWORKS, minilm_file, other_network, tokens
 
 LENGTHS = "lengths"
 SOME_LENGTHS = (*range(1, 20), 23, 25, 31, 32, 33, 47, 49, 64, 65, 97, 127, 129, 255, 257, 511, 512)
@@ -60,14 +68,17 @@ def show(name: str, figure: str, target: str, met: bool) -> bool:
 
 
 def by_turns(
-    runs: Sequence[Callable[[], object]], turns: int = TURNS, turn_s: float = TURN_S
+    runs: Sequence[Callable[[], object]],
+    turns: int = TURNS,
+    turn_s: float = TURN_S,
+    rest_s: float = TURN_S,
 ) -> list[list[float]]:
     """Each one's median seconds in each turn."""
     medians: list[list[float]] = [[] for _ in runs]
     for _ in range(turns):
         for run, own in zip(runs, medians, strict=True):
             if tvm.runtime.num_threads() > 1:
-                time.sleep(TURN_S)  # The other side's threads spin for a while before they sleep.
+                time.sleep(rest_s)  # The other side's threads spin for a while before they sleep.
             samples: list[float] = []
             while sum(samples) < turn_s or len(samples) < 2:
                 start = time.perf_counter()
@@ -107,8 +118,28 @@ def over_the_faster(times: list[list[float]]) -> float:
     return float(statistics.median(np.divide(ours, min(peers, key=statistics.median))))
 
 
+def with_rules_alone(module: Any) -> Any:
+    """The module with no algorithm, nothing joined, and each kernel's likeliest schedule."""
+    for name, rewrite in REWRITES.items():
+        if name not in ("split_transposed", "fuse_attention"):
+            module = rewrite_module(module, rewrite)
+    kernels, constants, found = kernels_in(module), constant_parameters(module), {}
+    for name, func in kernels.items():
+        given = [func], bind_arguments(func), Device.of(None), constants.get(name, ())
+        is_work = not name.startswith(("reshape", CHECK_KERNEL))
+        if is_work and (likeliest := next(rule_proposals(*given), None)):
+            found[name] = likeliest
+    return Plan(kernels=kernels, implementations=found).implement(module)
+
+
+def peak_bytes(module: Any) -> float:
+    """Of activations and scratch."""
+    memory = rl.estimate(module, rl.measure_machine()).memory()
+    return float(memory[memory.kind.isin(["activation", "scratch"])].bytes.sum())
+
+
 def against_the_peers(name: str) -> float:
-    model, feed = NETWORKS.get(name, functools.partial(image_network, name))()
+    model, feed = NETWORKS.get(name, functools.partial(other_network, name))()
     took_s = []
     for _ in range(2):
         start = time.perf_counter()
@@ -123,6 +154,8 @@ def against_the_peers(name: str) -> float:
     )
     quick = took_s[0] <= MOST_FIRST_S and took_s[1] <= MOST_SECOND_S
     show("", figure, f"{MOST_FIRST_S} s and {MOST_SECOND_S} s", quick)
+    share = peak_bytes(result.mod) / peak_bytes(with_rules_alone(rl.import_model(model)))
+    show("", f"{share:.2f} of the memory that the rules alone take", "at most 1", share <= 1)
     return ratio
 
 
@@ -135,11 +168,16 @@ def at_every_length(every: bool) -> bool:
     times = {each: by_turns(runs(tokens(*each)), 3, 0.03) for each in sizes}
     ratios = {each: over_the_faster(found) for each, found in times.items()}
     worst, mean = max(ratios, key=ratios.__getitem__), statistics.geometric_mean(ratios.values())
-    ours = [statistics.median(found[0]) for (batch, _), found in times.items() if batch == 1]
-    step = max(seconds / min(ours[at:]) for at, seconds in enumerate(ours))
+    # The machine's speed drifts, so neighbouring lengths are timed again, by turns.
+    lengths = (length for batch, length in sizes if batch == 1)
+    steps = {}
+    for pair in itertools.pairwise(lengths):
+        shorter, longer = by_turns([runs(tokens(1, length))[0] for length in pair], 5, 0.01, 0)
+        steps[pair] = statistics.median(np.divide(shorter, longer))
+    pair = max(steps, key=steps.__getitem__)
     figure = (
         f"{len(sizes)} sizes: mean {mean:.2f}, worst {ratios[worst]:.2f} at {worst}; "
-        f"a shorter text takes up to {step:.2f} of a longer one's time"
+        f"a shorter text takes up to {steps[pair]:.2f} of the next one's time, at {pair}"
     )
     return show(LENGTHS, figure, f"at most {MOST_AT_A_LENGTH}", ratios[worst] <= MOST_AT_A_LENGTH)
 

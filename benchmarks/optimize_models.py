@@ -224,3 +224,23 @@ NETWORKS: dict[str, Callable[[], Model]] = {
     "dinov2": functools.partial(exported, "dinov2", 1, 3, 224, 224),
     "whisper": functools.partial(exported, "whisper-encoder", 1, 80, 3000),
 }
+
+
+def bert_base() -> Model:
+    """As torch exports it for opset 18, with random weights."""
+
+    def write(path: Path) -> None:
+        import torch
+        import transformers
+
+        torch.manual_seed(0)
+        model = transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False).eval()
+        torch.onnx.export(model, (torch.from_numpy(ids),), path, opset_version=18)
+
+    ids = tokens(1, 128)["input_ids"]
+    model = onnx.load(cached(EXPORTS, "bert-base onnx18", write))
+    return model, {model.graph.input[0].name: ids}
+
+
+def other_network(name: str) -> Model:
+    return bert_base() if name == "bert" else image_network(name)

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+import tvm
 from tvm import relax
 from tvm.relax import op
 
 from tests.algorithms.helpers import assert_all_give, convolution, size, versions
 from tests.models import module_of
-from tests.rewrites.helpers import floats
+from tests.rewrites.helpers import floats, runner
 from tests.rules.helpers import AVX2, AVX512, NEON
 
 
@@ -105,3 +106,33 @@ def test_it_leaves_depthwise_convolutions_to_the_window():
     weight = relax.const(floats(16, 1, 3, 3))
     module = module_of(lambda x: op.nn.conv2d(x, weight, groups=16), x=(1, 16, 9, 9))
     assert not list(versions(module, "product"))
+
+
+@pytest.mark.parametrize(("algorithm", "channels"), [("product", 5), ("Winograd", 16)])
+def test_a_convolution_of_which_only_a_part_is_used(algorithm, channels):
+    image, weight = floats(1, channels, 16, 16), floats(20, channels, 3, 3)
+
+    def build(x):
+        y = op.nn.conv2d(x, relax.const(weight), padding=1)
+        return op.tanh(op.strided_slice(y, [2, 3], [1, 2], [15, 9]))
+
+    expected = np.tanh(convolution(image, weight, pads=(1, 1, 1, 1))[:, :, 1:15, 2:9])
+    module = module_of(build, x=image.shape)
+    assert_all_give(module, algorithm, [((image,), expected)], tolerance=5e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("constant", [True, False], ids=["constant", "argument"])
+def test_16_bit_floats_are_summed_in_32_bits(dtype, constant):
+    weight = floats(300, 21).astype(dtype)
+
+    def build(x, w):
+        return op.matmul(x, relax.const(tvm.runtime.tensor(weight)) if constant else w)
+
+    module = module_of(build, x=((size("rows"), 300), dtype), w=(weight.shape, dtype))
+    found = list(versions(module, "product"))
+    assert found
+    for call in map(runner, found):
+        for x in (floats(rows, 300).astype(dtype) for rows in (1, 5, 23)):
+            expected = x.astype("float64") @ weight.astype("float64")
+            np.testing.assert_allclose(call(x, weight)[0].astype("float64"), expected, 2**-8, 1e-4)

@@ -1,5 +1,6 @@
 import numpy as np
-from tvm.relax import op
+import pytest
+from tvm.relax import const, op
 
 from tests.algorithms.helpers import assert_all_give, size, versions
 from tests.algorithms.test_attention import softmax
@@ -28,6 +29,45 @@ def test_elementwise_operators_at_every_length():
     assert_all_give(module, "open rows", cases)
 
 
-def test_it_leaves_transposes_and_other_axes_to_the_rules():
-    assert not list(versions(module_of(op.permute_dims, x=(N, N)), ""))
-    assert not list(versions(module_of(lambda x: op.nn.softmax(x, 0), x=(N, N)), ""))
+def standardised(x):
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1)
+
+
+def norm(x):
+    variance = op.variance(x, -1, keepdims=True) + const(1.0)
+    return (x - op.mean(x, -1, keepdims=True)) / op.sqrt(variance)
+
+
+@pytest.mark.parametrize(
+    ("build", "right", "shape"),
+    [
+        (op.tanh, np.tanh, (N,)),
+        (
+            lambda x: op.tanh(op.permute_dims(x, [0, 2, 1])),
+            lambda x: np.tanh(x.swapaxes(1, 2)),
+            (2, N, 5),
+        ),
+        (lambda x: op.permute_dims(x, [2, 0, 1]), lambda x: x.transpose(2, 0, 1), (2, N, 5)),
+        (lambda x: op.max(x - const(9.0), -1), lambda x: x.max(-1) - 9, (3, N)),
+        (lambda x: op.mean(x, [1, 2]), lambda x: x.mean((1, 2)), (2, 3, N)),
+        (op.sum, np.sum, (N,)),
+        (lambda x: op.sum(x, 1), lambda x: x.sum(1), (2, 5, N)),
+        (norm, standardised, (2, 3, N)),
+        (lambda x: op.nn.softmax(x, 0), lambda x: softmax(x.T).T, (3, N)),
+        (lambda x: op.greater(x, const(0.0)), lambda x: x > 0, (3, N)),
+        (
+            lambda x: op.sum(op.astype(op.greater(x, const(0.0)), "int64"), -1),
+            lambda x: (x > 0).sum(-1),
+            (3, N),
+        ),
+    ],
+)
+def test_any_other_kernel_at_every_length(build, right, shape):
+    inputs = (floats(*(n if each is N else each for each in shape)) for n in LENGTHS)
+    cases = [((x,), np.asarray(right(x.astype("float64")), "float64")) for x in inputs]
+    assert_all_give(module_of(build, x=shape), "open rows", cases, tolerance=1e-4)
+
+
+def test_it_leaves_fixed_rows_and_products_to_others():
+    assert not list(versions(module_of(op.tanh, x=(N, 16)), ""))
+    assert not list(versions(module_of(op.matmul, x=(8, 8), w=(8, N)), "open rows"))

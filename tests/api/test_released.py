@@ -107,7 +107,7 @@ def test_the_flags_of_the_magic():
             "[--estimate] [--check] [--inspect KERNEL] [--against {onnxruntime}] "
             "[--csv FILE] [--html FILE] [--json FILE] "
             "[--by {layer,operator,entry,run}] [--depth N] [--trace FILE] "
-            "[--optimize] [--script FILE] [--trials N] [--skip NAME] "
+            "[--optimize] [--script FILE] [--trials N] [--range NAME=1,512] [--skip NAME] "
             "[--sweep NAME=16,64] MODEL.onnx",
         ),
         (

@@ -13,18 +13,22 @@ import tvm_ffi
 from tvm import relax
 
 import tvm_roofline_widget as rl
+from tests.algorithms.test_attention import softmax
 from tests.models import module_of
 from tests.optimize.helpers import (
     W1,
+    W2,
     X,
     applied,
     assert_computes_two_layers,
     run,
     said,
+    scheduled,
     two_layers,
 )
 from tvm_roofline_widget.measure.machine.device import Device
 from tvm_roofline_widget.optimizer import cache
+from tvm_roofline_widget.tvm_glue import machine_code
 from tvm_roofline_widget.tvm_glue.ir_text import from_text, to_text
 
 pytestmark = pytest.mark.usefixtures("dictated")
@@ -97,6 +101,42 @@ def test_a_folder_that_cannot_be_written_costs_only_the_cache(monkeypatch, tmp_p
     (tmp_path / "file").touch()
     monkeypatch.setenv("TVM_ROOFLINE_CACHE_DIR", str(tmp_path / "file"))
     assert_computes_two_layers(rl.optimize(two_layers(), X).mod)
+
+
+@pytest.mark.skipif(not machine_code.can_assemble(), reason="Its assembly is that of Linux.")
+def test_machine_code_is_made_once_and_a_damaged_text_again(monkeypatch):
+    made = []
+    monkeypatch.setattr(machine_code, "FEWEST_FUNCTIONS", 2)
+    monkeypatch.setattr(
+        machine_code,
+        "_assembled",
+        lambda x, real=machine_code._assembled: made.append(1) or real(x),
+    )
+    rl.optimize(two_layers(activation=relax.op.sin), X)
+    assert len(made) == 3  # The original, the rewritten graph, and the result.
+    result = rl.optimize(two_layers(first=-W1, activation=relax.op.sin), X)
+    assert len(made) == 3 and result.comparison.agrees and result.speedup > 1
+    for file in entries():
+        file.write_text(file.read_text().replace("module asm", "module"))
+    assert rl.optimize(two_layers(activation=relax.op.sin), X).comparison.agrees
+    assert len(made) == 6
+    tvm.compile(result.mod, "llvm")
+    assert len(made) == 6
+
+
+@pytest.mark.skipif(not machine_code.can_assemble(), reason="Its assembly is that of Linux.")
+def test_kept_code_runs_on_threads_with_scratch_and_still_refuses_a_wrong_shape(monkeypatch):
+    module = rl.optimize(two_layers(activation=relax.op.nn.softmax), X).mod
+    monkeypatch.setattr(machine_code, "FEWEST_FUNCTIONS", 1)
+    with machine_code.reusing_code(lambda _, generate: generate()):
+        executable = tvm.compile(module, tvm.target.Target.from_device("cpu"))
+    (library,) = executable.mod.imports
+    assert "module asm" in library.inspect_source()
+    y = relax.VirtualMachine(executable, tvm.cpu())["main"](tvm.runtime.tensor(X)).numpy()
+    np.testing.assert_allclose(y, softmax(X.astype("float64") @ W1) @ W2, atol=1e-4)
+    name = next(name for name in scheduled(module) if "softmax" in name)
+    with pytest.raises(ValueError, match="Mismatched"):
+        library[name](*[tvm.runtime.tensor(X)] * 2)
 
 
 def entry(us):

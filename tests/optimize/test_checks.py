@@ -28,6 +28,21 @@ from tvm_roofline_widget.optimizer.rewrites.registry import REWRITES
 pytestmark = pytest.mark.usefixtures("dictated")
 
 
+def relu_unless(skips):
+    """A rewrite that leaves a ReLU out for some numbers of rows."""
+
+    def kernel(x):
+        keep = skips(x.shape[0])
+        return tvm.te.compute(
+            x.shape, lambda *i: tvm.tirx.Select(keep, x(*i), tvm.te.max(x(*i), 0.0))
+        )
+
+    def replacement(call, builder):
+        return builder.call_te(kernel, call.args[0]) if operator_of(call) == "nn.relu" else None
+
+    return lambda mod: replace_calls(mod, "Spoil", replacement)
+
+
 def replacing(operator, build):
     """A rewrite that puts `build(operand)` in the place of that operator."""
 
@@ -86,19 +101,7 @@ def test_the_first_sample_serves_as_the_inputs():
 def test_a_dynamic_model_is_checked_at_other_sizes(monkeypatch, wrong_at):
     rows = tvm.tirx.Var("n", "int64")
 
-    def relu_unless(mod):
-        def kernel(x):
-            keep = x.shape[0] == wrong_at
-            return tvm.te.compute(
-                x.shape, lambda *i: tvm.tirx.Select(keep, x(*i), tvm.te.max(x(*i), 0.0))
-            )
-
-        def replacement(call, builder):
-            return builder.call_te(kernel, call.args[0]) if operator_of(call) == "nn.relu" else None
-
-        return replace_calls(mod, "Spoil", replacement)
-
-    use_rewrites(monkeypatch, bad=relu_unless)
+    use_rewrites(monkeypatch, bad=relu_unless(lambda rows: rows == wrong_at))
     result = rl.optimize(two_layers(rows=rows), X, budget=0)
     assert outcomes(result)["bad"] == "dropped"
     assert f"on synthetic inputs (n = {wrong_at})" in said(result)

@@ -8,13 +8,13 @@ from tvm.relax import op
 import tvm_roofline_widget as rl
 from tests.models import vm_of
 from tests.optimize.helpers import W1, X, applied, outcomes, said, two_layers, use_rewrites
+from tests.optimize.test_checks import relu_unless
 from tests.rewrites.helpers import floats, onnx_model
 from tvm_roofline_widget.models.open_sizes import other_sizes, tuning_sizes
 from tvm_roofline_widget.optimizer import search
 from tvm_roofline_widget.optimizer.algorithms import product
 from tvm_roofline_widget.optimizer.kernels import queue
 from tvm_roofline_widget.optimizer.kernels.proposals import kernel_proposals
-from tvm_roofline_widget.optimizer.rewrites.calls import operator_of, replace_calls
 
 pytestmark = pytest.mark.usefixtures("dictated")
 POSITIONS = floats(80, 32)
@@ -56,26 +56,14 @@ def test_a_range_that_the_model_does_not_take_is_refused():
 
 @pytest.mark.latest_only
 def test_the_end_of_the_range_is_checked(monkeypatch):
-    def wrong_when_long(mod):
-        def kernel(x):
-            keep = x.shape[0] > 100
-            return tvm.te.compute(
-                x.shape, lambda *i: tvm.tirx.Select(keep, x(*i), tvm.te.max(x(*i), 0.0))
-            )
-
-        def replacement(call, builder):
-            return builder.call_te(kernel, call.args[0]) if operator_of(call) == "nn.relu" else None
-
-        return replace_calls(mod, "Spoil", replacement)
-
-    use_rewrites(monkeypatch, bad=wrong_when_long)
+    use_rewrites(monkeypatch, bad=relu_unless(lambda rows: rows > 100))
     result = rl.optimize(two_layers(tvm.tirx.Var("n", "int64")), X, shapes={"n": range(1, 200)})
     assert outcomes(result)["bad"] == "dropped"
     assert "(n = 199)" in said(result)
 
 
 @pytest.mark.latest_only
-def test_a_model_that_is_given_one_row_is_tuned_at_many(monkeypatch):
+def test_one_row_is_tuned_as_many_and_one_image_as_one(monkeypatch):
     found = []
     monkeypatch.setattr(
         search,
@@ -84,6 +72,11 @@ def test_a_model_that_is_given_one_row_is_tuned_at_many(monkeypatch):
     )
     rl.optimize(two_layers(tvm.tirx.Var("n", "int64"), activation=op.tanh), X[:1])
     assert [kernel.search.source.arguments[0].shape[0] for kernel in found] == [64, 64]
+    found.clear()
+    body, weight = "y = Conv(x, w)", floats(8, 3, 3, 3)
+    model = onnx_model("(float[batch,3,32,32] x) => (float[batch,8,30,30] y)", body, w=weight)
+    rl.optimize(model, shapes={"batch": range(1, 65)})
+    assert {kernel.search.source.arguments[0].shape[0] for kernel in found} == {1}
 
 
 @pytest.mark.latest_only

@@ -27,9 +27,10 @@ from tests.optimize.helpers import (
 )
 from tests.rewrites.helpers import convolved, floats, onnx_model
 from tvm_roofline_widget.cli import main
-from tvm_roofline_widget.optimizer import replay
-from tvm_roofline_widget.optimizer import rewrites as graph
-from tvm_roofline_widget.tvm_glue import batch_norms, relax_reader, type_hash
+from tvm_roofline_widget.optimizer import replay, script
+from tvm_roofline_widget.optimizer.rewrites import joins, packing
+from tvm_roofline_widget.optimizer.rewrites.registry import REWRITES
+from tvm_roofline_widget.tvm_glue import batch_norms, type_hash
 
 _WITHOUT_US = """
 import sys
@@ -206,9 +207,9 @@ def test_the_files_of_a_script_share_no_name():
     defined = collections.Counter(
         ["apply", "TARGET", "MADE_FOR", "FINGERPRINT", "KERNELS", "PACKINGS"]
     )
-    files = [Path(module.__file__) for module in (replay, type_hash, batch_norms, relax_reader)]
-    for file in (*files, *Path(graph.__file__).parent.glob("*.py")):
-        for node in ast.parse(file.read_text(encoding="utf-8")).body:
+    files = [sys.modules[rewrite.function.__module__] for rewrite in REWRITES.values()]
+    for section in script._sources([*files, replay, packing, joins, batch_norms, type_hash])[1]:
+        for node in ast.parse(section).body:
             targets = (name for target in getattr(node, "targets", ()) for name in ast.walk(target))
             defined.update(name.id for name in targets if isinstance(name, ast.Name))
             defined.update([node.name] if hasattr(node, "name") else [])
@@ -228,12 +229,25 @@ def test_the_command(dictated, folder, capfd):
     assert "conv2d" in Path("page.html").read_text("utf-8")
 
 
+@pytest.mark.latest_only
+@pytest.mark.parametrize("flags", [[], ["--inputs", "x.npz"]], ids=["alone", "with inputs"])
+def test_the_command_keeps_a_range_open(dictated, folder, capfd, flags):
+    np.savez("x.npz", x=floats(2, 8, 12, 12))
+    assert main(["m.onnx", "--optimize", "--range", "batch=1,5", "--script", "f.py", *flags]) == 0
+    assert ("your inputs" in capfd.readouterr().out) == bool(flags)
+    module = applied(Path("f.py").read_text("utf-8"), plain := rl.import_model("m.onnx"))
+    np.testing.assert_allclose(run(module, x := floats(5, 8, 12, 12)), run(plain, x), atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("flags", "says"),
     [
         ("m.onnx --script a.py", "--script needs --optimize"),
         ("m.onnx --skip fuse", "--skip needs --optimize"),
         ("m.onnx --optimize --skip fusion", "no rewrite 'fusion'"),
+        ("m.onnx --range batch=1,4", "--range needs --optimize"),
+        ("m.onnx --optimize --range batch=4,1", "least size first"),
+        ("m.onnx --optimize --range batch=1,4 --shape batch=2", "and no --shape"),
         ("m.onnx --trials 0", "--trials needs --optimize"),
         ("m.onnx --optimize --trials -1", "whole number of 0 or more"),
         ("m.onnx --optimize --fuse", "fuses by itself"),

@@ -1,5 +1,7 @@
 """A slow original runs once, and its source gives the outputs that a version must match."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from tvm.relax import const, op
@@ -36,13 +38,15 @@ def test_it_runs_once_and_for_other_weights_not_at_all(slow):
     result = rl.optimize(model(), X)
     assert len(slow) == 1
     assert "held against those of ONNX Runtime" in said(result)
-    assert result.comparison.agrees and result.comparison.significant
+    assert result.comparison.agrees
+    assert result.comparison.significant or "busy" in " ".join(result.comparison.warnings)
     assert any("that of one run" in warning for warning in result.comparison.warnings)
     assert_computes_two_layers(result.mod)
 
     again = rl.optimize(model(-W1), X)
     assert len(slow) == 1
     assert any("from an earlier call" in warning for warning in again.comparison.warnings)
+    assert again.time_over_onnxruntime == result.time_over_onnxruntime
     assert again._data.before.rows == result._data.before.rows
     assert_computes_two_layers(again.mod, first=-W1)
 
@@ -77,6 +81,18 @@ def test_the_original_judges_where_the_source_gives_nothing(slow, monkeypatch):
     monkeypatch.setattr(OnnxSource, "run", only_ours)
     assert rl.optimize(model(), -X).comparison.agrees
     assert len(slow) == 4
+
+
+@pytest.mark.latest_only
+def test_a_busy_machine_is_named_and_leaves_no_verdict(slow, monkeypatch):
+    def busy(*arguments, real=search.measure_with_outputs):
+        findings, outputs = real(*arguments)
+        return dataclasses.replace(findings, waiting_pct=60.0), outputs
+
+    monkeypatch.setattr(search, "measure_with_outputs", busy)
+    comparison = rl.optimize(model(), X).comparison
+    assert any("busy during `before`" in warning for warning in comparison.warnings)
+    assert comparison.significant is None
 
 
 IMAGE, FILTERS = floats(1, 16, 16, 16), floats(16, 16, 3, 3)

@@ -1,6 +1,7 @@
 """Each rewrite against the unrewritten graph, on small drawn graphs and inputs with edge values."""
 
 import functools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from tvm_roofline_widget.optimizer.algorithms.table import algorithm_proposals
 from tvm_roofline_widget.optimizer.algorithms.variant import Setting
 from tvm_roofline_widget.optimizer.plan import Plan
 from tvm_roofline_widget.optimizer.replay import kernels_in
+from tvm_roofline_widget.optimizer.rewrites import interchange
 from tvm_roofline_widget.optimizer.rewrites.packing import constant_parameters
 from tvm_roofline_widget.optimizer.rewrites.registry import REWRITES
 
@@ -111,7 +113,8 @@ def versions_of(seed):
     original = module = drawn_graph(seed)
     versions = {}
     for name, rewrite in REWRITES.items():
-        before, module = module, rewrite(module)
+        with mock.patch.object(interchange, "LEAST_STEPS", 0):
+            before, module = module, rewrite(module)
         if not tvm_ffi.structural_equal(before, module):
             versions[name] = module
     return original, versions
@@ -142,7 +145,7 @@ def with_algorithms(module):
         if first := next(algorithm_proposals(func, Setting(AVX2, constants.get(name, ()))), None):
             found[name] = first
     names = {each.origin.partition(",")[0] for each in found.values()}
-    return Plan(kernels=kernels, implementations=found).implement(module), names
+    return Plan(kernels=kernels, implementations=found, joins=True).implement(module), names
 
 
 @pytest.mark.latest_only
@@ -150,7 +153,7 @@ def test_the_algorithms_give_what_the_graph_gave():
     used = set()
     for seed in SEEDS:
         original, versions = versions_of(seed)
-        module, names = with_algorithms(versions["fuse"])
+        module, names = with_algorithms([*versions.values()][-1])
         new, old, used = runner(module), runner(original), used | names
         for x in drawn_inputs(seed):
             for at, pair in enumerate(zip(new(x), old(x), strict=True)):

@@ -15,7 +15,7 @@ from ..core.words import printable
 from ..core.writing import StrPath
 from ..measure.machine.device import Device
 from ..models.layers.tracing import keep_tracing
-from ..models.loading import load_open_workload, load_workload
+from ..models.loading import load_workload
 from ..models.open_sizes import split_ranges
 from ..models.relax_specs import Shapes
 from ..optimizer.budget import Budget
@@ -147,9 +147,7 @@ def optimize_with(
     shapes, ranges = split_ranges(shapes)
     if more and not inputs and not shapes:
         inputs = more[0]
-    load = functools.partial(load_workload, subject, entry, inputs, shapes)
-    if ranges:
-        load = functools.partial(load_open_workload, subject, entry, inputs, shapes, ranges)
+    load = functools.partial(load_workload, subject, entry, inputs, shapes, ranges=ranges)
     request = OptimizeRequest(load, seconds, DEFAULT_TIMING_S, int(trials), more, skipped, machine)
     optimized, data = optimize_workload(request, device := Device.for_inputs(target, inputs))
     keep_tracing(optimized.module)

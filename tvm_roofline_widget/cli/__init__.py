@@ -36,6 +36,7 @@ from ..view.text import layers_text, rollup_text
 from .flags import compare_parser, profile_parser, refuse, shapes_of
 
 _GATE_FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
+_FOR_OPTIMIZE = ["script", "trials", "range", "skip"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -77,6 +78,7 @@ def _check(given: argparse.Namespace) -> bool:
     from ..api.checking import check
 
     first_point = {name: sizes[:1] for name, sizes in given.sweep or ()}
+    first_point |= {name: (sizes[-1],) for name, sizes in given.range or ()}
     result = check(model, shapes=shapes_of(given) | first_point)
     if result.agrees is None:
         raise RooflineError(f"{result!r} Give real inputs with --inputs.")
@@ -100,10 +102,12 @@ def _optimize(given: argparse.Namespace) -> int:
     from ..api.optimizing import DEFAULT_SEARCH_S, optimize_with
 
     budget = DEFAULT_SEARCH_S if given.budget is None else given.budget
-    shapes, trials = shapes_of(given), given.trials or 0
+    shapes, ranges, trials = shapes_of(given), dict(given.range or ()), given.trials or 0
+    if len({*shapes, *ranges}) < len(shapes) + len(given.range or ()):
+        raise RooflineError("A size that has a --range can have no other, and no --shape.")
     skip = [name.strip() for names in given.skip or () for name in names.split(",")]
     result = optimize_with(
-        model, shapes=shapes, budget=budget, trials=trials, skip=skip, machine=machine
+        model, shapes={**shapes, **ranges}, budget=budget, trials=trials, skip=skip, machine=machine
     )
     write_script = functools.partial(write_text, text=result.script)
     errors = write_each([(given.script, write_script), (given.html, result.comparison.to_html)])
@@ -112,7 +116,8 @@ def _optimize(given: argparse.Namespace) -> int:
         from ..api.profiling import profile
         from ..models.loading import load_workload
 
-        inputs = load_workload(model, None, (), shapes, weights=False).calls[0].inputs
+        fixed = shapes | {name: (sizes[-1],) for name, sizes in ranges.items()}
+        inputs = load_workload(model, None, (), fixed, weights=False).calls[0].inputs
         with _noting(errors):
             if given.against:
                 peer = _peer(model)
@@ -126,7 +131,7 @@ def _optimize(given: argparse.Namespace) -> int:
 
 
 def _against(given: argparse.Namespace) -> int:
-    refuse(given, ["script", "trials", "skip"], "needs --optimize.")
+    refuse(given, _FOR_OPTIMIZE, "needs --optimize.")
     one_report = "is for a report, and --against gives a comparison. Use --csv or --html."
     refuse(given, ["json", "by", "depth", "trace", "inspect", "estimate", "entry"], one_report)
     _protect_inputs(given, [given.model], ("csv", "html"))
@@ -162,7 +167,7 @@ def _noting(errors: list[str]) -> Iterator[None]:
 
 
 def _profile(given: argparse.Namespace) -> int:
-    refuse(given, ["script", "trials", "skip"], "needs --optimize.")
+    refuse(given, _FOR_OPTIMIZE, "needs --optimize.")
     if given.depth and given.by != "layer":
         raise RooflineError("--depth cuts the names of layers, so it needs --by layer.")
     _protect_inputs(given, [given.model], ("json", "csv", "html", "trace"))
@@ -183,7 +188,7 @@ def _sweep(given: argparse.Namespace) -> int:
         raise RooflineError("--sweep profiles or estimates a model, without --optimize.")
     one_report = "is for one report, and --sweep gives several. Use --csv or --html."
     refuse(given, ["json", "by", "depth", "trace", "inspect", "against"], one_report)
-    refuse(given, ["script", "trials", "skip"], "needs --optimize.")
+    refuse(given, _FOR_OPTIMIZE, "needs --optimize.")
     refuse(given, ["inputs"], "gives inputs of one size, and --sweep makes its own.")
     if len(symbols := dict(given.sweep)) < len(given.sweep):
         raise RooflineError("--sweep names a dimension twice. Give its sizes in one list.")

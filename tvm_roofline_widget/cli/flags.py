@@ -54,6 +54,8 @@ def profile_parser() -> _CommandParser:
     add("--script", metavar="FILE", help="with --optimize, write the Python that does the same")
     trials = "with --optimize, also try N of MetaSchedule's schedules"
     add("--trials", metavar="N", type=functools.partial(_whole_number, 0), help=trials)
+    sizes = "with --optimize, keep this size open, from the least to the most; may be repeated"
+    add("--range", metavar="NAME=1,512", type=_range, action="append", help=sizes)
     skip = "with --optimize, leave out this rewrite, such as fast_math; may be repeated"
     add("--skip", metavar="NAME", action="append", help=skip)
     sweep = "report at each of these sizes of a named dimension, or of `threads`; at most two"
@@ -106,6 +108,15 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
         if name and min(shape, default=0) >= 0:
             return name, shape
     raise argparse.ArgumentTypeError(f"{text!r} is not like NAME=1,32, with sizes of 0 or more")
+
+
+def _range(text: str) -> tuple[str, range]:
+    name, _, ends = text.rpartition("=")
+    with contextlib.suppress(ValueError):
+        least, most = map(int, ends.split(","))
+        if name and 1 <= least <= most:
+            return name, range(least, most + 1)
+    raise argparse.ArgumentTypeError(f"{text!r} is not like NAME=1,512, with the least size first")
 
 
 def shapes_of(given: argparse.Namespace) -> dict[str, tuple[int, ...]]:

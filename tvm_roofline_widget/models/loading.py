@@ -1,7 +1,7 @@
 """Makes a Workload of whatever a user passes as a model."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -60,26 +60,29 @@ def load_workload(
     shapes: Shapes | None = None,
     *,
     weights: bool = True,
+    ranges: SizeRanges | None = None,
 ) -> Workload:
     """The value as a Workload with its entry and inputs, ready to compile and run.
 
-    A model's shapes are fixed as it is imported, under the model's own names. Without `weights`,
-    the result is good only for an estimate.
+    A model's shapes are fixed as it is imported, under the model's own names. With `ranges`, its
+    inputs fix none. Without `weights`, the result is good only for an estimate.
     """
     source: Any = None
     named, output_names = {}, tuple[str, ...]()
-    if is_onnx(value) and not (inputs and shapes):
+    can_import = ranges or not (inputs and shapes)
+    if is_onnx(value) and can_import:
         value, arrays = import_onnx(
             file := as_onnx_file(value),
             checked_shapes(shapes),
             inputs,
-            symbolic=bool(inputs),
+            symbolic=bool(inputs or ranges),
             weights=weights,
+            fit_inputs=not ranges,
         )
         params, shapes = value["main"].params, None
         named = {params[at].name: tvm.runtime.tensor(array) for at, array in arrays.items()}
-        source, output_names = OnnxSource(file, fixed=True), tuple(graph_names(file)[1])
-    elif is_torch(value) and not (inputs and shapes):
+        source, output_names = OnnxSource(file, fixed=not ranges), tuple(graph_names(file)[1])
+    elif is_torch(value) and can_import:
         source = torch_model(value, checked_shapes(shapes))
         value, shapes = source.module(), None
         named = {name: tvm.runtime.tensor(array) for name, array in source.state().items()}
@@ -88,23 +91,18 @@ def load_workload(
     workload = as_workload(value).with_entry(entry)
     if source is not None:
         workload = replace(workload, output_names=output_names, source=source)
-    return workload.with_inputs(inputs, shapes, named or _named_tensors(workload))
+    named = named or _named_tensors(workload)
+    if ranges:
+        workload, fixed = replace(workload, ranges=ranges), checked_shapes(shapes)
+        sizes = _sizes_in_range(workload, fixed, named)
+        shapes = fixed if inputs else {**sizes, **fixed}
+    return workload.with_inputs(inputs, shapes, named)
 
 
-def load_open_workload(
-    value: Any, entry: str | None, inputs: Sequence[Any], shapes: Shapes | None, ranges: SizeRanges
-) -> Workload:
-    """As `load_workload`, but a model's sizes stay open unless `shapes` fixes them."""
-    fixed = checked_shapes(shapes)
-    if is_onnx(value):
-        module = import_model(file := as_onnx_file(value), fixed)
-        names, source = tuple(graph_names(file)[1]), OnnxSource(file, fixed=False)
-        value, fixed = Workload(module, output_names=names, source=source), {}
-    elif is_torch(value):
-        source = torch_model(value, fixed)
-        value, fixed = Workload(source.module(), source=source, arrays=source.state()), {}
-    workload = replace(as_workload(value).with_entry(entry), ranges=ranges)
-    func = workload.function(workload.entries[0])
+def _sizes_in_range(workload: Workload, fixed: Shapes, named: Collection[str]) -> dict[str, int]:
+    """For synthetic inputs, the open sizes that neither `fixed` nor the `named` inputs give."""
+    (entry, *_), ranges = workload.entries, workload.ranges
+    func, declared = workload.function(entry), workload.shapes(entry)
     symbols = [str(s.name) for s in symbols_of(func)] if workload.is_relax else symbol_names(func)
     if unknown := [name for name in ranges if name not in symbols]:
         known = listed(map(repr, dict.fromkeys(symbols)), 12)
@@ -112,15 +110,11 @@ def load_open_workload(
         raise RooflineError(
             f"A range is for an open size, and the model has no {unknown[0]!r}. {others}"
         )
-    named = _named_tensors(workload)
-    if inputs:
-        state = named.values() if len(inputs) + len(named) == len(func.params) else ()
-        return workload.with_inputs([*inputs, *state], fixed)
-    least = {name: ranges[name][0] if name in ranges else 1 for name in symbols}
-    free = set(ranges) if fixed.keys() - set(symbols) else least.keys() - fixed.keys()
-    declared = workload.shapes(workload.entries[0])
-    sizes = tuning_sizes({name: least[name] for name in least if name in free}, ranges, declared)
-    return workload.with_inputs((), {**sizes, **fixed}, named)
+    pairs = zip(func.params, declared, strict=True)
+    given = {str(size) for param, shape in pairs if param.name in named for size in shape or ()}
+    free = set(ranges) if fixed.keys() - set(symbols) else set(symbols) - fixed.keys()
+    least = {name: ranges.get(name, [1])[0] for name in symbols if name in free - given}
+    return tuning_sizes(least, ranges, declared)
 
 
 def every_import(value: Any, inputs: Sequence[Any], shapes: Shapes | None) -> Iterator[Workload]:

@@ -41,12 +41,13 @@ def import_onnx(
     *,
     symbolic: bool = False,
     weights: bool = True,
+    fit_inputs: bool = True,
 ) -> tuple[Any, dict[int, Any]]:
     """The module of a path or a ModelProto, and an `OnnxFile`'s arrays by their parameter.
 
     `shapes` fixes inputs or dimensions by their ONNX names. A dimension that nothing fixes is
     refused, unless it may stay `symbolic`. Without `weights`, the module has blanks for the
-    external ones, and is good only for an estimate.
+    external ones, and is good only for an estimate. Without `fit_inputs`, no input fixes a size.
     """
     file = source if isinstance(source := as_onnx_file(source), OnnxFile) else None
     model = source if file is None else file.read.pop("model", None) or load_graph(file)
@@ -59,7 +60,7 @@ def import_onnx(
     if file:
         file.read["names"] = both
     arrays = _checked_arrays(model.graph, file.arrays) if file and file.arrays else {}
-    given = [*zip(names, inputs, strict=False), *arrays.items()]
+    given = [*zip(names, inputs, strict=False), *arrays.items()] if fit_inputs else []
     extents = input_shapes(model.graph, _with_given(shapes, given), symbolic=symbolic)
     if not weights:
         load_deciding_weights(model, file)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tvm_ffi
+from tvm import tirx
 
 from ...models.builder.sizes import Size, as_size, is_symbolic, product, simplified, smaller
 from ...tvm_glue.formulas import Formula, buffer_of, is_number, loads_in, substituted
@@ -58,13 +59,13 @@ def _lanes(formula: Formula, most: int) -> int:
 
 
 def _along_the_row(formula: Formula) -> int:
-    """Which step of the reduction moves along the row; or if none does, its last."""
+    """Which step of a sum moves along the row; else the last. A maximum of NaNs needs its order."""
     indices = [index for read in loads_in(formula.value) for index in read.indices]
     moving = [each for each in indices if uses(each, formula.axes[-2])]
     steps = [at for at, size in enumerate(formula.extents) if not is_number(size, 1)]
     require(steps)
     along = (at for at in steps if any(uses(each, formula.reduced[at]) for each in moving))
-    return next(along, steps[-1])
+    return next(along, steps[-1]) if isinstance(formula.value, tirx.Add) else steps[-1]
 
 
 def _write(run: int, lanes: int, flow: Dataflow) -> Sequence[Packing]:

@@ -14,7 +14,6 @@ from tvm import relax, tirx
 from ...tvm_glue.formulas import LOAD, buffer_of, is_load, nodes_in, read_formulas, substituted
 from ...tvm_glue.relax_reader import relax_functions
 from ...tvm_glue.relax_writer import Analyzer
-from ...tvm_glue.tir_writer import new_buffer
 from .calls import key_of, operator_of, replace_calls, users_in, without_dead_code
 from .fusion import OPAQUE
 
@@ -23,7 +22,7 @@ SUFFIX = "_in_place"
 _REGION = getattr(tvm.ir, "TensorRegion", None) or tirx.BufferRegion
 
 
-class _Place(NamedTuple):
+class _PartOfWhole(NamedTuple):
     """Where a call's result lies in a concatenation."""
 
     whole: Any
@@ -52,7 +51,7 @@ def _axis(func: Any) -> int | None:
         analyzer, at = Analyzer(), tirx.Var("at", "int64")
         analyzer.bind(at, tvm.ir.Range(tirx.const(0, "int64"), part.shape[axis].astype("int64")))
         found = analyzer.simplify(substituted(value, {axes[axis]: at + offset}))
-        index = [*axes[:axis], at, *axes[axis + 1 :]]
+        index = [*axes[:axis], analyzer.simplify(at), *axes[axis + 1 :]]
         own = is_load(found) and buffer_of(found).same_as(part)
         return own and tvm_ffi.structural_equal(list(found.indices), index)
 
@@ -100,7 +99,7 @@ def join_in_place(mod: Any, axes: Mapping[str, int]) -> Any:
     return without_dead_code(relax.transform.CanonicalizeBindings()(joined_mod))
 
 
-def _places(mod: Any, axes: Mapping[str, int]) -> Iterator[tuple[int, _Place]]:
+def _places(mod: Any, axes: Mapping[str, int]) -> Iterator[tuple[int, _PartOfWhole]]:
     """By the key of each call whose result only such a concatenation reads, in the same block."""
     users, functions = users_in(mod), relax_functions(mod).values()
     for block in (block for func in functions for block in func.body.blocks):
@@ -119,7 +118,7 @@ def _places(mod: Any, axes: Mapping[str, int]) -> Iterator[tuple[int, _Place]]:
             if all(_can_move(mod[each.args[0]], each.ty, axis) for each in calls):
                 offsets = itertools.accumulate((int(p.ty.shape[axis]) for p in parts), initial=0)
                 for each, offset in zip(calls, offsets, strict=False):
-                    yield key_of(each), _Place(call, axis, offset)
+                    yield key_of(each), _PartOfWhole(call, axis, offset)
 
 
 def _can_move(func: Any, result: Any, axis: int) -> bool:
@@ -140,7 +139,8 @@ def _writing_into(func: Any, axis: int, offset: int, extent: Any) -> Any:
     """The kernel, with a result of that extent along the axis, whose part at `offset` it writes."""
     *inputs, old = func.params
     dtype = str(tirx.BufferLoad(old, [0] * len(old.shape)).ty.dtype)
-    new = new_buffer(str(old.name), [*old.shape[:axis], extent, *old.shape[axis + 1 :]], dtype)
+    shape = [*old.shape[:axis], extent, *old.shape[axis + 1 :]]
+    new = tirx.decl_buffer(shape, dtype, str(old.name), layout=None)
 
     def moved(indices: Sequence[Any]) -> list[Any]:
         return [each + offset if at == axis else each for at, each in enumerate(indices)]
