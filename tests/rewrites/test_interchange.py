@@ -12,8 +12,8 @@ from tests.models import module_of
 from tests.rewrites.helpers import floats, runner, taking
 from tvm_roofline_widget.optimizer.replay import kernels_in
 from tvm_roofline_widget.optimizer.rewrites.fusion import kernels_for_operators
-from tvm_roofline_widget.optimizer.rewrites.interchange import interchange_loops
 from tvm_roofline_widget.tvm_glue.formulas import nodes_in
+from tvm_roofline_widget.tvm_glue.interchange import interchange_loops
 
 
 def loop_extents(module):

@@ -15,9 +15,9 @@ from tvm_roofline_widget.optimizer.algorithms.table import algorithm_proposals
 from tvm_roofline_widget.optimizer.algorithms.variant import Setting
 from tvm_roofline_widget.optimizer.plan import Plan
 from tvm_roofline_widget.optimizer.replay import kernels_in
-from tvm_roofline_widget.optimizer.rewrites import interchange
 from tvm_roofline_widget.optimizer.rewrites.packing import constant_parameters
 from tvm_roofline_widget.optimizer.rewrites.registry import REWRITES
+from tvm_roofline_widget.tvm_glue import interchange
 
 SHAPE = (2, 6, 6, 6)
 SEEDS = range(8)

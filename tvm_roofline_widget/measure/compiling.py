@@ -17,6 +17,7 @@ from ..core.progress import waiting
 from ..models.inputs import ON_THE_COMMAND_LINE
 from ..models.layers.tracing import TRACE_LAYERS
 from ..models.workload import CANNOT_COMPILE, Workload
+from ..tvm_glue.interchange import interchange_loops
 from ..tvm_glue.patches import all_of, quick_tvmscript
 from ..tvm_glue.runtime_modules import (
     EXECUTABLE_KIND,
@@ -111,6 +112,14 @@ def compile_module(
     """Compile its module. A failure is not traced to a layer, which takes many more compiles."""
     with waiting("Compiling"):
         return compile_lowered(lower_relax(workload, target, pipeline), target, tir_pipeline)
+
+
+def compile_reference(workload: Workload, target: Any) -> Compiled:
+    """Compile a model that is run only for its outputs. Interchanged loops change no bit."""
+    with waiting("Compiling"):
+        lowered = lower_relax(workload, target, None)
+        quicker = interchange_loops(lowered) if target.kind.name == "llvm" else lowered
+        return compile_lowered(quicker, target, None)
 
 
 def compile_lowered(lowered: Any, target: Any, tir_pipeline: str | None) -> Compiled:

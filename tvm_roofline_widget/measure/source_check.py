@@ -24,7 +24,7 @@ from ..models.check_samples import CheckSample, nearby_inputs
 from ..models.inputs import realise
 from ..models.source import Intermediate
 from ..models.workload import Workload
-from .compiling import Compiled, compile_workload
+from .compiling import Compiled, compile_reference
 from .output_check import OutputCheck
 from .runner import Runner
 from .runs import as_arrays
@@ -93,7 +93,7 @@ class SourceCheck:
     def _with_intermediates(self) -> tuple[Compiled, list[Intermediate]]:
         module, tensors = self._source.import_intermediates()
         workload = replace(self._workload, module=module)
-        return compile_workload(workload, self._runner.device.target), tensors
+        return compile_reference(workload, self._runner.device.target), tensors
 
     def _compare_layers(self, sample: CheckSample, whole: OutputPair) -> Iterator[_Compared]:
         """Compare each intermediate, and then see that the outputs are made of those."""

@@ -3,13 +3,15 @@
 import warnings
 from time import monotonic
 
-from .kernels.queue import KernelQueue
+from ..counting.signature import symbol_names
+from ..tvm_glue.formulas import read_formulas
+from .kernels.queue import KernelQueue, ModelKernel
 
 _TOLERATED = 1.2
-_FIRST_TRY_S = 0.4
-"""To compile a kernel and its likeliest implementation, and to check and time the two."""
-_BUILD_S = 0.2
-"""For a kernel in the final build, until that is known."""
+_SIMPLE_S, _SUMMING_S, _SUMMING_OPEN_S = 0.15, 0.7, 1.3
+"""For a kernel: to check and time its likeliest implementation, and to build and count that."""
+_INTERCHANGE_GAIN = 8
+"""About so much faster than a slow original is the form of it that gives the right outputs."""
 _COUNTING_SHARE = 0.7
 """Counting the final build's kernels takes about this share of the time to compile them."""
 _LAST_S = 5.0
@@ -29,21 +31,19 @@ class Budget:
         self.seconds, self._start = seconds, monotonic()
         self._expected_s = seconds
         """What the user expects: the budget, or what the last warning said."""
-        self._original_s = self._timing_s = 0.0
+        self._original_s = self._timing_s = self._runs_s = 0.0
 
     def require(self, original_s: float, runs: int, *, slow: bool) -> None:
         """Once the original has run: warn if the `runs` of it that are to come cannot fit."""
-        self._original_s = original_s
+        self._original_s = original_s / (_INTERCHANGE_GAIN if slow else 1)
         self._timing_s = 0.0 if slow else _TIMED_RUNS * original_s + _TIMING_SHARE * self.seconds
-        self._warn_of((runs + 0.5) * original_s + _LAST_S)
+        self._runs_s = runs * self._original_s
+        self._warn_of(self._runs_s + _LAST_S)
 
     def require_kernels(self, queue: KernelQueue) -> None:
-        """The same, once the kernels are known. The original of each runs once."""
-        waiting = [kernel for kernel in queue.kernels if not kernel.is_cached]
-        total_us = sum(kernel.total_us for kernel in queue.kernels) or 1
-        share = sum(kernel.total_us / max(kernel.calls, 1) for kernel in waiting) / total_us
-        building_s = _BUILD_S * (1 + _COUNTING_SHARE) * len(queue.kernels)
-        self._warn_of(_FIRST_TRY_S * len(waiting) + share * self._original_s + building_s + _LAST_S)
+        """The same, once the kernels are known. One from the cache takes under half the time."""
+        kernels_s = (_first_try_s(k) * (0.4 if k.is_cached else 1) for k in queue.kernels)
+        self._warn_of(sum(kernels_s) + self._runs_s / 2 + _LAST_S)
 
     def require_runs(self, samples: int) -> None:
         """The same, when only the original and its rounding can judge so many samples."""
@@ -69,3 +69,9 @@ class Budget:
                 f"budget of {self.seconds:g} s. {then}",
                 stacklevel=1,
             )
+
+
+def _first_try_s(kernel: ModelKernel) -> float:
+    if not any(formula.reduced for formula in read_formulas(kernel.unscheduled)):
+        return _SIMPLE_S
+    return _SUMMING_OPEN_S if symbol_names(kernel.unscheduled) else _SUMMING_S

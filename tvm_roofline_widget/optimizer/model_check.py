@@ -12,9 +12,8 @@ from tvm import relax
 from ..core.changes import OutputDifference
 from ..core.comparator import Output
 from ..core.errors import RooflineError, tvm_errors
-from ..core.progress import waiting
 from ..core.words import listed
-from ..measure.compiling import Compiled, compile_lowered, compile_module, lower_relax
+from ..measure.compiling import Compiled, compile_module, compile_reference
 from ..measure.output_check import OutputCheck, StandIn, check_samples, with_checkable_inputs
 from ..measure.runner import Runner
 from ..measure.source_check import SourceCheck
@@ -23,7 +22,6 @@ from ..models.check_samples import CheckSample
 from ..models.intermediates import with_intermediates
 from ..models.workload import Workload
 from .plan import Plan
-from .rewrites.interchange import interchange_loops
 
 _WITHOUT_THE_SOURCE = "To optimize it without that check, pass `import_model(source)`."
 _WRONG_IMPORT = (
@@ -61,7 +59,7 @@ class ModelCheck:
         With `before_runs`, the original runs again only where a version differs from its source,
         and that function is told first. A `slow` original runs with its loops interchanged.
         """
-        self._runner, self._original, self._slow = runner, original, slow
+        self._runner, self._original = runner, original
         self.warnings: list[str] = []
         samples = check_samples(workload, original, runner.device, _samples_of(workload, given))
         names, widened = workload.output_names, functools.partial(self._widened, workload)
@@ -139,13 +137,7 @@ class ModelCheck:
         return compile_module(workload, self._runner.device.target)
 
     def _reference(self, workload: Workload) -> Compiled:
-        """The model, to give right outputs. Interchanged loops change no bit of those."""
-        target = self._runner.device.target
-        with waiting("Compiling"):
-            lowered = lower_relax(workload, target, None)
-            return compile_lowered(
-                interchange_loops(lowered) if self._slow else lowered, target, None
-            )
+        return compile_reference(workload, self._runner.device.target)
 
     def _widened(self, workload: Workload) -> list[Compiled]:
         """The model with its 16-bit sums in float32, as fusing and scheduling leave them."""

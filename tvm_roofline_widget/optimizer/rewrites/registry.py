@@ -6,12 +6,12 @@ from typing import Any
 
 from ...core.errors import RooflineError
 from ...core.words import did_you_mean
+from ...tvm_glue.interchange import interchange_loops
 from . import (
     attention,
     constants,
     fast_math,
     fusion,
-    interchange,
     layouts,
     narrowing,
     scales,
@@ -48,7 +48,7 @@ REWRITES = {
     "fast_math": Rewrite(fast_math.use_fast_math, cpu_only=True, approximates=True),
     "fuse_attention": Rewrite(attention.mark_attention, cpu_only=True),
     "fuse": Rewrite(fusion.fuse),
-    "interchange_loops": Rewrite(interchange.interchange_loops, cpu_only=True),
+    "interchange_loops": Rewrite(interchange_loops, cpu_only=True),
 }
 """By the names that users see, in the order in which they are made."""
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tvm import tirx
 
-from ...tvm_glue.formulas import Formula, loads_in, nodes_in, read_formulas
+from .formulas import Formula, loads_in, nodes_in, read_formulas
 
 LEAST_STEPS = 1 << 22
 """A shorter nest takes too little time to matter."""
