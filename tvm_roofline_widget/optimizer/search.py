@@ -47,6 +47,8 @@ SLOW_S = 0.1
 """An original that takes longer is run as seldom as can be."""
 _GAIN_DESPITE_NOISE = 1.1
 _USUAL_SAMPLES = 4
+_RUNS_BY_LAYER = 12
+"""Holding each layer against the source takes about as long as so many runs."""
 _OUT_OF_TIME = "The budget ended the search"
 _TIMED_EARLIER = "The original's times are from an earlier call, perhaps with other weights."
 
@@ -221,7 +223,9 @@ class Optimizer:
         if self._can_stand_in:
             return 0
         samples = _USUAL_SAMPLES + len(self._request.samples)
-        return samples * (RUNS_IN_DOUBT if rounds_coarsely(self._original.build) else 1)
+        if not rounds_coarsely(self._original.build):
+            return samples
+        return samples * (RUNS_IN_DOUBT + _RUNS_BY_LAYER * (self._workload.source is not None))
 
     def _search_without_trust(self) -> bool:
         """After a failed check, search again if what was taken on trust may be at fault."""
