@@ -202,8 +202,9 @@ class OutputCheck:
             expected.nudged = self._outputs_nudged(expected.sample)
         old, runs = expected.outputs, expected.nudged
         coarse = bool(runs) and rounds_coarsely(self._build)
-        noisy = [with_its_noise(*each, coarse=coarse) for each in zip(old, new, *runs, strict=True)]
-        if not expected.sample.optional:
+        sides, drawn = zip(old, new, *runs, strict=True), expected.sample.optional
+        noisy = [with_its_noise(*each, coarse=coarse, drawn=drawn) for each in sides]
+        if not drawn:
             return [noisy]
         return [noisy, *(runs if coarse else self._outputs_nearby(expected))]
 

@@ -36,6 +36,8 @@ _MOST_COARSE_NOISE = 0.25
 """Of an output's size, on average. More says that the model is chaotic, and excuses nothing."""
 _MOST_TOLERANCES = 30
 """The same for any element of a model that does not round coarsely."""
+_MANY = 32
+"""Fewer elements than this may just lie on a step."""
 
 
 def can_be_nudged(compiled: Compiled) -> bool:
@@ -95,10 +97,12 @@ def _with_weights(executable: Any, change: Callable[[Any], Any]) -> Iterator[Non
         exchange_constants(executable, own.get)
 
 
-def with_its_noise(old: Output, new: Output, *nudged: Output, coarse: bool) -> Output:
+def with_its_noise(old: Output, new: Output, *nudged: Output, coarse: bool, drawn: bool) -> Output:
     """`old`, moved so far that the comparator excuses a bit more than the nudges' largest effect.
 
     It is None unless `new` is also about as near as they are on average, which a fault is not.
+    Inputs that we have `drawn` may be ones on which a sound model is chaotic, as attention is on
+    huge keys. Any noise then counts, if many elements show it.
     """
     if old is None or new is None or not is_float(old.dtype.name) or not old.size:
         return None
@@ -111,8 +115,10 @@ def with_its_noise(old: Output, new: Output, *nudged: Output, coarse: bool) -> O
         shares = abs(np.array([new, *alike], np.float64) - wide) / size
         shares = np.nan_to_num(shares, posinf=0).reshape(len(shares), -1)
     mean, largest = shares[1:].mean(axis=1).max(), shares[1:].max()
-    if not coarse:
-        largest = min(largest, _MOST_TOLERANCES * type_tolerance(old.dtype))
-    if not shares[0].mean() / 2 <= mean <= _MOST_COARSE_NOISE:
+    usual = _MOST_TOLERANCES * type_tolerance(old.dtype)
+    chaotic = drawn and not coarse and (shares[1:] > usual).any(axis=0).sum() >= _MANY
+    if not (coarse or chaotic):
+        largest = min(largest, usual)
+    if mean < shares[0].mean() / 2 or (mean > _MOST_COARSE_NOISE and not chaotic):
         return None
     return np.asarray(wide + size * largest / 2)
