@@ -22,6 +22,7 @@ from tests.optimize.helpers import (
 )
 from tests.rewrites.helpers import constant_bytes, emit, floats, onnx_model
 from tvm_roofline_widget.optimizer.rewrites.calls import operator_of, replace_calls
+from tvm_roofline_widget.optimizer.rewrites.fast_math import use_fast_math
 from tvm_roofline_widget.optimizer.rewrites.fusion import fuse
 from tvm_roofline_widget.optimizer.rewrites.registry import REWRITES
 
@@ -221,3 +222,21 @@ def test_a_tied_embedding_is_stored_once_and_packed(real_child):
     assert outcomes(result)["pack_weights"] == "kept"
     assert constant_bytes(result.mod) < 1.01 * table.nbytes
     np.testing.assert_allclose(run(result.mod, ids), table[ids] @ table.T, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.latest_only
+def test_a_model_that_is_chaotic_only_on_huge_inputs_keeps_its_rewrites(dictated, monkeypatch):
+    weight = relax.const(np.random.default_rng(0).normal(0, 0.1, (32, 32)).astype("float32"))
+
+    def build(x):
+        y = x
+        for _ in range(40):
+            y = relax.op.tanh(relax.op.matmul(y * x, weight) + x / relax.const(32.0))
+        return relax.op.nn.relu(y)
+
+    subject, x = module_of(build, x=(256, 32)), np.tile(X[:8], (32, 1))
+    bad = replacing("nn.relu", relax.op.abs)
+    use_rewrites(monkeypatch, bad=bad, fast_math=use_fast_math)
+    assert {"bad": "dropped", "fast_math": "kept"}.items() <= outcomes(
+        rl.optimize(subject, x)
+    ).items()
