@@ -63,7 +63,7 @@ def test_the_end_of_the_range_is_checked(monkeypatch):
 
 
 @pytest.mark.latest_only
-def test_one_row_is_tuned_as_many_and_one_image_as_one(monkeypatch):
+def test_kernels_are_tuned_at_many_rows_one_image_and_the_middle_of_a_range(monkeypatch):
     found = []
     monkeypatch.setattr(
         search,
@@ -77,6 +77,10 @@ def test_one_row_is_tuned_as_many_and_one_image_as_one(monkeypatch):
     model = onnx_model("(float[batch,3,32,32] x) => (float[batch,8,30,30] y)", body, w=weight)
     rl.optimize(model, shapes={"batch": range(1, 65)})
     assert {kernel.search.source.arguments[0].shape[0] for kernel in found} == {1}
+    found.clear()
+    model = onnx_model("(float[1,3,h,w0] x) => (float[1,8,a,b] y)", body, w=weight)
+    rl.optimize(model, shapes=dict.fromkeys(("h", "w0"), range(16, 257, 16)))
+    assert (1, 3, 64, 64) in {kernel.search.source.arguments[0].shape for kernel in found}
 
 
 @pytest.mark.latest_only

@@ -1,7 +1,7 @@
 """Sizes that stay open in an optimized model: their ranges, and those to tune and to check at."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..core.errors import RooflineError
@@ -44,6 +44,17 @@ def tuning_sizes(
     name = max(reversed([*sizes]), key=lambda n: (ranges[n][-1] if n in ranges else 0, sizes[n]))
     wanted = sizes[name] * factor
     return {**sizes, name: _nearest(ranges[name], wanted) if name in ranges else wanted}
+
+
+def typical_sizes(
+    sizes: Mapping[str, int], ranges: SizeRanges, batches: Collection[str]
+) -> dict[str, int]:
+    """Those sizes, each raised to the geometric middle of its range, except the `batches`.
+
+    A small image has many pixels, and yet only one is left in a model's last layers.
+    """
+    middles = {name: _nearest(own, math.isqrt(own[0] * own[-1])) for name, own in ranges.items()}
+    return {n: size if n in batches else max(size, middles.get(n, 0)) for n, size in sizes.items()}
 
 
 def other_sizes(sizes: dict[str, int], ranges: SizeRanges) -> Iterator[tuple[str, int]]:

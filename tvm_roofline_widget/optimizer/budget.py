@@ -50,10 +50,14 @@ class Budget:
         self._warn_of(RUNS_IN_DOUBT * samples * self._original_s + _LAST_S, _IN_DOUBT)
 
     def end_of_search(self, queue: KernelQueue, runs: int) -> float:
-        """By `monotonic`. It leaves time to build the result, and for `runs` to check it."""
+        """By `monotonic`. It leaves time to build the result, and for `runs` to check it.
+
+        It warns if even that will not fit.
+        """
         compile_s = sum(k.search.best.compile_s for k in queue.kernels if k.search.best)
         running_s = (runs + _TIMED_RUNS) * queue.model_us / 1e6 + self._timing_s
         needed_s = (1 + _COUNTING_SHARE) * compile_s + running_s + _LAST_S
+        self._warn_of(needed_s)
         return self._start + self.seconds - needed_s
 
     def for_timing(self, most_s: float) -> float:

@@ -19,7 +19,7 @@ from ...measure.timing.measurements import Measurements
 from ...models.builder.bounds import CHECK_KERNEL
 from ...models.check_samples import open_sizes
 from ...models.inputs import Invocation, realise
-from ...models.open_sizes import tuning_sizes
+from ...models.open_sizes import tuning_sizes, typical_sizes
 from ...models.workload import Workload
 
 
@@ -27,7 +27,9 @@ def tuning_workload(workload: Workload) -> Workload:
     """Itself; or if its open sizes are too small to tune at, the same at larger ones."""
     if len(workload.calls) == 1:
         sizes = open_sizes(workload, workload.calls[0])
-        larger = tuning_sizes(sizes, workload.ranges, workload.shapes(workload.entries[0]))
+        ranges, shapes = workload.ranges, workload.shapes(workload.entries[0])
+        batches = {str(shape[0]) for shape in shapes if shape}
+        larger = tuning_sizes(typical_sizes(sizes, ranges, batches), ranges, shapes)
         if larger != sizes:
             with contextlib.suppress(RooflineError):  # The signature ties the sizes in some way.
                 return workload.with_inputs(shapes=larger)
