@@ -6,7 +6,7 @@ from tests.optimize.helpers import dictate
 from tvm_roofline_widget.measure import output_check
 from tvm_roofline_widget.measure import runs as runs_module
 from tvm_roofline_widget.measure.child_process import ChildProcess
-from tvm_roofline_widget.optimizer import search
+from tvm_roofline_widget.optimizer import original, search
 from tvm_roofline_widget.optimizer.kernels import queue
 from tvm_roofline_widget.report.compare import changes
 
@@ -43,10 +43,10 @@ def slow(dictated, monkeypatch):
         runs.extend(["original"] * (not any(name.startswith("fused") for name in names)))
         return real(device, compiled, *rest)
 
-    monkeypatch.setattr(search, "SLOW_S", 0)
+    monkeypatch.setattr(original, "SLOW_S", 0)
     for module in (search, changes):
         monkeypatch.setattr(module, "CLEAR_GAIN", 0)
-    monkeypatch.setattr(search.Optimizer, "_original_s", 1.0)
+    monkeypatch.setattr(original.Original, "seconds", 1.0)
     for module in (output_check, runs_module):
         monkeypatch.setattr(module, "run_on_copies", counted)
     return runs

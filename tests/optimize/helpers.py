@@ -9,7 +9,7 @@ from tvm import relax
 from tests.models import MACHINE, InProcess, module_of
 from tvm_roofline_widget.api import optimizing
 from tvm_roofline_widget.core.changes import Interval, Speedup
-from tvm_roofline_widget.optimizer import graph_search, plan, search, steps
+from tvm_roofline_widget.optimizer import graph_search, original, plan, search, steps
 from tvm_roofline_widget.optimizer.implementation import Implementation
 from tvm_roofline_widget.optimizer.kernels import candidate_runner, queue
 from tvm_roofline_widget.optimizer.kernels.search import Searcher
@@ -104,7 +104,7 @@ def dictate(monkeypatch, kernel_gain=2.0, model_gain=3.0):
     monkeypatch.setattr(candidate_runner, "_TIMING_S", 0)
     monkeypatch.setattr(queue, "_NEGLIGIBLE", -math.inf)
     monkeypatch.setattr(search, "time_pair", time_pair)
-    monkeypatch.setattr(search, "BRIEF_REPEATS_S", 0)
+    monkeypatch.setattr(original, "BRIEF_REPEATS_S", 0)
     monkeypatch.setattr("tvm_roofline_widget.measure.pair.BRIEF_REPEATS_S", 0)
     monkeypatch.setattr(optimizing, "DEFAULT_TIMING_S", 0)
     for module in (search, reporting):

@@ -31,7 +31,7 @@ from tests.optimize.helpers import (
     use_rewrites,
 )
 from tests.schedules.kernels import mapping
-from tvm_roofline_widget.optimizer import graph_search, search
+from tvm_roofline_widget.optimizer import graph_search, original, search
 from tvm_roofline_widget.optimizer.implementation import Implementation
 from tvm_roofline_widget.optimizer.kernels import queue
 from tvm_roofline_widget.optimizer.kernels.search import Searcher
@@ -214,7 +214,7 @@ def press_ctrl_c(monkeypatch, owner, name, *calls):
 @pytest.mark.parametrize(
     ("owner", "name", "call", "kept"),
     [
-        (search, "compile_workload", 1, None),
+        (original, "compile_workload", 1, None),
         (graph_search, "rewrite_module", 1, None),
         (Searcher, "try_next", 2, 1),
         (search, "time_pair", 1, 2),
@@ -233,7 +233,7 @@ def test_ctrl_c_gives_the_best_so_far(dictated, sigint, monkeypatch, owner, name
 
 @pytest.mark.latest_only
 def test_a_second_ctrl_c_gives_up(dictated, sigint, monkeypatch):
-    press_ctrl_c(monkeypatch, search, "compile_workload", 1, 2)
+    press_ctrl_c(monkeypatch, original, "compile_workload", 1, 2)
     with pytest.raises(KeyboardInterrupt):
         rl.optimize(two_layers(), X)
 

@@ -25,7 +25,7 @@ from tests.optimize.helpers import (
 from tests.optimize.test_checks import replacing
 from tests.rewrites.helpers import floats, onnx_model
 from tvm_roofline_widget.models.onnx.reference import OnnxSource
-from tvm_roofline_widget.optimizer import search
+from tvm_roofline_widget.optimizer import original
 from tvm_roofline_widget.optimizer.rewrites.fusion import fuse
 
 
@@ -40,7 +40,7 @@ def test_it_runs_once_and_for_other_weights_not_at_all(slow):
     assert "held against those of ONNX Runtime" in said(result)
     assert result.comparison.agrees
     assert result.comparison.significant or "busy" in " ".join(result.comparison.warnings)
-    assert any("that of one run" in warning for warning in result.comparison.warnings)
+    assert any("timed only once" in warning for warning in result.comparison.warnings)
     assert_computes_two_layers(result.mod)
 
     again = rl.optimize(model(-W1), X)
@@ -64,11 +64,11 @@ def test_a_bad_rewrite_is_still_dropped_alone(slow, monkeypatch, subject):
 
 @pytest.mark.latest_only
 def test_a_wrong_import_is_still_refused(slow, monkeypatch):
-    def load(*arguments, real=search.compile_workload):
+    def load(*arguments, real=original.compile_workload):
         object.__setattr__(arguments[0], "module", two_layers(activation=op.abs))
         return real(*arguments)
 
-    monkeypatch.setattr(search, "compile_workload", load)
+    monkeypatch.setattr(original, "compile_workload", load)
     with pytest.raises(rl.RooflineError, match="does not compute what ONNX Runtime does"):
         rl.optimize(model(), X)
 
@@ -85,14 +85,28 @@ def test_the_original_judges_where_the_source_gives_nothing(slow, monkeypatch):
 
 @pytest.mark.latest_only
 def test_a_busy_machine_is_named_and_leaves_no_verdict(slow, monkeypatch):
-    def busy(*arguments, real=search.measure_with_outputs):
+    def busy(*arguments, real=original.measure_with_outputs):
         findings, outputs = real(*arguments)
         return dataclasses.replace(findings, waiting_pct=60.0), outputs
 
-    monkeypatch.setattr(search, "measure_with_outputs", busy)
+    monkeypatch.setattr(original, "measure_with_outputs", busy)
     comparison = rl.optimize(model(), X).comparison
     assert any("busy during `before`" in warning for warning in comparison.warnings)
     assert comparison.significant is None
+
+
+@pytest.mark.latest_only
+@pytest.mark.parametrize(("step", "runs"), [("Relu(h)", 0), ("Compress<axis=0>(h, kept)", 1)])
+def test_repeated_layers_are_timed_once_each_if_all_calls_are_known(slow, monkeypatch, step, runs):
+    monkeypatch.setattr(original, "_WORTH_SAVING_FLOPS", 1)
+    body = f"""a = MatMul(x, w) b = MatMul(a, w) c = MatMul(b, w) h = MatMul(c, w)
+        s = ReduceSum<keepdims=0>(x, one) kept = Greater(s, zero) y = {step}"""
+    weights = {"w": floats(32, 32) / 6, "one": [1], "zero": 0.0}
+    result = rl.optimize(onnx_model("(float[12,32] x) => (float[n,32] y)", body, **weights), X)
+    assert len(slow) == runs and result.comparison.agrees
+    assert any("timed alone" in warning for warning in result.comparison.warnings) == (not runs)
+    (product,) = (row for row in result._data.before.rows if "matmul" in row.function)
+    assert product.calls == 4 and (product.timing == "isolated") == (not runs)
 
 
 IMAGE, FILTERS = floats(1, 16, 16, 16), floats(16, 16, 3, 3)

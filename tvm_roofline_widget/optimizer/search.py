@@ -7,50 +7,42 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..core.changes import OutputDifference
-from ..core.comparator import Output
 from ..core.errors import RooflineError
 from ..core.findings import Findings
 from ..core.paired import CLEAR_GAIN, total_speedup
-from ..core.progress import waiting
 from ..core.roofs import Roofs
 from ..core.steps import OptimizationStep
 from ..core.words import plural, ratio
 from ..measure.capture.build import Build
 from ..measure.child_process import OutOfTimeError
-from ..measure.compiling import Compiled, compile_module, compile_workload
+from ..measure.compiling import Compiled, compile_module
 from ..measure.environment import measured_roofs
-from ..measure.output_check import with_checkable_inputs
-from ..measure.pair import BRIEF_REPEATS_S, TimedPair, time_pair
+from ..measure.pair import TimedPair, time_pair
 from ..measure.rounding_noise import rounds_coarsely
 from ..measure.runner import Runner
-from ..measure.runs import measure_with_outputs
-from ..models.check_samples import open_sizes
 from ..models.pairs import Pairing
 from ..models.workload import Workload
 from .budget import RUNS_IN_DOUBT, Budget
-from .cache import CachedRun, cache_key, forget_entry, read_entry, write_entries
+from .cache import forget_entry
 from .graph_search import GraphSearch
-from .kernels.calls import is_predictable, predicted_calls, tuning_workload
+from .kernels.calls import predicted_calls, tuning_workload
 from .kernels.proposals import freedoms_in
 from .kernels.queue import KernelQueue, model_kernels
 from .kernels.search import Searcher
 from .model_check import ModelCheck
+from .original import NAMES, Original
 from .plan import Plan
-from .replay import fingerprint, kernels_in
+from .replay import kernels_in
 from .rewrites.joins import can_join
 from .rewrites.registry import JOIN, LATE_REWRITES, REWRITES, WINOGRAD
 from .script import script_of
 from .steps import SearchLog
 
-NAMES = ("original", "optimized")
-SLOW_S = 0.1
-"""An original that takes longer is run as seldom as can be."""
 _GAIN_DESPITE_NOISE = 1.1
 _USUAL_SAMPLES = 4
 _RUNS_BY_LAYER = 12
 """Holding each layer against the source takes about as long as so many runs."""
 _OUT_OF_TIME = "The budget ended the search"
-_TIMED_EARLIER = "The original's times are from an earlier call, perhaps with other weights."
 
 
 class OptimizeRequest(NamedTuple):
@@ -99,73 +91,44 @@ class Optimizer:
 
     def __init__(self, request: OptimizeRequest, runner: Runner) -> None:
         self._request, self._runner, self._device = request, runner, runner.device
-        self._load, self._budget = functools.cache(request.load), request.budget
+        self._original, self._budget = Original(request.load, runner), request.budget
         self._rewritten: Any = None
         """What the graph's rewrites make of the module."""
         self._on_trust = True
         """The cache's winners, and a slow model's rewrites, wait for the check of the result."""
         self._graph_is_checked = False
-        self._is_predictable: bool | None = None
         self._calls: tuple[Build, Findings]
         self.log = SearchLog()
 
-    @functools.cached_property
-    def _original(self) -> Compiled:
-        return compile_workload(self._load(), self._device.target)
-
-    @functools.cached_property
+    @property
     def _workload(self) -> Workload:
-        return with_checkable_inputs(self._load(), self._original, self._runner)
-
-    @functools.cached_property
-    def _first_run(self) -> tuple[Findings, list[Output] | None]:
-        """Where the source gives the outputs, an earlier call's time of a slow original will do."""
-        workload = self._workload
-        if workload.source is None or self._device.is_gpu:
-            return self._run(self._original, NAMES[0])
-        sizes = open_sizes(workload, workload.calls[0])
-        key = cache_key(self._device, fingerprint(workload.module), workload.entries, sizes)
-        if (entry := read_entry(CachedRun, key)) and (findings := entry.restored()):
-            self._is_predictable = True
-            return findings, None
-        findings, outputs = self._run(self._original, NAMES[0])
-        if findings.total_us > 1e6 * SLOW_S and self._predicts(findings):
-            write_entries({key: CachedRun.of(findings)})
-        return findings, outputs
-
-    def _predicts(self, measured: Findings) -> bool:
-        """Whether a prediction finds the calls of the original's run."""
-        if self._is_predictable is None:
-            self._is_predictable = is_predictable(self._workload, self._original, measured)
-        return self._is_predictable
-
-    @property
-    def _original_s(self) -> float:
-        return self._first_run[0].total_us / 1e6
-
-    @property
-    def _is_slow(self) -> bool:
-        return self._original_s > SLOW_S and not self._device.is_gpu
+        return self._original.workload
 
     @functools.cached_property
     def _can_stand_in(self) -> bool:
         """Whether the source's outputs are to serve. Coarse rounding would part them from ours."""
         has_source = self._workload.source is not None
-        return has_source and self._is_slow and not rounds_coarsely(self._original.build)
+        return (
+            has_source
+            and self._original.is_slow
+            and not rounds_coarsely(self._original.compiled.build)
+        )
 
     @functools.cached_property
     def _check(self) -> ModelCheck:
-        given = self._request.samples, self._first_run[1]
+        given = self._request.samples, self._original.time.outputs
         before_runs = self._budget.require_runs if self._can_stand_in else None
-        whose = self._runner, self._workload, self._original
-        return ModelCheck(*whose, *given, before_runs, slow=self._is_slow)
+        whose = self._runner, self._workload, self._original.compiled
+        return ModelCheck(*whose, *given, before_runs, slow=self._original.is_slow)
 
     def search(self) -> None:
         """Choose the rewrites, give each kernel its likeliest implementation, and then refine."""
         log, budget, trials = self.log, self._budget, self._request.trials
         try:
             self._runner.child.start()  # It imports TVM meanwhile.
-            budget.require(self._original_s, self._runs_of_the_original(), slow=self._is_slow)
+            budget.require(
+                self._original.seconds, self._runs_of_the_original(), slow=self._original.is_slow
+            )
             log.skipped = self._skipped()
             log.queue = queue = self._queue_of(*self._choose_graph())
             if self._on_trust and self._check.can_fail:
@@ -184,7 +147,7 @@ class Optimizer:
 
     def finish(self) -> tuple[Optimized, Evidence]:
         """Build the best plan that passes the checks. It is the result only if it is faster."""
-        refusals, builds = list[str](), [self._original.build]
+        refusals, builds = list[str](), [self._original.compiled.build]
         timed: TimedPair | Findings | None = None
         for plan in self._plans():
             rewrites = plural(len(plan.rewrites), "graph rewrite")
@@ -204,17 +167,23 @@ class Optimizer:
                 if not refusals:
                     interrupted = self.log.ending not in ("", _OUT_OF_TIME)
                     self.log.queue.write_cache(0 if interrupted else self._budget.seconds)
-                earlier = self._first_run[1] is None and isinstance(timed, Findings)
-                warnings = *self._check.warnings, *[_TIMED_EARLIER] * earlier
+                doubts = self._original.time.warnings if isinstance(timed, Findings) else ()
+                warnings = *self._check.warnings, *doubts
                 found = outputs, self._workload, compiled, warnings
-                evidence = Evidence(self._first_run[0], builds, timed, True, *found)
+                evidence = Evidence(self._original.time.findings, builds, timed, True, *found)
                 return self._result(plan, module, refusals), evidence
             noise = "" if is_sure else ", within the noise"
             refusals.append(f"{dropped}, as it was {ratio(speedup)}{noise}.")
             break
         itself = self._check.of_the_original() if self.log.graph else None
         evidence = Evidence(
-            self._first_run[0], builds, timed, False, itself, self._workload, self._original
+            self._original.time.findings,
+            builds,
+            timed,
+            False,
+            itself,
+            self._workload,
+            self._original.compiled,
         )
         return self._result(Plan(), self._workload.module, refusals), evidence
 
@@ -223,7 +192,7 @@ class Optimizer:
         if self._can_stand_in:
             return 0
         samples = _USUAL_SAMPLES + len(self._request.samples)
-        if not rounds_coarsely(self._original.build):
+        if not rounds_coarsely(self._original.compiled.build):
             return samples
         return samples * (RUNS_IN_DOUBT + _RUNS_BY_LAYER * (self._workload.source is not None))
 
@@ -243,11 +212,11 @@ class Optimizer:
 
     def _time(self, compiled: Compiled) -> tuple[TimedPair | Findings, float, bool]:
         """The measurements, the speedup over the original, and whether that is beyond the noise."""
-        if self._is_slow:
-            findings, _ = self._run(compiled, NAMES[1])
-            if (speedup := 1e6 * self._original_s / findings.total_us) > CLEAR_GAIN:
+        if self._original.is_slow:
+            findings, _ = self._original.run(compiled, NAMES[1])
+            if (speedup := 1e6 * self._original.seconds / findings.total_us) > CLEAR_GAIN:
                 return findings, speedup, True
-        both, calls = (self._original, compiled), self._workload.calls
+        both, calls = (self._original.compiled, compiled), self._workload.calls
         seconds = self._budget.for_timing(self._request.timing_s)
         timed = time_pair(self._runner, both, calls, Pairing(), seconds)
         speedup, interval = total_speedup(timed.samples)
@@ -300,7 +269,7 @@ class Optimizer:
         module, tuned, chosen = self._workload.module, tuning_workload(self._workload), None
 
         def check(plan: Plan, rewritten: Any) -> tuple[Build, Findings]:
-            findings, outputs = self._run(compiled := self._compile(rewritten), NAMES[1])
+            findings, outputs = self._original.run(compiled := self._compile(rewritten), NAMES[1])
             self._check.require(plan, compiled, outputs)
             return compiled.build, findings
 
@@ -310,12 +279,12 @@ class Optimizer:
         # On a GPU, `tvm.compile` first hands some operators to libraries.
         legalize = self._workload.is_relax and not self._device.is_gpu
         graphs = GraphSearch(module, check, legalize=legalize)
-        foreseen = self._is_slow or tuned is not self._workload
-        foreseen = foreseen and self._predicts(self._first_run[0])
-        if self._on_trust and self._is_slow and foreseen:
+        foreseen = self._original.is_slow or tuned is not self._workload
+        foreseen = foreseen and self._original.is_predictable
+        if self._on_trust and self._original.is_slow and foreseen:
             chosen = graphs.all_of_them(self.log.skipped, predict)
         if chosen is None:
-            first = self._original.build, self._first_run[0]
+            first = self._original.compiled.build, self._original.time.findings
             chosen = graphs.choose(self.log.skipped) or (
                 Plan(kernels=kernels_in(module)),
                 module,
@@ -340,10 +309,3 @@ class Optimizer:
 
     def _compile(self, module: Any) -> Compiled:
         return compile_module(replace(self._workload, module=module), self._device.target)
-
-    def _run(self, compiled: Compiled, name: str) -> tuple[Findings, list[Output]]:
-        calls, runner = self._workload.calls, self._runner
-        with waiting("Running"):
-            arguments = compiled, calls, BRIEF_REPEATS_S, name
-            isolated = runner.isolates(calls, compiled)
-            return runner.run(measure_with_outputs, *arguments, isolated=isolated)

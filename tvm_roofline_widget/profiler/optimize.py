@@ -16,8 +16,9 @@ from ..models.onnx.peer import OnnxRuntime
 from ..models.onnx.reference import OnnxSource, import_onnxruntime
 from ..optimizer.cache import CachedPeerTime, cache_key, read_entry, remembered_code, write_entries
 from ..optimizer.model_check import WrongImportError
+from ..optimizer.original import NAMES
 from ..optimizer.replay import fingerprint
-from ..optimizer.search import NAMES, Evidence, Optimized, Optimizer, OptimizeRequest
+from ..optimizer.search import Evidence, Optimized, Optimizer, OptimizeRequest
 from ..report.compare.changes import compare_data, compare_roughly
 from ..tvm_glue.call_patches import unwatched
 from ..tvm_glue.machine_code import reusing_code
@@ -31,7 +32,7 @@ _ASK = f"Pass real inputs: `optimize(subject, *inputs)` {ON_THE_COMMAND_LINE}."
 _PEER_S = 1.0
 _PEER_EARLIER = f"The time beside {NAME} is from an earlier call."
 _TIMED_ONCE = (
-    "The original is slow, so its time is that of one run, and the speedup is rough. "
+    "The original is slow, so it was timed only once, and the speedup is rough. "
     "`compare(subject, result.mod, *inputs)` interleaves the two."
 )
 _UNCHANGED = (

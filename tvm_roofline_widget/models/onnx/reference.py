@@ -1,6 +1,7 @@
 """Runs an ONNX model in ONNX Runtime, a node at a time, so that any tensor can be replaced."""
 
 import functools
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ _RANDOM = {
 }
 _IR_VERSION = 10
 _FATAL = 4
+_LARGE = 1 << 16
 
 
 class _Split(NamedTuple):
@@ -160,8 +162,11 @@ class OnnxSource:
     def _steps(self, values: dict[str, Any]) -> Iterator[tuple[Any, str]]:
         """Add each node's results to `values`, and then yield the node with each one's name."""
         constants, nodes, _ = self._split
+        # A session would copy its constants three times, so large weights are fed like inputs.
+        large = {name: value for name, value in constants.items() if _is_large_weight(value)}
         for at, node in enumerate(nodes):
-            feeds = {name: values[name] for name in names_read(node) if name in values}
+            known = ChainMap(values, large)
+            feeds = {name: known[name] for name in names_read(node) if name in known}
             key = (at, *map(_element_type, feeds.values()))
             if key not in self._sessions:
                 self._sessions[key] = self._session(node, constants, feeds)
@@ -201,6 +206,10 @@ def import_onnxruntime() -> Any:
             "This needs ONNX Runtime, to run the model beside TVM: `pip install onnxruntime`."
         ) from error
     return onnxruntime
+
+
+def _is_large_weight(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == np.float32 and value.size >= _LARGE
 
 
 def _element_type(value: Any) -> Any:

@@ -11,10 +11,11 @@ from ...core.findings import Findings
 from ...core.progress import waiting
 from ...core.work import TensorSpec
 from ...measure.capture.build import Build
-from ...measure.compiling import Compiled, lower_relax
+from ...measure.compiling import lower_relax
 from ...measure.findings import findings_of
 from ...measure.machine.device import Device
 from ...measure.predict.predict import predict
+from ...measure.predict.prediction import Prediction
 from ...measure.timing.measurements import Measurements
 from ...models.builder.bounds import CHECK_KERNEL
 from ...models.check_samples import open_sizes
@@ -36,13 +37,13 @@ def tuning_workload(workload: Workload) -> Workload:
     return workload
 
 
-def is_predictable(workload: Workload, compiled: Compiled, measured: Findings) -> bool:
-    """Whether a prediction finds the calls that a run made. Data may decide sizes or branches."""
-    with contextlib.suppress(RooflineError):
-        calls = _realised(workload)
-        rows = predict(compiled.lowered, compiled.build, calls).run.rows
-        return _kernel_calls(rows) == _kernel_calls(measured.rows)
-    return False
+def prediction_of(workload: Workload, lowered: Any, build: Build) -> Prediction:
+    calls = [Invocation(c.entry, realise(c.inputs, tvm.cpu())) for c in workload.calls]
+    return predict(lowered, build, calls)
+
+
+def finds_the_calls(prediction: Prediction, measured: Findings) -> bool:
+    return _kernel_calls(prediction.run.rows) == _kernel_calls(measured.rows)
 
 
 def predicted_calls(workload: Workload, device: Device) -> tuple[Build, Findings]:
@@ -50,12 +51,8 @@ def predicted_calls(workload: Workload, device: Device) -> tuple[Build, Findings
     with waiting("Finding the calls"):
         module = lower_relax(workload, device.target, None)
         build = Build.without_code(module, device.target)
-        run = predict(module, build, _realised(workload)).run
+        run = prediction_of(workload, module, build).run
         return build, findings_of(run, Measurements(), device)
-
-
-def _realised(workload: Workload) -> list[Invocation]:
-    return [Invocation(c.entry, realise(c.inputs, tvm.cpu())) for c in workload.calls]
 
 
 def _kernel_calls(rows: Iterable[Any]) -> set[tuple[str, tuple[Any, ...]]]:
