@@ -169,9 +169,8 @@ def at_every_length(every: bool) -> bool:
     ratios = {each: over_the_faster(found) for each, found in times.items()}
     worst, mean = max(ratios, key=ratios.__getitem__), statistics.geometric_mean(ratios.values())
     # The machine's speed drifts, so neighbouring lengths are timed again, by turns.
-    lengths = (length for batch, length in sizes if batch == 1)
     steps = {}
-    for pair in itertools.pairwise(lengths):
+    for pair in itertools.pairwise(SOME_LENGTHS):
         shorter, longer = by_turns([runs(tokens(1, length))[0] for length in pair], 5, 0.01, 0)
         steps[pair] = statistics.median(np.divide(shorter, longer))
     pair = max(steps, key=steps.__getitem__)

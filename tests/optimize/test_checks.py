@@ -160,7 +160,12 @@ def test_the_steps_and_what_is_skipped():
     assert [f"{name}:{dtype}" for name, dtype in result.steps().dtypes.items()] == [
         *("name:string", "kind:string", "outcome:string", "reason:string", "saved_us:Float64")
     ]
-    assert list(steps[steps.kind == "rewrite"].index) == [*REWRITES, "pack_weights", "winograd"]
+    assert list(steps[steps.kind == "rewrite"].index) == [
+        *REWRITES,
+        "pack_weights",
+        "winograd",
+        "join_in_place",
+    ]
     assert list(steps.loc["fast_math"]) == ["rewrite", "skipped", "You asked to skip it.", pd.NA]
     assert "T.tanh(" in result.mod.script()
     assert "packed weights" not in said(result)

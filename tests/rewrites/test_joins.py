@@ -97,6 +97,16 @@ def test_one_concatenation_in_another():
     )
 
 
+def test_each_of_several_functions():
+    builder = relax.BlockBuilder()
+    for name, first in (("b", op.abs), ("main", op.square), ("a", op.sign)):
+        with builder.function(name, [x := relax.Var("x", relax.TensorType(X.shape, "float32"))]):
+            builder.emit_func_output(builder.emit(op.concat([first(x), op.negative(x)], 0)))
+    assert not copies(module := joined(builder.get()))
+    for name, first in (("a", np.sign), ("b", abs), ("main", np.square)):
+        np.testing.assert_array_equal(run(module, X, entry=name), np.vstack([first(X), -X]))
+
+
 IMAGE, SQUEEZE, WIDE = floats(1, 16, 12, 12), floats(20, 16, 1, 1), floats(24, 16, 3, 3)
 AFTER = floats(8, 44, 1, 1)
 

@@ -48,6 +48,7 @@ def optimize_workload(request: OptimizeRequest, device: Device) -> tuple[Optimiz
     require_watching()
     runner = Runner(device, _ASK)
     optimizer = Optimizer(request, runner)
+    code = None if device.is_gpu else functools.partial(remembered_code, device)
 
     def finish() -> tuple[Optimized, ComparisonData]:
         optimized, evidence = optimizer.finish()
@@ -59,7 +60,7 @@ def optimize_workload(request: OptimizeRequest, device: Device) -> tuple[Optimiz
         with (
             runner,
             waiting("Optimizing"),
-            reusing_code(functools.partial(remembered_code, device)),
+            reusing_code(code),
         ):
             try:
                 with unwatched():

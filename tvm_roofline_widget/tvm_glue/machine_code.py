@@ -24,7 +24,7 @@ FEWEST_FUNCTIONS = 10
 """A smaller library is generated too soon to be worth keeping."""
 _DROPPED = re.compile(r"\t\.(loc|file|cfi_\w+|globl|weak|hidden|type|size|addrsig\w*)\b")
 _CONTEXT = re.compile(r"^@(__TVM\w+|__tvm_ffi_\w+) = .* global ptr null.*", re.M)
-_EXPORTED = re.compile(r'^define dllexport [^@]*@"?([^"(]+)', re.M)
+_EXPORTED = re.compile(r"^define dllexport [^@]*@(__tvm_ffi_\w+)\(", re.M)
 _PACKED = "(ptr %self, ptr %args, i32 %count, ptr %result)"
 
 _thread = threading.local()
@@ -32,12 +32,12 @@ _PATCHES = Patches()
 
 
 def can_assemble() -> bool:
-    return sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
+    return sys.platform == "linux" and platform.machine() == "x86_64"
 
 
 @contextlib.contextmanager
-def reusing_code(remembered: Remembered) -> Iterator[None]:
-    """This thread's builds for a CPU take their machine code from there."""
+def reusing_code(remembered: Remembered | None) -> Iterator[None]:
+    """This thread's builds for a CPU take their machine code from there, if it is given."""
     with _PATCHES.held():
         _thread.remembered = remembered
         try:

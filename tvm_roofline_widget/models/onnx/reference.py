@@ -178,9 +178,8 @@ class OnnxSource:
 
         inputs = [_declaration(name, value) for name, value in feeds.items()]
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        weights = [
-            numpy_helper.from_array(constants[n], n) for n in names_read(node) & constants.keys()
-        ]
+        held = (names_read(node) & constants.keys()) - feeds.keys()
+        weights = [numpy_helper.from_array(constants[name], name) for name in held]
         model = helper.make_model(
             helper.make_graph([node], "node", inputs, outputs, weights),
             ir_version=_IR_VERSION,

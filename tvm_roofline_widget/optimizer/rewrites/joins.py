@@ -66,22 +66,28 @@ def _axis(func: Any) -> int | None:
 
 
 def can_join(mod: Any) -> bool:
-    return any(_places(mod, concatenations(mod)))
+    axes = concatenations(mod)
+    return any(any(_places(mod, func, axes)) for func in relax_functions(mod).values())
 
 
 def join_in_place(mod: Any, axes: Mapping[str, int]) -> Any:
     """Have the kernels before a concatenation write straight into its result."""
-    places = dict(_places(mod, axes))
+    for name in sorted(relax_functions(mod)):
+        mod = _joined_in(mod, relax_functions(mod)[name], axes)
+    return without_dead_code(relax.transform.CanonicalizeBindings()(mod))
+
+
+def _joined_in(mod: Any, main: Any, axes: Mapping[str, int]) -> Any:
+    places = dict(_places(mod, main, axes))
     wholes = {key_of(place.whole) for place in places.values()}
-    functions = relax_functions(mod).values()
-    blocks = (block for func in functions for block in func.body.blocks)
-    keys = [key_of(binding.value) for block in blocks for binding in block.bindings]
+    keys = (key_of(binding.value) for block in main.body.blocks for binding in block.bindings)
     chosen = [key for key in keys if key in places or key in wholes]
-    waiting, so_far = iter(chosen), dict[int, Any]()
+    # A call has another key once its arguments change, so the calls are known by their order.
+    waiting, so_far = itertools.cycle(chosen), dict[int, Any]()
 
     def joined(call: Any, builder: Any) -> Any:
         if (key := next(waiting)) in wholes:
-            return so_far[key]
+            return so_far.pop(key)
         whole, axis, offset = places[key]
         func = _writing_into(mod[call.args[0]], axis, offset, whole.ty.shape[axis])
         kernel = builder.add_func(func, call.args[0].name_hint + SUFFIX)
@@ -93,16 +99,13 @@ def join_in_place(mod: Any, axes: Mapping[str, int]) -> Any:
         so_far[key_of(whole)] = builder.emit(new)
         return so_far[key_of(whole)]
 
-    if not chosen:
-        return mod
-    joined_mod = replace_calls(mod, "JoinInPlace", joined, only=set(chosen))
-    return without_dead_code(relax.transform.CanonicalizeBindings()(joined_mod))
+    return replace_calls(mod, "JoinInPlace", joined, only=set(chosen))
 
 
-def _places(mod: Any, axes: Mapping[str, int]) -> Iterator[tuple[int, _PartOfWhole]]:
+def _places(mod: Any, main: Any, axes: Mapping[str, int]) -> Iterator[tuple[int, _PartOfWhole]]:
     """By the key of each call whose result only such a concatenation reads, in the same block."""
-    users, functions = users_in(mod), relax_functions(mod).values()
-    for block in (block for func in functions for block in func.body.blocks):
+    users = users_in(mod) if axes else {}
+    for block in main.body.blocks:
         makers: dict[int, Any] = {}
         for var, call in ((binding.var, binding.value) for binding in block.bindings):
             if operator_of(call) != "call_tir" or len(call.args) > 2:
