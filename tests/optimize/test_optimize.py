@@ -31,9 +31,11 @@ from tests.optimize.helpers import (
     use_rewrites,
 )
 from tests.schedules.kernels import mapping
+from tvm_roofline_widget.core.paired import total_speedup
 from tvm_roofline_widget.optimizer import graph_search, original, search
 from tvm_roofline_widget.optimizer.implementation import Implementation
-from tvm_roofline_widget.optimizer.kernels import queue
+from tvm_roofline_widget.optimizer.kernels import candidate_runner, queue
+from tvm_roofline_widget.optimizer.kernels.bench import KernelBench
 from tvm_roofline_widget.optimizer.kernels.search import Searcher
 from tvm_roofline_widget.optimizer.rewrites.calls import all_calls, is_constant
 from tvm_roofline_widget.optimizer.rewrites.fusion import fuse
@@ -331,3 +333,21 @@ def test_meta_schedule_needs_no_other_package_or_process(monkeypatch):
     assert "sample_perfect_tile" in result.script
     assert_computes_two_layers(result.mod)
     tvm.ir.assert_structural_equal(applied(result.script, subject), result.mod)
+
+
+@pytest.mark.latest_only
+def test_workers_that_are_slow_to_wake_cost_no_kernel_its_implementation(dictated, monkeypatch):
+    """After the serial original, the first three samples each take a turn of the scheduler."""
+    in_a_row = []
+
+    def sample_us(self, version):
+        in_a_row[:] = [] if version is self.old else [*in_a_row, version]
+        version.call_us = 2000 if version is self.old else 4000 if len(in_a_row) <= 3 else 200
+        return version.call_us
+
+    monkeypatch.setattr(KernelBench, "sample_us", sample_us)
+    monkeypatch.setattr(KernelBench, "has_workers", True)
+    monkeypatch.setattr(candidate_runner, "CLEAR_GAIN", 3)
+    monkeypatch.setattr(candidate_runner, "total_speedup", total_speedup)
+    steps = rl.optimize(two_layers(), X).steps().query("kind == 'kernel'")
+    assert len(steps) == 2 and all("10× faster" in reason for reason in steps.reason)

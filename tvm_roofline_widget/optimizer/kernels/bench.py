@@ -4,9 +4,11 @@ import functools
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
+from tvm import tirx
 
 from ...core.changes import OutputDifference
 from ...core.errors import RooflineError, tvm_errors
@@ -16,6 +18,7 @@ from ...measure.child_process import heartbeat
 from ...measure.machine.device import Device
 from ...measure.timing.interleave import KERNEL_SAMPLE_S, less_waiting, time_interleaved
 from ...measure.timing.isolated import time_alone, time_one_call_us
+from ...tvm_glue.formulas import nodes_in
 from ...tvm_glue.runtime_modules import raw_function
 from ...tvm_glue.tensors import address_of, memory_at
 from ..rewrites.packing import Packing, pack
@@ -26,6 +29,7 @@ from .versions import compile_version
 
 LONG_CALL_US = 30_000
 """One call of this length is a fair sample, even a cold one."""
+_SETTLING_S, _SHORTEST_TURN_US = 0.3, 700
 
 
 class TrialResult(NamedTuple):
@@ -154,6 +158,29 @@ class KernelBench:
             version.call_us = statistics.median(samples_us)
         self._forget(self._written)
         return version.call_us
+
+    def settled_us(self, version: LoadedVersion, enough_us: float) -> float:
+        """Its time once its threads have a core each, or as soon as that is under `enough_us`.
+
+        A worker that has slept may wake on its caller's core, also under a hypervisor. Each call
+        then takes a turn of the scheduler, until both have been busy for a while.
+        """
+        deadline = monotonic() + (_SETTLING_S if self.has_workers else 0)
+        while self.sample_us(version) > max(enough_us, _SHORTEST_TURN_US):
+            if monotonic() > deadline:
+                break
+        return version.call_us
+
+    @functools.cached_property
+    def old_is_serial(self) -> bool:
+        loops = (
+            loop for f in self._job.old.functions.values() for loop in nodes_in(f.body, tirx.For)
+        )
+        return all(loop.kind != tirx.ForKind.PARALLEL for loop in loops)
+
+    @property
+    def has_workers(self) -> bool:
+        return _is_this_cpu(self._device) and self._device.threads != 1
 
     def free_tensors(self, kept: LoadedVersion | None = None) -> None:
         """Free all but those that `kept` takes. They are made again when they are needed."""

@@ -87,12 +87,15 @@ class CandidateRunner(Resident):
     @staticmethod
     def _gain(held: _HeldKernel, new: LoadedVersion) -> float | None:
         bench, best = held.bench, held.best
-        if best.call_us > CLEAR_GAIN * new.call_us:
-            best_us = best.call_us if best.call_us > LONG_CALL_US else bench.sample_us(best)
-            if (ratio := best_us / bench.sample_us(new)) > CLEAR_GAIN:
-                return ratio
         if new.call_us > max(LONG_CALL_US, CLEAR_GAIN * best.call_us):
             return None
+        # By turns with a serial original, the workers would sleep again before each sample.
+        is_first = best is bench.old and bench.has_workers and bench.old_is_serial
+        if is_first or best.call_us > CLEAR_GAIN * new.call_us:
+            clear = CLEAR_GAIN / 2 if is_first else CLEAR_GAIN
+            best_us = best.call_us if best.call_us > LONG_CALL_US else bench.sample_us(best)
+            if (ratio := best_us / bench.settled_us(new, best_us / CLEAR_GAIN)) > clear:
+                return ratio
         ratio, interval = total_speedup(bench.time(best, new, _TIMING_S))
         # The user's own version gives way only to a gain that is no noise.
         sure = best is not bench.old or interval.low > 1 or ratio > _GAIN_DESPITE_NOISE
