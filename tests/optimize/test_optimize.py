@@ -350,4 +350,4 @@ def test_workers_that_are_slow_to_wake_cost_no_kernel_its_implementation(dictate
     monkeypatch.setattr(candidate_runner, "CLEAR_GAIN", 3)
     monkeypatch.setattr(candidate_runner, "total_speedup", total_speedup)
     steps = rl.optimize(two_layers(), X).steps().query("kind == 'kernel'")
-    assert len(steps) == 2 and all("10× faster" in reason for reason in steps.reason)
+    assert len(steps) == 2 and steps.reason.str.contains(r": 10\D faster").all()

@@ -102,7 +102,8 @@ def test_each_of_several_functions():
     for name, first in (("b", op.abs), ("main", op.square), ("a", op.sign)):
         with builder.function(name, [x := relax.Var("x", relax.TensorType(X.shape, "float32"))]):
             builder.emit_func_output(builder.emit(op.concat([first(x), op.negative(x)], 0)))
-    assert not copies(module := joined(builder.get()))
+    module = joined(builder.get())
+    assert not copies(module)
     for name, first in (("a", np.sign), ("b", abs), ("main", np.square)):
         np.testing.assert_array_equal(run(module, X, entry=name), np.vstack([first(X), -X]))
 
