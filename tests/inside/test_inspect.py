@@ -127,7 +127,8 @@ def test_a_fused_convolution_has_its_padding_product_and_epilogue():
 
 
 def test_threads_wait_for_a_serial_stage():
-    inside = first_kernel(profiled(chains(3000, 64, parallel=[1]), threads=2)).inspect()
+    # On a busy machine a launch can wait a millisecond for its worker, so the stage takes several.
+    inside = first_kernel(profiled(chains(12000, 64, parallel=[1]), threads=2)).inspect()
     table = inside.to_dataframe(by="thread")
     assert list(table.thread) == [0, 1]
     assert table.busy_us[0] > table.busy_us[1] < table.waiting_us[1]
