@@ -13,14 +13,14 @@ from tvm_roofline_widget.core.work import TensorSpec
 from tvm_roofline_widget.optimizer.replay import put_kernel
 from tvm_roofline_widget.optimizer.rewrites.calls import all_calls
 from tvm_roofline_widget.optimizer.rewrites.fusion import kernels_for_operators
-from tvm_roofline_widget.optimizer.rewrites.packing import constant_parameters, pack, pack_constants
+from tvm_roofline_widget.optimizer.rewrites.packing import Packing, constant_parameters, pack, pack_constants
 from tvm_roofline_widget.optimizer.rules.candidates import candidates
 
 
 def test_panels_follow_each_other_and_zeros_fill_the_last():
     matrix = np.array([[1, 2, 3], [4, 5, 6]])
-    assert pack(matrix, 1, 2).tolist() == [[[1, 2], [4, 5]], [[3, 0], [6, 0]]]
-    assert pack(matrix, 0, 2).tolist() == [[[1, 4], [2, 5], [3, 6]]]
+    assert pack(matrix, Packing(0, 1, 2)).tolist() == [[[1, 2], [4, 5]], [[3, 0], [6, 0]]]
+    assert pack(matrix, Packing(0, 0, 2)).tolist() == [[[1, 4], [2, 5], [3, 6]]]
 
 
 def products(*weights):

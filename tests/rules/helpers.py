@@ -16,8 +16,8 @@ def arguments_of(drawn):
 def assert_right(candidate, drawn):
     """On this CPU, whichever CPU it was made for."""
     inputs = list(drawn.inputs)
-    for at, *layout in candidate.packings:
-        inputs[at] = pack(inputs[at], *layout)
+    for each in candidate.packings:
+        inputs[each.parameter] = pack(inputs[each.parameter], each)
     output = tvm.runtime.tensor(np.full_like(drawn.expected, 99))
     library = tvm.tirx.build(candidate.schedule.mod, host_target())
     library(*map(tvm.runtime.tensor, inputs), output)

@@ -11,7 +11,7 @@ from .arithmetic import COSTS
 
 
 class DotProduct(NamedTuple):
-    """An integer instruction that multiplies or adds up neighbouring lanes."""
+    """An instruction that multiplies or adds up neighbouring lanes."""
 
     name: str
     """A regular expression."""
@@ -22,6 +22,9 @@ class DotProduct(NamedTuple):
 
 
 DOT_PRODUCTS = (
+    DotProduct(r"dot_int8_\w+", "int8", 8),  # These three are in our table of instructions.
+    DotProduct(r"dot_int16_\w+", "int16", 4),
+    DotProduct(r"dot_bfloat16_\w+", "bfloat16", 4),
     DotProduct(r".*dp4a", "int8", 8),
     DotProduct(r"llvm\.x86\..*vpdpbusd.*", "int8", 8),
     DotProduct(r"llvm\..*\.[su]+dot4?(\..*)?", "int8", 8),

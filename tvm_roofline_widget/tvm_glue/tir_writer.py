@@ -26,11 +26,15 @@ class TirWriter:
         self._vector: tuple[list[Any], Any, int] | None = None
         """In a vectorised loop: the statements around it, its variable, and its extent."""
         self._is_parallel = False
+        self._imports: dict[str, None] = {}
 
     def function(self, like: Any, params: Sequence[Any]) -> Any:
         """All that was written, as a PrimFunc with the attributes of another."""
         realize, block = type(like.body), type(like.body.block)  # Relax's passes expect a root.
-        root = realize([], True, block([], [], [], "root", _joined(self._statements)))
+        body = _joined(self._statements)
+        for llvm_ir in self._imports:
+            body = tirx.AttrStmt(0, "pragma_import_llvm", llvm_ir, body)
+        root = realize([], True, block([], [], [], "root", body))
         return tirx.PrimFunc(params, root, like.ret_type, like.attrs)
 
     @contextlib.contextmanager
@@ -94,6 +98,16 @@ class TirWriter:
     def store(self, buffer: Any, index: Sequence[Any], value: Any) -> None:
         self._statements.append(tirx.BufferStore(buffer, value, list(map(_index, index))))
 
+    def store_vector(self, buffer: Any, index: Sequence[Any], value: Any) -> None:
+        """Store its lanes from that element on."""
+        lanes = value.ty.dtype.lanes
+        self._statements.append(tirx.BufferStore(buffer, value, _ramp(index, lanes)))
+
+    def call(self, llvm_ir: str, function: str, first: Any, *others: Any) -> Any:
+        """Call a pure function of that module, whose result is of its first argument's type."""
+        self._imports[llvm_ir] = None
+        return tirx.call_pure_extern(first.ty.dtype, function, first, *others)
+
     def scratch(self, name: str, shape: Sequence[Any], dtype: str) -> Any:
         """A buffer from the thread's pool."""
         self._statements.append(tirx.AllocBuffer(buffer := new_buffer(name, shape, dtype)))
@@ -130,6 +144,23 @@ def new_buffer(name: str, shape: Sequence[Any], dtype: str, scope: str = "global
 
 def load(buffer: Any, index: Sequence[Any]) -> Any:
     return tirx.BufferLoad(buffer, list(map(_index, index)))
+
+
+def load_vector(buffer: Any, index: Sequence[Any], lanes: int) -> Any:
+    """So many elements, from that one on."""
+    return tirx.BufferLoad(buffer, _ramp(index, lanes))
+
+
+def load_words(buffer: Any, index: Sequence[Any], count: int = 1) -> Any:
+    """The bits from that element on, as so many int32."""
+    elements = count * 32 // load(buffer, index).ty.dtype.bits
+    dtype = "int32" if count == 1 else f"int32x{count}"
+    return tirx.reinterpret(dtype, load_vector(buffer, index, elements))
+
+
+def _ramp(index: Sequence[Any], lanes: int) -> list[Any]:
+    *outer, first = map(_index, index)
+    return [*outer, tirx.Ramp(first, _index(1), lanes)]
 
 
 def _index(value: Any) -> Any:

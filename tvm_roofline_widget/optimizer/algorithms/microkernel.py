@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from tvm import tirx
 
+from ...measure.machine.instructions import DotInstruction
 from ...models.builder.sizes import Size, equal, is_symbolic, larger, product
-from ...tvm_glue.tir_writer import TirWriter, load
+from ...tvm_glue.tir_writer import TirWriter, load, load_vector
 from ..rules.cpu import Cpu
 from .dataflow import Indices
 from .loops import ceil_div, nest, ravel
@@ -27,6 +28,8 @@ class RegisterTile(NamedTuple):
     height: int
     vectors: int
     lanes: int
+    dot: DotInstruction | None = None
+    """The instruction that adds to the sums, unless that is a plain multiply-add."""
 
     @property
     def width(self) -> int:
@@ -45,11 +48,15 @@ class RegisterTile(NamedTuple):
         return float(step * tiles * math.ceil(columns / self.width))
 
 
-def register_tiles(cpu: Cpu, dtype: str, rows: Size, columns: Size) -> list[RegisterTile]:
-    """The tiles that fit the registers, the fastest first."""
+def register_tiles(
+    cpu: Cpu, kind: str | DotInstruction, rows: Size, columns: Size
+) -> list[RegisterTile]:
+    """The tiles for a type or an instruction that fit the registers, the fastest first."""
+    lanes, dot = (cpu.lanes(kind), None) if isinstance(kind, str) else (kind.lanes, kind)
+    free = cpu.registers - 1 - (dot.spare_registers if dot else 0)
     tallest = _TALLEST_IF_OPEN if is_symbolic(rows) else _TALLEST
     tiles = [
-        RegisterTile(min((cpu.registers - 1 - count) // count, tallest), count, cpu.lanes(dtype))
+        RegisterTile(min((free - count) // count, tallest), count, lanes, dot)
         for count in (1, 2, 3, 4)
     ]
     # A width of three vectors leaves no register to spare.
@@ -68,7 +75,8 @@ def multiply(
 ) -> Any:
     """Sum `term(row, column, steps)` over `depths`. Gives the buffer of sums, by row and column.
 
-    `height` is one of `heights`, and chooses the loop at run time.
+    `height` is one of `heights`, and chooses the loop at run time. For a dot product, `term` gives
+    its operands: the row's word, and a vector with the words of the columns from that one on.
     """
     sums = code.registers("sums", [max(heights), tile.width], dtype)
 
@@ -80,6 +88,15 @@ def multiply(
         ):
             yield row, vector * tile.lanes + lane
 
+    def add_dot_products(dot: DotInstruction, count: int, steps: Indices) -> None:
+        with (
+            code.loop("row", count, "unrolled") as row,
+            code.loop("vector", tile.vectors, "unrolled") as vector,
+        ):
+            at, (word, words) = [row, vector * dot.lanes], term(row, vector * dot.lanes, steps)
+            operands = load_vector(sums, at, dot.lanes), tirx.Broadcast(word, dot.lanes), words
+            code.store_vector(sums, at, code.call(dot.llvm_ir, dot.function, *operands))
+
     for count in heights:
         with code.when(len(heights) == 1 or equal(height, count)), code.apart("microkernel"):
             for row, column in elements(count):
@@ -87,6 +104,9 @@ def multiply(
             with nest(code, depths, _UNROLLED_STEPS) as steps:
                 if each_step:
                     each_step(ravel(steps, depths))
+                if tile.dot:
+                    add_dot_products(tile.dot, count, steps)
+                    continue
                 for row, column in elements(count):
                     total = load(sums, [row, column]) + term(row, column, steps)
                     code.store(sums, [row, column], total)

@@ -5,7 +5,7 @@ All the axes that only the left operand has are one run of rows, of any length.
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tvm import tirx
 
@@ -26,13 +26,13 @@ _DOT_COLUMNS = 4
 
 
 def variants(flow: Dataflow, setting: Setting) -> Iterator[AlgorithmVariant]:
-    layout = _ProductAxes(flow, setting)
+    layout = ProductAxes(flow, setting)
     require(layout.weight or is_symbolic(layout.rows) or layout.rows >= _WORTH_A_COPY)
     for tile in register_tiles(setting.cpu, layout.dtype, layout.rows, layout.columns)[:2]:
         yield AlgorithmVariant(f"product, {tile}", functools.partial(_write, setting, tile))
 
 
-class _ProductAxes:
+class ProductAxes:
     """Which axes of a product are its batches, its rows and its columns."""
 
     def __init__(self, flow: Dataflow, setting: Setting) -> None:
@@ -74,7 +74,7 @@ def weight_axis(flow: Dataflow, total: SumOfProducts, setting: Setting) -> tuple
 
 
 def _write(setting: Setting, tile: RegisterTile, flow: Dataflow) -> Sequence[Packing]:
-    layout = _ProductAxes(flow, setting)
+    layout = ProductAxes(flow, setting)
     for buffer in map(buffer_of, loads_in(layout.sum.left)):
         if not flow.is_view(buffer):
             flow.store_whole(buffer, tile.lanes)
@@ -92,48 +92,75 @@ def _write(setting: Setting, tile: RegisterTile, flow: Dataflow) -> Sequence[Pac
 
 
 def _by_panels(
-    layout: _ProductAxes, setting: Setting, tile: RegisterTile, packing: Packing | None
+    layout: ProductAxes, setting: Setting, tile: RegisterTile, packing: Packing | None
 ) -> None:
-    """A block of rows stays in the L2 cache while it meets each panel."""
-    flow, total, code = layout.flow, layout.sum, layout.flow.code
-    tiles, panels = (
-        Partition(code, layout.rows, tile.height, even=False),
-        ceil_div(layout.columns, tile.width),
-    )
-    blocks = Partition(code, tiles.count, _tiles_a_block(layout, setting, tile))
-    extents = [*layout.batches, blocks.count, panels]
-    with tasks(code, extents, layout.operations) as (*batch, block, panel):
-        count, first = code.let("tiles", blocks.size(block)), code.let("first", blocks.start(block))
-        if packing:
-            weight, packed = flow.func.params[packing.parameter], pack_parameter(flow, packing)
-        else:
-            copy = code.scratch("panel", [*total.depths, tile.width], layout.dtype)
-            copy_panel(flow, total, tile, panel, functools.partial(layout.index, batch, 0), copy)
+    flow, total = layout.flow, layout.sum
+
+    def copied(batch: Indices, panel: Size) -> Panel:
+        copy = flow.code.scratch("panel", [*total.depths, tile.width], layout.dtype)
+        copy_panel(flow, total, tile, panel, functools.partial(layout.index, batch, 0), copy)
 
         def term(row: Size, column: Size, steps: Indices) -> Any:
-            index = layout.index(batch, start + row, 0)
-            left = layout.factor(total.left, index, steps)
-            if not packing:
-                return left * load(copy, [*steps, column])
+            left = layout.factor(total.left, layout.index(batch, row, 0), steps)
+            return left * load(copy, [*steps, column])
 
+        return Panel(term, total.depths)
+
+    def in_place(packing: Packing, batch: Indices, panel: Size) -> Panel:
+        weight, packed = flow.func.params[packing.parameter], pack_parameter(flow, packing)
+
+        def term(row: Size, column: Size, steps: Indices) -> Any:
             def in_panel(at: Indices) -> Any:
                 return load(packed, [panel, *at[: packing.axis], *at[packing.axis + 1 :], column])
 
-            return left * layout.factor(total.right, index, steps, {weight: in_panel})
+            index = layout.index(batch, row, 0)
+            return layout.factor(total.left * total.right, index, steps, {weight: in_panel})
+
+        return Panel(term, total.depths, packed)
+
+    by_panels(layout, setting, tile, functools.partial(in_place, packing) if packing else copied)
+
+
+class Panel(NamedTuple):
+    """Some columns of the right operand, ready to be multiplied."""
+
+    term: Callable[[Size, Size, Indices], Any]
+    """As `multiply` takes it, but with the rows of the whole product."""
+    depths: Sequence[Size]
+    packed: Any = None
+    """The weights that it lies in, whose next panel is fetched meanwhile."""
+    offset: Callable[[Size], Any] | None = None
+    """What is added to the sums of a column."""
+
+
+def by_panels(
+    layout: ProductAxes,
+    setting: Setting,
+    tile: RegisterTile,
+    open_panel: Callable[[Indices, Size], Panel],
+) -> None:
+    """A block of rows stays in the L2 cache while it meets each panel."""
+    flow, code = layout.flow, layout.flow.code
+    tiles = Partition(code, layout.rows, tile.height, even=False)
+    blocks = Partition(code, tiles.count, _tiles_a_block(layout, setting, tile))
+    extents = [*layout.batches, blocks.count, ceil_div(layout.columns, tile.width)]
+    with tasks(code, extents, layout.operations) as (*batch, block, panel):
+        count, first = code.let("tiles", blocks.size(block)), code.let("first", blocks.start(block))
+        whole_term, depths, packed, offset = open_panel(batch, panel)
+
+        def term(row: Size, column: Size, steps: Indices) -> Any:
+            return whole_term(start + row, column, steps)
 
         with code.loop("tile", count) as at:
             start = code.let("start", tiles.start(first + at))
             height = code.let("height", tiles.size(first + at))
-            ahead = (
-                prefetcher(code, packed, [panel + 1], total.depths, count, at) if packing else None
-            )
-            sums = multiply(
-                code, tile, height, tiles.sizes, total.depths, layout.dtype, term, ahead
-            )
+            ahead = None if packed is None else prefetcher(code, packed, [panel + 1], depths, count, at)
+            sums = multiply(code, tile, height, tiles.sizes, depths, layout.dtype, term, ahead)
             with code.loop("row", height) as row:
                 for column in panel_columns(flow, tile, panel, layout.columns):
                     index = layout.index(batch, start + row, panel * tile.width + column)
-                    flow.finish(total.formula, index, load(sums, [row, column]))
+                    total = load(sums, [row, column])
+                    flow.finish(layout.sum.formula, index, total + offset(column) if offset else total)
 
 
 def panel_columns(flow: Dataflow, tile: RegisterTile, panel: Size, columns: Size) -> Iterator[Any]:
@@ -151,10 +178,10 @@ def panel_columns(flow: Dataflow, tile: RegisterTile, panel: Size, columns: Size
             rest -= lanes
 
 
-def _tiles_a_block(layout: _ProductAxes, setting: Setting, tile: RegisterTile) -> int:
+def _tiles_a_block(layout: ProductAxes, setting: Setting, tile: RegisterTile) -> int:
     if is_symbolic(depth := product(layout.sum.depths)):
         return 4 * _TILES_A_BLOCK
-    room = setting.cpu.cache_bytes // 2 // (4 * depth)
+    room = setting.cpu.cache_bytes // 2 // (4 * depth // (tile.dot.terms if tile.dot else 1))
     if layout.weight and layout.columns <= room:
         return _TILES_A_BLOCK
     return int(max(room // tile.height, 3 * _TILES_A_BLOCK if layout.weight else 32))
@@ -188,7 +215,7 @@ def _negated(condition: Any) -> Any:
     return tirx.Not(condition) if is_symbolic(condition) else not condition
 
 
-def _few_rows(layout: _ProductAxes, tile: RegisterTile) -> None:
+def _few_rows(layout: ProductAxes, tile: RegisterTile) -> None:
     """Read the right operand as it lies, with vectors along whichever axis it is stored by."""
     flow, total, code = layout.flow, layout.sum, layout.flow.code
     read = layout.factor(total.right, total.formula.axes, total.formula.reduced)
@@ -217,7 +244,7 @@ def _few_rows(layout: _ProductAxes, tile: RegisterTile) -> None:
             flow.finish(total.formula, index(column), load(sums, [0, column]))
 
 
-def _dot_products(layout: _ProductAxes, lanes: int, term: Any) -> Any:
+def _dot_products(layout: ProductAxes, lanes: int, term: Any) -> Any:
     """For a few columns, a partial sum in each lane; then their totals, as one row."""
     code, (*slow, fast), zero = layout.flow.code, layout.sum.depths, tirx.const(0, layout.dtype)
     partial = code.registers("partial", [_DOT_COLUMNS, lanes], layout.dtype)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ...tvm_glue.formulas import read_formulas
 from ..implementation import Implementation
 from ..rewrites.registry import WINOGRAD
-from . import attention, product, rows, window, winograd
+from . import attention, dot_products, product, rows, window, winograd
 from .dataflow import Dataflow, DoesNotFitError
 from .variant import AlgorithmVariant, Setting
 
@@ -23,6 +23,7 @@ ALGORITHMS = [
     Algorithm(attention.variants),
     Algorithm(winograd.variants, WINOGRAD),
     Algorithm(window.variants),
+    Algorithm(dot_products.variants),
     Algorithm(product.variants),
     Algorithm(rows.softmax_variants),
     Algorithm(rows.variants),

@@ -15,6 +15,8 @@ class Setting(NamedTuple):
     cpu: Cpu
     constants: Collection[int] = ()
     """The positions of the parameters whose layout an algorithm may choose."""
+    small_pairs: Collection[tuple[int, int]] = ()
+    """The positions and the columns' axes for which its int8 weights have small pairs."""
 
 
 class AlgorithmVariant(NamedTuple):
@@ -28,6 +30,6 @@ class AlgorithmVariant(NamedTuple):
 def pack_parameter(flow: Dataflow, packing: Packing) -> Any:
     """Have the new kernel take a weight packed. Gives that buffer."""
     weight = flow.func.params[packing.parameter]
-    shape = packed_shape(shape_of(weight), *packing[1:])
+    shape = packed_shape(shape_of(weight), packing)
     flow.params[packing.parameter] = new_buffer(str(weight.name), shape, dtype_of(weight))
     return flow.params[packing.parameter]

@@ -71,7 +71,7 @@ class _DeviceTensor:
         if self.holds is value:
             return
         packing, device = self._packing, self._device
-        laid_out = pack(value, *packing[1:]) if packing else value
+        laid_out = pack(value, packing) if packing else value
         if self.tensor is None:
             shape = laid_out.shape if packing else self._spec.shape
             self.tensor = device.empty(shape, self._spec.dtype)

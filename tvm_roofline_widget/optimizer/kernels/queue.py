@@ -105,8 +105,9 @@ def model_kernels(
         starts = [func, *(form for form in source.earlier if not form.body.same_as(func.body))]
         proposals = kernel_proposals(starts, source.arguments, device, freedom)
         given = (c for c in rewritten.calls if c.entry == source.function and not c.synthetic)
-        search = KernelSearch(source, device, proposals, next((c.inputs for c in given), ()))
-        choices = sorted(freedom.constants), freedom.skipped
+        inputs, small = next((c.inputs for c in given), ()), sorted(freedom.small_pairs)
+        search = KernelSearch(source, device, proposals, inputs, [at for at, _ in small])
+        choices = sorted(freedom.constants), freedom.skipped, small
         key = cache_key(device, tvm_ffi.structural_hash(func, True), source.arguments, *choices)
         roof_us = sum(row.calls * (roof_time_us(row, roofs) or 0) for row in found)
         calls = sum(row.calls * weight_us(row) for row in found) / (weight_us(found[0]) or math.inf)

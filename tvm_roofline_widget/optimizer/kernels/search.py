@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
@@ -42,6 +42,8 @@ class KernelSearch:
     """None once they are used up."""
     own_inputs: Sequence[Any] = ()
     """The user's arguments, if the kernel is the whole workload."""
+    small_weights: Sequence[int] = ()
+    """The positions of those that have small pairs. So must the values that are drawn for them."""
     best: Winner | None = None
     best_identical: Winner | None = None
     """The last winner whose results are the original's to the last bit."""
@@ -64,7 +66,8 @@ class KernelSearch:
         job = BenchJob.of(self.source, self.device)
         if self.own_inputs and job.specs.index_bound is not None:
             return BenchJob.of(self.source, self.device, self.own_inputs)
-        return job
+        ranges = {**job.specs.ranges, **dict.fromkeys(self.small_weights, (-64, 64))}
+        return replace(job, specs=replace(job.specs, ranges=ranges))
 
     def module_of(self, implementation: Implementation) -> PackedModule:
         module = kernel_module(self.source.function, implementation.prim_func, self.source.siblings)

@@ -1,7 +1,7 @@
 """What the rewrites share: reading a Relax call, finding its users, and replacing some."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ ELEMENTWISE = {
     *("exp", "log", "erf", "sin", "cos", "tanh", "sigmoid", "isnan"),
     *("nn.relu", "nn.leakyrelu", "nn.gelu", "nn.gelu_tanh", "nn.silu", "nn.selu", "nn.softplus"),
 }
+ROUNDING_KERNEL = "round_to_bfloat16"
 
 
 def operator_of(expr: Any) -> str | None:
@@ -102,20 +103,31 @@ def with_operands(call: Any, change: Callable[[Any], Any]) -> Any:
     return relax.Call(call.op, list(map(changed, call.args)), call.attrs, call.ty_args)
 
 
+Replacement = Callable[[Any, Any], Any]
+"""`replacement(call, builder)` gives what is to stand for a call, or None to keep it."""
+
+
 def replace_calls(
-    mod: Any, name: str, replacement: Callable[[Any, Any], Any], only: Collection[int] | None = None
+    mod: Any, name: str, replacement: Replacement, only: Collection[int] | None = None
 ) -> Any:
-    """`replacement(call, builder)` gives what is to stand for a call, or None to keep it.
+    """`only` holds the keys of the calls to ask about."""
+    if only is None:
+        return _replaced(mod, name, lambda _: replacement)
+    return replace_chosen(mod, name, dict.fromkeys(only, replacement))
 
-    `only` holds the keys of the calls to ask about.
-    """
 
+def replace_chosen(mod: Any, name: str, replacements: Mapping[int, Replacement]) -> Any:
+    """They go by the keys that the calls have in `mod`. Each is given its call's new operands."""
+    return _replaced(mod, name, replacements.get) if replacements else mod
+
+
+def _replaced(mod: Any, name: str, choose: Callable[[int], Replacement | None]) -> Any:
     @relax.expr_functor.mutator
     class Replacer(relax.PyExprMutator):  # type: ignore[misc]
         def visit_call_(self, call: Any) -> Any:
-            chosen = only is None or key_of(call) in only
+            replacement = choose(key_of(call))
             call = self.visit_expr_post_order(call)
-            new = replacement(call, self.builder_) if chosen else None
+            new = replacement(call, self.builder_) if replacement else None
             return call if new is None else new
 
     def transform(module: Any, _: Any) -> Any:
@@ -125,8 +137,6 @@ def replace_calls(
                 replacer.builder_.update_func(var, replacer.visit_expr(func))
         return replacer.builder_.get()
 
-    if only is not None and not only:
-        return mod
     return tvm.transform.module_pass(transform, opt_level=0, name=name)(mod)
 
 

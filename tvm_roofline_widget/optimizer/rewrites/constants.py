@@ -77,14 +77,19 @@ def _computed(call: Any, values: list[Any]) -> Any:
         if not np.can_cast(values[0].dtype, dtype):
             return None
         result = values[0].astype(dtype)
-    elif operator == "permute_dims":
-        result = values[0].transpose(_axes(call))
     elif operator in MOVES:
-        result = values[0].reshape(static_shape(call.ty))
+        result = moved_array(call, values[0])
     else:
         with np.errstate(all="ignore"):
             result = _IN_NUMPY[operator](*values)
     return constant_of(result)
+
+
+def moved_array(call: Any, values: Any) -> Any:
+    """What a call of one of `MOVES` makes of an array."""
+    if operator_of(call) == "permute_dims":
+        return values.transpose(_axes(call))
+    return values.reshape(static_shape(call.ty))
 
 
 def _axes(call: Any) -> tuple[int, ...] | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tvm import te, tirx
 
-from .calls import dtype_of, is_constant, operator_of, replace_calls, value_of
+from .calls import ROUNDING_KERNEL, all_calls, dtype_of, is_constant, operator_of, replace_calls, value_of
 from .vector_math import (
     vector_erf,
     vector_exp,
@@ -41,9 +41,7 @@ def use_fast_math(mod: Any) -> Any:
     """Use polynomials for float32 exp, erf and tanh."""
     # TVM rounds to bfloat16 by a formula that repeats its operand. A polynomial's variables would
     # be bound twice, so the schedules of its kernel would crash or fail to compile.
-    dtypes: list[str | None] = []
-    replace_calls(mod, "ReadTypes", lambda call, _: dtypes.append(dtype_of(call)))
-    if "bfloat16" in dtypes:
+    if any(map(_rounds_to_bfloat16, all_calls(mod))):
         return mod
 
     def faster(call: Any, builder: Any) -> Any:
@@ -60,6 +58,13 @@ def use_fast_math(mod: Any) -> Any:
         return _as_product(call, builder) if operator == "power" else None
 
     return replace_calls(mod, "UseFastMath", faster)
+
+
+def _rounds_to_bfloat16(call: Any) -> bool:
+    """Whether TVM does so in this call. A converted model only moves what is rounded already."""
+    name = str(call.args[0].name_hint) if operator_of(call) == "call_tir" else operator_of(call)
+    moves = (name or "").startswith((ROUNDING_KERNEL, "take", "permute_dims"))
+    return dtype_of(call) == "bfloat16" and not moves
 
 
 def _elementwise(form: Callable[[Any], Any], name: str, attrs: dict[str, str], x: Any) -> Any:

@@ -3,6 +3,7 @@
 It comes after the kernels have their implementations, and changes only where each one writes.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from tvm import relax, tirx
 from ...tvm_glue.formulas import LOAD, buffer_of, is_load, nodes_in, read_formulas, substituted
 from ...tvm_glue.relax_reader import relax_functions
 from ...tvm_glue.relax_writer import Analyzer
-from .calls import key_of, operator_of, replace_calls, users_in, without_dead_code
+from .calls import key_of, operator_of, replace_chosen, users_in, without_dead_code
 from .fusion import OPAQUE
 
 SUFFIX = "_in_place"
@@ -79,16 +80,13 @@ def join_in_place(mod: Any, axes: Mapping[str, int]) -> Any:
 
 def _joined_in(mod: Any, main: Any, axes: Mapping[str, int]) -> Any:
     places = dict(_places(mod, main, axes))
-    wholes = {key_of(place.whole) for place in places.values()}
-    keys = (key_of(binding.value) for block in main.body.blocks for binding in block.bindings)
-    chosen = [key for key in keys if key in places or key in wholes]
-    # A call has another key once its arguments change, so the calls are known by their order.
-    waiting, so_far = itertools.cycle(chosen), dict[int, Any]()
+    so_far: dict[int, Any] = {}
 
-    def joined(call: Any, builder: Any) -> Any:
-        if (key := next(waiting)) in wholes:
-            return so_far.pop(key)
-        whole, axis, offset = places[key]
+    def whole_so_far(key: int, *_: Any) -> Any:
+        return so_far.pop(key)
+
+    def joined(place: _PartOfWhole, call: Any, builder: Any) -> Any:
+        whole, axis, offset = place
         func = _writing_into(mod[call.args[0]], axis, offset, whole.ty.shape[axis])
         kernel = builder.add_func(func, call.args[0].name_hint + SUFFIX)
         given = list(call.args[1].fields)
@@ -99,7 +97,10 @@ def _joined_in(mod: Any, main: Any, axes: Mapping[str, int]) -> Any:
         so_far[key_of(whole)] = builder.emit(new)
         return so_far[key_of(whole)]
 
-    return replace_calls(mod, "JoinInPlace", joined, only=set(chosen))
+    wholes = (key_of(place.whole) for place in places.values())
+    chosen: dict[int, Any] = {key: functools.partial(whole_so_far, key) for key in wholes}
+    chosen |= {key: functools.partial(joined, place) for key, place in places.items()}
+    return replace_chosen(mod, "JoinInPlace", chosen)
 
 
 def _places(mod: Any, main: Any, axes: Mapping[str, int]) -> Iterator[tuple[int, _PartOfWhole]]:

@@ -12,6 +12,7 @@ from ...tvm_glue.formulas import buffer_of
 from .calls import (
     all_calls,
     constant_of,
+    dtype_of,
     is_constant,
     key_of,
     operator_of,
@@ -36,36 +37,63 @@ class Packing(NamedTuple):
     width: int
     winograd: int = 0
     """The side of a tile of outputs, if its first two axes first get Winograd's transform."""
+    terms: int = 1
+    """So many neighbours along the last of its other axes lie side by side, for a dot product."""
+    small_pairs: bool = False
+    """Its kernel is exact only if `has_small_pairs`."""
 
 
-def packed_shape(shape: Sequence[int], axis: int, width: int, winograd: int = 0) -> list[int]:
-    shape = [winograd + 2, winograd + 2, *shape[2:]] if winograd else shape
-    return [-(-shape[axis] // width), *shape[:axis], *shape[axis + 1 :], width]
+def packed_shape(shape: Sequence[int], packing: Packing) -> list[int]:
+    _, axis, width, side, terms, _ = packing
+    shape = [side + 2, side + 2, *shape[2:]] if side else shape
+    others = [*shape[:axis], *shape[axis + 1 :]]
+    others[-1:] = [-(-size // terms) for size in others[-1:]]
+    return [-(-shape[axis] // width), *others, width * terms]
 
 
-def pack(array: NDArray[Any], axis: int, width: int, winograd: int = 0) -> NDArray[Any]:
-    """The panels, one after another. In each, the axis comes last. Zeros fill the last panel."""
-    if winograd:
-        taps = winograd_matrices(winograd)[1]
+def pack(array: NDArray[Any], packing: Packing) -> NDArray[Any]:
+    """The panels, one after another. In each, the axis comes last. Zeros fill what is left."""
+    _, axis, width, side, terms, small_pairs = packing
+    if small_pairs and not has_small_pairs(array, axis):
+        raise ValueError(
+            "These weights are larger than those that the kernels were made for, and would "
+            "saturate their sums. Optimize that module itself."
+        )
+    packed = np.zeros(packed_shape(array.shape, packing), array.dtype)
+    if side:
+        taps = winograd_matrices(side)[1]
         points = np.kron(taps, taps) @ array.reshape(9, -1)
         array = points.astype(array.dtype).reshape(len(taps), len(taps), *array.shape[2:])
     moved = np.moveaxis(array, axis, -1)
-    starts = range(0, moved.shape[-1], width)
-    packed = np.zeros((len(starts), *moved.shape[:-1], width), array.dtype)
-    for panel, start in zip(packed, starts, strict=True):
-        part = moved[..., start : start + width]
-        panel[..., : part.shape[-1]] = part
+    for panel, start in zip(packed, range(0, moved.shape[-1], width), strict=True):
+        columns = moved[..., start : start + width]
+        for term in range(terms):
+            part = columns[..., term::terms, :] if terms > 1 else columns
+            panel[..., term::terms][tuple(map(slice, part.shape))] = part
     return packed
 
 
-def lay_out_in_panels(sch: Any, block: Any, buffer: Any, axis: int, width: int) -> None:
+def has_small_pairs(array: NDArray[Any], axis: int) -> bool:
+    """Whether no pair that a dot product takes from a panel adds up to more than 128 in size.
+
+    Two products of such a pair with bytes then fit in 16 bits, whatever the bytes are.
+    """
+    moved = np.moveaxis(array, axis, -1)
+    pairs = moved[..., 0:-1:2, :].astype("int16") + moved[..., 1::2, :]
+    return bool(abs(pairs).max(initial=0) <= 128)
+
+
+def lay_out_in_panels(sch: Any, block: Any, buffer: Any, packing: Packing) -> None:
     """Have the kernel hold a buffer as `pack` lays it out."""
-    sch.transform_layout(
-        block,
-        buffer,
-        lambda *i: [i[axis] // width, *i[:axis], *i[axis + 1 :], i[axis] % width],
-        assume_injective_transform=True,
-    )
+    axis, width, terms = packing.axis, packing.width, packing.terms
+
+    def place(*at: Any) -> list[Any]:
+        others, column = [*at[:axis], *at[axis + 1 :]], at[axis] % width
+        if terms > 1:
+            others[-1], column = others[-1] // terms, column * terms + others[-1] % terms
+        return [at[axis] // width, *others, column]
+
+    sch.transform_layout(block, buffer, place, assume_injective_transform=True)
 
 
 def constant_parameters(mod: Any) -> dict[str, set[int]]:
@@ -106,14 +134,30 @@ def kernels_with_whole_weights(mod: Any) -> set[str]:
     }
 
 
-def pack_constants(mod: Any, packings: Mapping[str, Sequence[tuple[int, ...]]]) -> Any:
+def small_pair_weights(mod: Any) -> dict[str, set[tuple[int, int]]]:
+    """For each kernel, the positions and axes for which every call's weight `has_small_pairs`."""
+    found: dict[str, set[tuple[int, int]]] = {}
+    for call in (call for call in all_calls(mod) if operator_of(call) == "call_tir"):
+        places = {
+            (at, axis)
+            for at, each in enumerate(call.args[1].fields)
+            if is_constant(each) and dtype_of(each) == "int8" and each.ty.ndim > 1
+            for axis in ((0, 1) if each.ty.ndim == 2 else (each.ty.ndim - 1,))
+            if has_small_pairs(value_of(each), axis)
+        }
+        found[_kernel_of(call)] = found.get(_kernel_of(call), places) & places
+    return found
+
+
+def pack_constants(mod: Any, packings: Mapping[str, Sequence[tuple[Any, ...]]]) -> Any:
     """Pack the weights that the scheduled kernels expect packed."""
+    asked = {name: [Packing(*each) for each in found] for name, found in packings.items()}
     calls = [call for call in all_calls(mod) if operator_of(call) == "call_tir"]
     layouts = {
-        key_of(call.args[1].fields[at]): (axis, width)
+        key_of(weight): each
         for call in calls
-        for at, axis, width, winograd in packings.get(_kernel_of(call), ())
-        if weight_bytes(call.args[1].fields[at].ty) and not winograd
+        for each in asked.get(_kernel_of(call), ())
+        if weight_bytes((weight := call.args[1].fields[each.parameter]).ty) and not each.winograd
     }
     packed: dict[tuple[int, ...], Any] = {}
     # A call is checked against the type of its GlobalVar, which is that of the old kernel.
@@ -125,17 +169,17 @@ def pack_constants(mod: Any, packings: Mapping[str, Sequence[tuple[int, ...]]]) 
         if operator_of(call) != "call_tir":
             return None
         name, fields = _kernel_of(call), list(call.args[1].fields)
-        kernel, wanted = renewed.get(name), list(packings.get(name, ()))
+        kernel, wanted = renewed.get(name), list(asked.get(name, ()))
         for at, field in enumerate(fields):
-            if key_of(field) in layouts and not any(at == place for place, *_ in wanted):
-                func = builder.get()[kernel or name]
-                kernel = builder.add_func(_reading_packed(func, at, *layouts[key_of(field)]), name)
-                wanted.append((at, *layouts[key_of(field)], 0))
-        for at, *layout in wanted:
-            key = (key_of(fields[at]), *layout)
-            if key not in packed:
-                packed[key] = constant_of(pack(value_of(fields[at]), *layout))
-            fields[at] = packed[key]
+            if key_of(field) in layouts and not any(at == each.parameter for each in wanted):
+                wanted.append(layouts[key_of(field)]._replace(parameter=at))
+                func = _reading_packed(builder.get()[kernel or name], wanted[-1])
+                kernel = builder.add_func(func, name)
+        for each in wanted:
+            weight = fields[each.parameter]
+            if (key := (key_of(weight), *each[1:])) not in packed:
+                packed[key] = constant_of(pack(value_of(weight), each))
+            fields[each.parameter] = packed[key]
         arguments = [kernel, relax.Tuple(fields), *call.args[2:]]
         return relax.Call(call.op, arguments, call.attrs, call.ty_args) if wanted else None
 
@@ -149,19 +193,19 @@ def _kernel_of(call: Any) -> str:
 def _is_lookup(func: Any, at: int) -> bool:
     """Whether it can be given another layout, and sums over nothing, so that it hardly minds."""
     try:
-        sch = tvm.s_tir.Schedule(_reading_packed(func, at, 0, 8))
+        sch = tvm.s_tir.Schedule(_reading_packed(func, Packing(at, 0, 8)))
     except (tvm.s_tir.ScheduleError, tvm.error.InternalError, ValueError):
         return False
     variables = (var for block in _blocks_in(sch) for var in sch.get(block).iter_vars)
     return all(var.iter_type != _REDUCING for var in variables)
 
 
-def _reading_packed(func: Any, at: int, axis: int, width: int) -> Any:
+def _reading_packed(func: Any, packing: Packing) -> Any:
     sch = tvm.s_tir.Schedule(func.without_attr("global_symbol"))
     for block in _blocks_in(sch):
         for number, read in enumerate(sch.get(block).reads):
-            if buffer_of(read).same_as(sch.mod["main"].params[at]):
-                lay_out_in_panels(sch, block, ("read", number), axis, width)
+            if buffer_of(read).same_as(sch.mod["main"].params[packing.parameter]):
+                lay_out_in_panels(sch, block, ("read", number), packing)
                 return sch.mod["main"].without_attr("global_symbol")
     raise ValueError("No block of the kernel reads the weight.")
 

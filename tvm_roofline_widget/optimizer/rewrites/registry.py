@@ -9,6 +9,7 @@ from ...core.words import did_you_mean
 from ...tvm_glue.interchange import interchange_loops
 from . import (
     attention,
+    byte_products,
     constants,
     fast_math,
     fusion,
@@ -43,6 +44,7 @@ REWRITES = {
     "unstack_sums": Rewrite(stacks.unstack_sums),
     "split_transposed": Rewrite(transposed.split_transposed_convolutions, cpu_only=True),
     "channels_last": Rewrite(layouts.put_channels_last, cpu_only=True),
+    "multiply_bytes": Rewrite(byte_products.multiply_bytes, cpu_only=True),
     "narrow_weights": Rewrite(narrowing.narrow_weights),
     "drop_transposes": Rewrite(transposes.drop_transposes),
     "fast_math": Rewrite(fast_math.use_fast_math, cpu_only=True, approximates=True),
@@ -51,6 +53,9 @@ REWRITES = {
     "interchange_loops": Rewrite(interchange_loops, cpu_only=True),
 }
 """By the names that users see, in the order in which they are made."""
+
+BEFORE_CONVERSION = frozenset(list(REWRITES)[: list(REWRITES).index("drop_transposes")])
+"""These leave each layer an operator. A conversion to a lower precision follows them."""
 
 LATE_REWRITES = PACK_WEIGHTS, WINOGRAD, JOIN = "pack_weights", "winograd", "join_in_place"
 """These come on a CPU with the kernels' implementations, or after them."""

@@ -12,10 +12,9 @@ from ...core.errors import RooflineError
 from ...core.findings import Suggestion
 from ...core.work import Argument
 from ..rewrites.packing import Packing
-from . import dot_product, elementwise, rows, transpose, window
+from . import dot_product, elementwise, register_tile, rows, transpose, window
 from .cpu import Cpu
 from .inlining import inline
-from .instructions import INSTRUCTIONS
 from .scheduler import Problem, Scheduler, StagePlan
 from .stages import Stage, read_stages
 
@@ -111,10 +110,8 @@ def _leading_plans(ranked: Sequence[Stage], problem: Problem) -> Iterator[StageP
 
 
 def _plans(stage: Stage, problem: Problem) -> Iterator[StagePlan]:
-    """The plans of the instructions that fit, which have no rival; else of the first two rules."""
-    if stage.reduces and (
-        plans := [p for each in INSTRUCTIONS for p in each.plans(stage, problem)]
-    ):
+    """The plans of a register tile, which has no rival; else of the first two rules that fit."""
+    if stage.reduces and (plans := list(register_tile.plans(stage, problem))):
         yield from plans
         return
     rules = _FOR_REDUCTIONS if stage.reduces else _FOR_THE_REST

@@ -24,7 +24,8 @@ _TALLEST = 14
 """Rows. A taller tile gains nothing, and can take TVM ten seconds to compile."""
 
 
-def plans(stage: Stage, problem: Problem, lanes: int) -> Iterator[StagePlan]:
+def plans(stage: Stage, problem: Problem) -> Iterator[StagePlan]:
+    lanes = problem.cpu.lanes(stage.dtype)
     if len(stage.reads) != 2 or len(stage.writes) != 1 or stage.conditions:
         return
     tiles = [

@@ -132,7 +132,7 @@ def _in_panels(sch: Any, block: Any, buffer: tuple[str, int], access: Read, tile
     """Lay a buffer out as one panel for each tile of columns. Gives the dimension that is cut."""
     at, width = access.dimension_of(tile.columns), tile.width
     assert at is not None
-    lay_out_in_panels(sch, block, buffer, at, width)
+    lay_out_in_panels(sch, block, buffer, Packing(0, at, width))
     return at
 
 
