@@ -13,7 +13,12 @@ from tvm_roofline_widget.core.work import TensorSpec
 from tvm_roofline_widget.optimizer.replay import put_kernel
 from tvm_roofline_widget.optimizer.rewrites.calls import all_calls
 from tvm_roofline_widget.optimizer.rewrites.fusion import kernels_for_operators
-from tvm_roofline_widget.optimizer.rewrites.packing import Packing, constant_parameters, pack, pack_constants
+from tvm_roofline_widget.optimizer.rewrites.packing import (
+    Packing,
+    constant_parameters,
+    pack,
+    pack_constants,
+)
 from tvm_roofline_widget.optimizer.rules.candidates import candidates
 
 

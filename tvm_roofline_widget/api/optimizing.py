@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import numbers
 import textwrap
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..core.changes import ComparisonData
 from ..core.errors import RooflineError
+from ..core.precision import LayerCost, OutputCost, checked_precision, checked_tolerance
 from ..core.roofs import Roofs
+from ..core.rows import columns_of
 from ..core.words import printable
 from ..core.writing import StrPath
 from ..measure.machine.device import Device
@@ -62,6 +65,30 @@ class Optimization:
         return None if found is None else 1 / found.ratio
 
     @property
+    def precision(self) -> str | None:
+        """What `mod` was converted to; None if it has the subject's own."""
+        found = self._optimized.accuracy
+        return found and found.precision
+
+    @property
+    def speedup_over_float32(self) -> float | None:
+        """If `mod` is converted, the time of the model optimized in float32 over that of `mod`."""
+        found = self._optimized.accuracy
+        return found.speedup if found else None
+
+    def accuracy(self, by: str = "output") -> pd.DataFrame:
+        """What a lower precision cost: a line for each "output", or for each "layer" with weights."""
+        from ..report.table import records_frame
+
+        if (found := self._optimized.accuracy) is None:
+            raise RooflineError("No precision was asked for. See `comparison.outputs()`.")
+        if by not in ("output", "layer"):
+            raise RooflineError(f"by is {by!r}. Give 'output' or 'layer'.")
+        if by == "layer":
+            return records_frame(found.layers, columns_of(LayerCost))
+        return records_frame(found.outputs, columns_of(OutputCost))
+
+    @property
     def script(self) -> str:
         """Python that needs only TVM and NumPy. Its `apply(original)` gives `mod` again."""
         return self._optimized.script
@@ -104,6 +131,8 @@ def optimize(
     trials: int = 0,
     skip: Iterable[str] = (),
     samples: Iterable[Sequence[Any]] = (),
+    precision: str | None = None,
+    tolerance: float | None = None,
 ) -> Optimization:
     """Rewrite the graph and schedule the kernels, where that is faster and gives the same outputs.
 
@@ -120,11 +149,16 @@ def optimize(
         trials: How many of MetaSchedule's schedules to try, within the budget, after our rules'.
         skip: Rewrites to leave out, by their names in `steps()`, such as "fast_math".
         samples: More real inputs to check on, each a tuple like `inputs`.
+        precision: "int8" or "bfloat16" converts the layers that gain from it, which changes the
+            outputs. For "int8", half of `samples` calibrate it, and the others measure the cost.
+        tolerance: With `precision`, the error that an output may have, as a share of its standard
+            deviation; 0.1 by default. The most harmful layers stay in float32 to meet it.
 
     Raises:
         RooflineError: the model does not compile or run, or a run of it changes state.
     """
-    return optimize_with(subject, inputs, target, entry, shapes, budget, trials, skip, samples)
+    search = budget, trials, skip, samples, precision, tolerance
+    return optimize_with(subject, inputs, target, entry, shapes, *search)
 
 
 def optimize_with(
@@ -137,6 +171,8 @@ def optimize_with(
     trials: int = 0,
     skip: Iterable[str] = (),
     samples: Iterable[Sequence[Any]] = (),
+    precision: str | None = None,
+    tolerance: float | None = None,
     machine: Roofs | None = None,
 ) -> Optimization:
     """`optimize`, for the command line, which can also choose the roofs."""
@@ -144,13 +180,17 @@ def optimize_with(
     if isinstance(trials, bool) or not isinstance(trials, numbers.Integral) or trials < 0:
         raise RooflineError(f"trials is {trials!r}. Give a whole number, 0 or more.")
     skipped, more = checked_skip(skip), _checked_samples(samples)
+    most_error = checked_tolerance(tolerance, precision := checked_precision(precision))
     shapes, ranges = split_ranges(shapes)
     if more and not inputs and not shapes:
         inputs = more[0]
     load = functools.partial(load_workload, subject, entry, inputs, shapes, ranges=ranges)
-    request = OptimizeRequest(load, seconds, DEFAULT_TIMING_S, int(trials), more, skipped, machine)
+    asked = int(trials), more, skipped, machine, precision, most_error
+    request = OptimizeRequest(load, seconds, DEFAULT_TIMING_S, *asked)
     optimized, data = optimize_workload(request, device := Device.for_inputs(target, inputs))
     keep_tracing(optimized.module)
+    if optimized.accuracy and optimized.accuracy.precision is None:
+        warnings.warn(optimized.notes[0], stacklevel=3)
     return Optimization(optimized, data, device.target)
 
 

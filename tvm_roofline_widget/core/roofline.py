@@ -43,19 +43,19 @@ def compute_roof_of(traits: Traits, machine: Roofs) -> ComputeRoof | None:
         # A CPU's roof for a type covers its dot-product instructions; a GPU's does not.
         if roof or machine.kind == "gpu":
             return roof
-    roofs = (machine.compute_roof(traits.dtype), unused_tensor_roof(traits, machine))
+    roofs = (unused_tensor_roof(traits, machine), machine.compute_roof(traits.dtype))
     return max(filter(None, roofs), key=lambda roof: roof.gflop_per_s, default=None)
 
 
 def unused_tensor_roof(traits: Traits, machine: Roofs) -> ComputeRoof | None:
-    """The roof of the tensor cores that could multiply a kernel's operands, without rounding them.
+    """The roof of the tensor cores or dot products that could take a kernel's operands as they are.
 
     So float32 has none: its tensor roof is that of TF32, which drops 13 bits.
     """
     dtype = traits.matrix_dtype
     if dtype is None or dtype == "float32":
         return None
-    wider = ("float16" if is_float(dtype) else "int8",) if bits_of(dtype) <= 8 else ()
+    wider = (("float16",) if is_float(dtype) else ("int8", "int16")) if bits_of(dtype) <= 8 else ()
     roofs = (machine.compute_roof(each, True, traits.sum_dtype) for each in (dtype, *wider))
     return next(filter(None, roofs), None)
 

@@ -12,6 +12,8 @@ Level = Literal["L1", "L2", "L3", "DRAM"]
 LEVELS: tuple[Level, ...] = ("L1", "L2", "L3", "DRAM")
 AccessKind = Literal["read", "read+write"]
 Source = Literal["measured", "data sheet", "given"]
+DOT_PRODUCT = "dot product"
+"""On a CPU, it follows the type in the name of a roof for matrix products."""
 UNNAMED_MACHINE = "unnamed machine"
 """Stands for the name that a file does not hold."""
 _NO_OTHER_KEYS = ConfigDict(extra="forbid")
@@ -36,7 +38,7 @@ class ComputeRoof:
     def named(cls, name: str, gflop_per_s: float) -> "ComputeRoof":
         """The roof that a name like "int8" or "float16 tensor" stands for."""
         dtype, _, rest = name.strip().partition(" ")
-        return cls(name, dtype, gflop_per_s, tensor="tensor" in rest)
+        return cls(name, dtype, gflop_per_s, tensor="tensor" in rest or DOT_PRODUCT in rest)
 
     @property
     def sum_dtype(self) -> str | None:

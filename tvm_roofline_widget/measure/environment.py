@@ -53,8 +53,8 @@ def with_other_gpus(findings: Findings, device: Device) -> Findings:
 def measured_roofs(findings: Findings, builds: Sequence[Build], device: Device) -> Roofs:
     """The roofs of the device that the kernels ran on, for the types that they use."""
     dtypes = [row.counted.traits.dtype for row in findings.rows if row.counted]
-    if device.is_gpu:  # A product is held to the tensor roof of its operands' type.
-        dtypes += [row.counted.traits.matrix_dtype for row in findings.rows if row.counted]
+    # A product is held to the tensor roof of its operands' type.
+    dtypes += [row.counted.traits.matrix_dtype for row in findings.rows if row.counted]
     targets = [build.target for build in builds if build.target.kind.name == "llvm"]
     narrowest = min(targets, key=lambda target: vector_bits(target) or 0, default=device.target)
     return measure_roofs(device, narrowest, filter(None, dtypes))

@@ -1,6 +1,7 @@
-"""A model that returns the tensors before its outputs, for when those show nothing."""
+"""A model that returns tensors from its inside, such as those before outputs that show nothing."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,9 +19,33 @@ _DISTANCES = (1, 2, 3, *(1 << n for n in range(2, 16)))
 
 def with_intermediates(workload: Workload, outputs: Sequence[bool]) -> Workload | None:
     """A workload that returns tensors from which the chosen outputs are computed."""
+    found = with_results(workload, functools.partial(_before_outputs, outputs))
+    return found if found.output_names else None
+
+
+def with_results(workload: Workload, choose: Callable[[Any], Sequence[Any]]) -> Workload:
+    """A workload that returns the variables that `choose` finds in its function."""
     (entry,) = workload.entries
     module = relax.transform.ToNonDataflow()(workload.module)
     func = replace(workload, module=module).function(entry)
+    chosen = list(choose(func))
+    body = relax.SeqExpr(func.body.blocks, relax.Tuple(chosen))
+    module = with_function(module, func, func.params, relax.BlockBuilder().normalize(body))
+    for step in (relax.transform.ConvertToDataflow(1), relax.transform.DeadCodeElimination()):
+        module = step(module)
+    return replace(workload, module=module, output_names=tuple(map(own_name, chosen)))
+
+
+def with_function(module: Any, func: Any, params: Sequence[Any], body: Any) -> Any:
+    """The module, in which that exported function has other parameters and another body."""
+    others = {var: f for var, f in module.functions_items() if not f.same_as(func)}
+    module = tvm.IRModule(others, module.attrs, module.global_infos)
+    new = relax.Function(params, body, None, func.is_pure).with_attrs(func.attrs)
+    module[str(func.attrs["global_symbol"])] = new
+    return module
+
+
+def _before_outputs(outputs: Sequence[bool], func: Any) -> list[Any]:
     top_level = {handle(binding.var) for block in func.body.blocks for binding in block.bindings}
     values = {handle(var): (var, value) for var, value in bindings(func.body)}
     varying = set(map(handle, func.params))
@@ -35,16 +60,7 @@ def with_intermediates(workload: Workload, outputs: Sequence[bool]) -> Workload 
         before = [var for var in _sources(result, values) if handle(var) in eligible]
         near = (before[n - 1] for n in _DISTANCES if n <= len(before))
         found |= {handle(var): var for var in (*near, *before[-1:])}
-    if not found:
-        return None
-    body = relax.SeqExpr(func.body.blocks, relax.Tuple(list(found.values())))
-    new = relax.Function(func.params, relax.BlockBuilder().normalize(body), None, func.is_pure)
-    others = {var: f for var, f in module.functions_items() if not f.same_as(func)}
-    module = tvm.IRModule(others, module.attrs, module.global_infos)
-    module[entry] = new.with_attrs(func.attrs)
-    for step in (relax.transform.ConvertToDataflow(1), relax.transform.DeadCodeElimination()):
-        module = step(module)
-    return replace(workload, module=module, output_names=tuple(map(own_name, found.values())))
+    return list(found.values())
 
 
 def _results(expr: Any, values: dict[int, tuple[Any, Any]]) -> list[Any]:

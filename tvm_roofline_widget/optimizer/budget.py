@@ -14,6 +14,7 @@ _INTERCHANGE_GAIN = 8
 """About so much faster than a slow original is the form of it that gives the right outputs."""
 _COUNTING_SHARE = 0.7
 """Counting the final build's kernels takes about this share of the time to compile them."""
+_CACHED_SHARE = 0.4
 _LAST_S = 5.0
 """For packing the weights, the script, the reports and ONNX Runtime's time."""
 _TIMED_RUNS = 10
@@ -32,6 +33,13 @@ class Budget:
         self._expected_s = seconds
         """What the user expects: the budget, or what the last warning said."""
         self._original_s = self._timing_s = self._runs_s = 0.0
+        self._whole: tuple[Budget, float] | None = None
+
+    def part(self, share: float) -> "Budget":
+        """For a first stage that takes that share of the time. Its warnings are about the whole."""
+        part = Budget(share * self.seconds)
+        part._whole = self, share
+        return part
 
     def require(self, original_s: float, runs: int, *, slow: bool) -> None:
         """Once the original has run: warn if the `runs` of it that are to come cannot fit."""
@@ -42,7 +50,7 @@ class Budget:
 
     def require_kernels(self, queue: KernelQueue) -> None:
         """The same, once the kernels are known. One from the cache takes under half the time."""
-        kernels_s = (_first_try_s(k) * (0.4 if k.is_cached else 1) for k in queue.kernels)
+        kernels_s = (_first_try_s(k) * (_CACHED_SHARE if k.is_cached else 1) for k in queue.kernels)
         self._warn_of(sum(kernels_s) + self._runs_s / 2 + _LAST_S)
 
     def require_runs(self, samples: int) -> None:
@@ -65,8 +73,11 @@ class Budget:
         return min(most_s, max(_TIMING_SHARE * self.seconds, 1.0))
 
     def _warn_of(self, more_s: float, then: str = _LIKELIEST) -> None:
-        least_s = monotonic() - self._start + more_s
-        if least_s > _TOLERATED * self._expected_s > 0:
+        spent_s = monotonic() - self._start
+        least_s = spent_s + more_s
+        if self._whole:
+            self._whole[0]._warn_of(least_s / self._whole[1] - spent_s, then)
+        elif least_s > _TOLERATED * self._expected_s > 0:
             self._expected_s = least_s
             warnings.warn(
                 f"This model takes at least {least_s:.0f} s to optimize, which is more than the "

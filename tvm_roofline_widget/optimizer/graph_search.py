@@ -72,17 +72,20 @@ class GraphSearch(Generic[_Passed]):
         return self._faults[plan.rewrites]
 
     def _rewritten(self, names: list[str]) -> tuple[Plan, Any]:
-        """The plan of those rewrites that change something, and what they make of the module."""
-        module = self._module
+        return rewritten_by(self._module, names, legalize=self._legalize)
 
-        def changes(rewrite: Callable[[Any], Any]) -> bool:
-            nonlocal module
-            changed = rewrite_module(module, rewrite)
-            if differs := not tvm_ffi.structural_equal(changed, module):
-                module = changed
-            return differs
 
-        with waiting("Rewriting the graph"):
-            used = tuple(name for name in names if changes(REWRITES[name]))
-            legalizes = self._legalize and changes(kernels_for_operators)
-        return Plan(used, legalizes, kernels_in(module)), module
+def rewritten_by(module: Any, names: list[str], *, legalize: bool) -> tuple[Plan, Any]:
+    """The plan of those rewrites that change something, and what they make of the module."""
+
+    def changes(rewrite: Callable[[Any], Any]) -> bool:
+        nonlocal module
+        changed = rewrite_module(module, rewrite)
+        if differs := not tvm_ffi.structural_equal(changed, module):
+            module = changed
+        return differs
+
+    with waiting("Rewriting the graph"):
+        used = tuple(name for name in names if changes(REWRITES[name]))
+        legalizes = legalize and changes(kernels_for_operators)
+    return Plan(used, legalizes, kernels_in(module)), module

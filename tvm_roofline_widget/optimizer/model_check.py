@@ -61,7 +61,7 @@ class ModelCheck:
         """
         self._runner, self._original = runner, original
         self.warnings: list[str] = []
-        samples = check_samples(workload, original, runner.device, _samples_of(workload, given))
+        samples = check_samples(workload, original, runner.device, samples_of(workload, given))
         names, widened = workload.output_names, functools.partial(self._widened, workload)
         self._source = SourceCheck(runner, workload) if workload.source else None
         stand_in = None
@@ -101,8 +101,7 @@ class ModelCheck:
     ) -> OutputDifference:
         """Compare the plan's module, which is `compiled`. Raises if it answers differently."""
         outputs = _required(self._outputs.of(compiled, first))
-        for entry, check in self._other_entries.items():
-            _required(check.of(compiled), f"In the entry {entry!r}: ")
+        self.require_other_entries(compiled)
         if self._earlier is None:
             return outputs
         earlier, check = self._earlier
@@ -111,6 +110,10 @@ class ModelCheck:
         _required(before, "In the tensors before the outputs: ")
         instead = f"So the tensors before them were checked, and agree: {shown}."
         return outputs._replace(summary=f"{outputs.summary} {instead}")
+
+    def require_other_entries(self, compiled: Compiled) -> None:
+        for entry, check in self._other_entries.items():
+            _required(check.of(compiled), f"In the entry {entry!r}: ")
 
     def _from_the_source(self, sample: CheckSample) -> list[Output] | None:
         assert self._source is not None
@@ -178,7 +181,7 @@ class ModelCheck:
         return checks
 
 
-def _samples_of(workload: Workload, given: Sequence[Sequence[Any]]) -> list[CheckSample]:
+def samples_of(workload: Workload, given: Sequence[Sequence[Any]]) -> list[CheckSample]:
     found = []
     for number, inputs in enumerate(given):
         which = f"samples[{number}]"

@@ -45,15 +45,20 @@ class Original:
     """Each part is made when it is first needed."""
 
     def __init__(self, load: Callable[[], Workload], runner: Runner) -> None:
-        self._load, self._runner, self._device = functools.cache(load), runner, runner.device
+        self._load, self._runner, self._device = load, runner, runner.device
+
+    @functools.cached_property
+    def loaded(self) -> Workload:
+        """As the user gave it. Nothing is compiled for this."""
+        return self._load()
 
     @functools.cached_property
     def compiled(self) -> Compiled:
-        return compile_workload(self._load(), self._device.target)
+        return compile_workload(self.loaded, self._device.target)
 
     @functools.cached_property
     def workload(self) -> Workload:
-        return with_checkable_inputs(self._load(), self.compiled, self._runner)
+        return with_checkable_inputs(self.loaded, self.compiled, self._runner)
 
     @functools.cached_property
     def time(self) -> OriginalTime:

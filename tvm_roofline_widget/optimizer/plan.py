@@ -18,8 +18,9 @@ from ..tvm_glue.unscheduled import remember_form
 from . import replay
 from .implementation import Implementation
 from .rewrites import joins, packing
+from .rewrites.conversion import Conversion
 from .rewrites.fusion import kernels_for_operators
-from .rewrites.registry import REWRITES
+from .rewrites.registry import BEFORE_CONVERSION, REWRITES
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,15 @@ class Plan:
     """What takes the place of some of those."""
     joins: bool = False
     """Last, the kernels before a concatenation are made to write into its result."""
+    conversion: Conversion | None = None
+    """It comes among the rewrites."""
 
     @property
     def passes(self) -> list[Callable[[Any], Any]]:
         """The functions that rewrite the graph, in order."""
         rewrites = [REWRITES[name].function for name in self.rewrites]
+        if self.conversion:
+            rewrites.insert(len(BEFORE_CONVERSION.intersection(self.rewrites)), self.conversion)
         return [*rewrites, kernels_for_operators] if self.legalizes else rewrites
 
     @property

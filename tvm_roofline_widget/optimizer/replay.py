@@ -7,6 +7,8 @@ from typing import Any
 import tvm
 import tvm_ffi
 
+from ..tvm_glue.relax_reader import bindings, operands, relax_functions
+from .rewrites.calls import is_constant, value_of
 from .rewrites.fusion import OPAQUE
 
 
@@ -31,6 +33,16 @@ def fingerprint(mod: Any) -> str:
         for var, func in mod.functions_items()
     )
     return hashlib.sha256(repr(hashes).encode()).hexdigest()[:16]
+
+
+def weights_digest(mod: Any) -> str:
+    """A hash of the values of all its constants."""
+    digest = hashlib.sha256()
+    for _, func in sorted(relax_functions(mod).items()):
+        read = (each for _, value in bindings(func.body) for each in operands(value))
+        for constant in filter(is_constant, read):
+            digest.update(value_of(constant).tobytes())
+    return digest.hexdigest()[:16]
 
 
 def kernels_in(mod: Any) -> dict[str, Any]:

@@ -15,6 +15,7 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
+from ..core.precision import INT8
 from ..counting.signature import parameters
 from ..models.relax_specs import dims_of
 from ..models.workload import Workload
@@ -32,8 +33,8 @@ _HEADER = '''\
 
     executable = tvm.compile(apply(mod), TARGET)
 
-`mod` is the module that MADE_FOR describes; the values of its weights may differ. For an ONNX
-or torch model, that is what `import_model` gives, with the same shapes.
+`mod` is the module that MADE_FOR describes. For an ONNX or torch model, that is what
+`import_model` gives, with the same shapes. Unless it is converted to int8, its weights may differ.
 """'''
 _REFUSAL = """\
     if fingerprint(mod) != FINGERPRINT:
@@ -41,6 +42,12 @@ _REFUSAL = """\
             f"This script was made for {MADE_FOR} with TVM {TVM_VERSION}. The module that it was "
             "given has other operators, attributes, wiring or shapes. Optimize that module itself, "
             "or get the module from `import_model` if the script was made for an imported model."
+        )"""
+_OTHER_WEIGHTS = """\
+    if weights_digest(mod) != WEIGHTS:
+        raise ValueError(
+            "This script converts to int8, and was calibrated for other weights than this module "
+            "has. Its cost with these is not known. Optimize this module itself."
         )"""
 _OTHER_KERNELS = """\
     kernels = known_kernels(mod, KERNELS)
@@ -92,10 +99,19 @@ def script_of(plan: Plan, workload: Workload, target: Any) -> str:
     body = ["    mend_type_hash()"] * loads
     body.append(f"    mod = as_module(mod, exported={exported!r})")
     body += ["    mod = decompose_norms(mod)"] * decomposed
-    body += [_REFUSAL, *(f"    mod = {rewrite.__name__}(mod)" for rewrite in plan.passes)]
+    body.append(_REFUSAL)
+    if plan.conversion and plan.conversion.precision == INT8:
+        head.append(f"WEIGHTS = {replay.weights_digest(module)!r}")
+        body.append(_OTHER_WEIGHTS)
+    body += [f"    mod = {getattr(each, '__name__', 'CONVERSION')}(mod)" for each in plan.passes]
     body += ["    axes = concatenations(mod)"] * plan.joins
 
     functions, starts, choices = [], [], []
+    if conversion := plan.conversion:
+        starts += [
+            _dictionary("LAYERS", conversion.layers),
+            f"CONVERSION = Conversion(*{conversion[:2]!r}, LAYERS)",
+        ]
     for number, (name, implementation) in enumerate(implementations.items(), 1):
         function, start = f"schedule_{number}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[:60]}", ""
         if implementation.has_steps:
@@ -165,7 +181,7 @@ def _statement(instruction: Any, printed: str) -> str | None:
     return ast.unparse(statement)
 
 
-def _dictionary(name: str, items: Mapping[str, object]) -> str:
+def _dictionary(name: str, items: Mapping[Any, object]) -> str:
     return _block(f"{name} = {{", (f"{key!r}: {value!r}," for key, value in items.items())) + "\n}"
 
 

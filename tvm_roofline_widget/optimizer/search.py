@@ -10,6 +10,7 @@ from ..core.changes import OutputDifference
 from ..core.errors import RooflineError
 from ..core.findings import Findings
 from ..core.paired import CLEAR_GAIN, total_speedup
+from ..core.precision import DEFAULT_TOLERANCE, Accuracy
 from ..core.roofs import Roofs
 from ..core.steps import OptimizationStep
 from ..core.words import plural, ratio
@@ -57,6 +58,8 @@ class OptimizeRequest(NamedTuple):
     skip: Collection[str] = ()
     machine: Roofs | None = None
     """By default, the device's roofs are measured."""
+    precision: str | None = None
+    tolerance: float = DEFAULT_TOLERANCE
 
 
 class Optimized(NamedTuple):
@@ -68,6 +71,8 @@ class Optimized(NamedTuple):
     notes: tuple[str, ...]
     """What was done, and what was dropped."""
     steps: tuple[OptimizationStep, ...]
+    accuracy: Accuracy | None = None
+    """If a lower precision was asked for."""
 
 
 class Evidence(NamedTuple):
@@ -91,7 +96,7 @@ class Optimizer:
 
     def __init__(self, request: OptimizeRequest, runner: Runner) -> None:
         self._request, self._runner, self._device = request, runner, runner.device
-        self._original, self._budget = Original(request.load, runner), request.budget
+        self.original, self._budget = Original(request.load, runner), request.budget
         self._rewritten: Any = None
         """What the graph's rewrites make of the module."""
         self._on_trust = True
@@ -99,10 +104,12 @@ class Optimizer:
         self._graph_is_checked = False
         self._calls: tuple[Build, Findings]
         self.log = SearchLog()
+        self.refusals: list[str] = []
+        """Why the last `finish` dropped some versions."""
 
     @property
     def _workload(self) -> Workload:
-        return self._original.workload
+        return self.original.workload
 
     @functools.cached_property
     def _can_stand_in(self) -> bool:
@@ -110,32 +117,29 @@ class Optimizer:
         has_source = self._workload.source is not None
         return (
             has_source
-            and self._original.is_slow
-            and not rounds_coarsely(self._original.compiled.build)
+            and self.original.is_slow
+            and not rounds_coarsely(self.original.compiled.build)
         )
 
     @functools.cached_property
-    def _check(self) -> ModelCheck:
-        given = self._request.samples, self._original.time.outputs
+    def check(self) -> ModelCheck:
+        given = self._request.samples, self.original.time.outputs
         before_runs = self._budget.require_runs if self._can_stand_in else None
-        whose = self._runner, self._workload, self._original.compiled
-        return ModelCheck(*whose, *given, before_runs, slow=self._original.is_slow)
+        whose = self._runner, self._workload, self.original.compiled
+        return ModelCheck(*whose, *given, before_runs, slow=self.original.is_slow)
 
     def search(self) -> None:
         """Choose the rewrites, give each kernel its likeliest implementation, and then refine."""
         log, budget, trials = self.log, self._budget, self._request.trials
         try:
             self._runner.child.start()  # It imports TVM meanwhile.
-            budget.require(
-                self._original.seconds, self._runs_of_the_original(), slow=self._original.is_slow
-            )
-            log.skipped = self._skipped()
+            self._begin()
             log.queue = queue = self._queue_of(*self._choose_graph())
-            if self._on_trust and self._check.can_fail:
+            if self._on_trust and self.check.can_fail:
                 queue.read_cache(budget.seconds)
             budget.require_kernels(queue)
             queue.try_likeliest(searcher := Searcher(self._runner.child))
-            searcher.deadline = budget.end_of_search(queue, self._check.runs)
+            searcher.deadline = budget.end_of_search(queue, self.check.runs)
             queue.refine(searcher)
             if trials:
                 queue.try_meta_schedule(searcher, trials)
@@ -147,7 +151,8 @@ class Optimizer:
 
     def finish(self) -> tuple[Optimized, Evidence]:
         """Build the best plan that passes the checks. It is the result only if it is faster."""
-        refusals, builds = list[str](), [self._original.compiled.build]
+        self.refusals = refusals = []
+        builds = [self.original.compiled.build]
         timed: TimedPair | Findings | None = None
         for plan in self._plans():
             rewrites = plural(len(plan.rewrites), "graph rewrite")
@@ -155,44 +160,50 @@ class Optimizer:
             dropped = f"A version with {rewrites} and {schedules} was dropped"
             try:
                 compiled = self._compile(module := plan.implement(self._rewritten))
-                outputs = self._check.require(plan, compiled)
-                timed, speedup, is_sure = self._time(compiled)
+                outputs = self.check.require(plan, compiled)
+                timed, speedup, is_faster = self._time(compiled)
             except RooflineError as error:
                 if self._search_without_trust():
                     return self.finish()
                 refusals.append(f"{dropped}. {error}")
                 continue
             builds.append(compiled.build)
-            if speedup > (1 if is_sure else _GAIN_DESPITE_NOISE):
+            if is_faster:
                 if not refusals:
                     interrupted = self.log.ending not in ("", _OUT_OF_TIME)
                     self.log.queue.write_cache(0 if interrupted else self._budget.seconds)
-                doubts = self._original.time.warnings if isinstance(timed, Findings) else ()
-                warnings = *self._check.warnings, *doubts
+                doubts = self.original.time.warnings if isinstance(timed, Findings) else ()
+                warnings = *self.check.warnings, *doubts
                 found = outputs, self._workload, compiled, warnings
-                evidence = Evidence(self._original.time.findings, builds, timed, True, *found)
+                evidence = Evidence(self.original.time.findings, builds, timed, True, *found)
                 return self._result(plan, module, refusals), evidence
-            noise = "" if is_sure else ", within the noise"
+            noise = ", within the noise" if speedup > 1 else ""
             refusals.append(f"{dropped}, as it was {ratio(speedup)}{noise}.")
             break
-        itself = self._check.of_the_original() if self.log.graph else None
+        itself = self.check.of_the_original() if self.log.graph else None
         evidence = Evidence(
-            self._original.time.findings,
+            self.original.time.findings,
             builds,
             timed,
             False,
             itself,
             self._workload,
-            self._original.compiled,
+            self.original.compiled,
         )
         return self._result(Plan(), self._workload.module, refusals), evidence
+
+    def _begin(self) -> None:
+        """Run the original, and see which rewrites may be tried."""
+        original = self.original
+        self._budget.require(original.seconds, self._runs_of_the_original(), slow=original.is_slow)
+        self.log.skipped = self._skipped()
 
     def _runs_of_the_original(self) -> int:
         """About how many the check will take."""
         if self._can_stand_in:
             return 0
         samples = _USUAL_SAMPLES + len(self._request.samples)
-        if not rounds_coarsely(self._original.compiled.build):
+        if not rounds_coarsely(self.original.compiled.build):
             return samples
         return samples * (RUNS_IN_DOUBT + _RUNS_BY_LAYER * (self._workload.source is not None))
 
@@ -211,21 +222,24 @@ class Optimizer:
         return again
 
     def _time(self, compiled: Compiled) -> tuple[TimedPair | Findings, float, bool]:
-        """The measurements, the speedup over the original, and whether that is beyond the noise."""
-        if self._original.is_slow:
-            findings, _ = self._original.run(compiled, NAMES[1])
-            if (speedup := 1e6 * self._original.seconds / findings.total_us) > CLEAR_GAIN:
+        """The measurements, the speedup over the original, and whether that is a sure gain."""
+        if self.original.is_slow:
+            findings, _ = self.original.run(compiled, NAMES[1])
+            if (speedup := 1e6 * self.original.seconds / findings.total_us) > CLEAR_GAIN:
                 return findings, speedup, True
-        both, calls = (self._original.compiled, compiled), self._workload.calls
+        return self.race(self.original.compiled, compiled)
+
+    def race(self, old: Compiled, new: Compiled) -> tuple[TimedPair, float, bool]:
+        """Time two versions interleaved. Gives the speedup too, and whether it is a sure gain."""
         seconds = self._budget.for_timing(self._request.timing_s)
-        timed = time_pair(self._runner, both, calls, Pairing(), seconds)
+        timed = time_pair(self._runner, (old, new), self._workload.calls, Pairing(), seconds)
         speedup, interval = total_speedup(timed.samples)
-        return timed, speedup, interval.excludes_one
+        return timed, speedup, speedup > (1 if interval.excludes_one else _GAIN_DESPITE_NOISE)
 
     def _result(self, plan: Plan, module: Any, refusals: Sequence[str]) -> Optimized:
         script = script_of(plan, self._workload, self._device.target)
         steps = tuple(self.log.steps(plan, " ".join(refusals), kernels_in(module)))
-        notes = *self.log.summary(plan), *refusals, *(self._check.notes if self.log.graph else ())
+        notes = *self.log.summary(plan), *refusals, *(self.check.notes if self.log.graph else ())
         return Optimized(plan, module, script, notes, steps)
 
     def _plans(self) -> Iterator[Plan]:
@@ -250,7 +264,7 @@ class Optimizer:
     def _skipped(self) -> dict[str, str]:
         """The rewrites that are not to be tried, each with the reason."""
         reasons, rewrites = dict[str, str](), REWRITES.items()
-        if not self._check.can_fail:
+        if not self.check.can_fail:
             inexact = [name for name, rewrite in rewrites if rewrite.approximates]
             blind = "The model's outputs could not show whether it does harm."
             reasons |= dict.fromkeys((*inexact, WINOGRAD), blind)
@@ -269,8 +283,8 @@ class Optimizer:
         module, tuned, chosen = self._workload.module, tuning_workload(self._workload), None
 
         def check(plan: Plan, rewritten: Any) -> tuple[Build, Findings]:
-            findings, outputs = self._original.run(compiled := self._compile(rewritten), NAMES[1])
-            self._check.require(plan, compiled, outputs)
+            findings, outputs = self.original.run(compiled := self._compile(rewritten), NAMES[1])
+            self.check.require(plan, compiled, outputs)
             return compiled.build, findings
 
         def predict(_: Plan, rewritten: Any) -> tuple[Build, Findings]:
@@ -279,12 +293,12 @@ class Optimizer:
         # On a GPU, `tvm.compile` first hands some operators to libraries.
         legalize = self._workload.is_relax and not self._device.is_gpu
         graphs = GraphSearch(module, check, legalize=legalize)
-        foreseen = self._original.is_slow or tuned is not self._workload
-        foreseen = foreseen and self._original.is_predictable
-        if self._on_trust and self._original.is_slow and foreseen:
+        foreseen = self.original.is_slow or tuned is not self._workload
+        foreseen = foreseen and self.original.is_predictable
+        if self._on_trust and self.original.is_slow and foreseen:
             chosen = graphs.all_of_them(self.log.skipped, predict)
         if chosen is None:
-            first = self._original.compiled.build, self._original.time.findings
+            first = self.original.compiled.build, self.original.time.findings
             chosen = graphs.choose(self.log.skipped) or (
                 Plan(kernels=kernels_in(module)),
                 module,

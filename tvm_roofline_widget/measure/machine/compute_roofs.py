@@ -6,10 +6,11 @@ from typing import Any
 
 from tvm.target import Target
 
-from ...core.roofs import ComputeRoof
+from ...core.roofs import DOT_PRODUCT, ComputeRoof
 from . import targets
+from .instructions import DOT_INSTRUCTIONS, MATRIX_MULTIPLY, dot_instructions
 from .probes import gpu_kernels
-from .probes.cpu_kernels import DOT_INSTRUCTIONS, arithmetic, dot_product
+from .probes.cpu_kernels import arithmetic, dot_product
 from .probes.runner import Probe
 from .probes.sampling import Readings
 from .probes.tvmscript import ProbeKernel
@@ -64,6 +65,10 @@ def cpu_plans(dtype: str, native: Any, target: Any, threads: int) -> list[RoofPl
     own = _kernels(dtype, native)
     other_types = _other_types(dtype, native)
     found = [RoofPlan("", probes(own + other_types))]
+    if dot := dot_instructions(targets.features_of(native)).get(dtype):
+        found.append(
+            RoofPlan(DOT_PRODUCT, probes([dot_product(dot, _chains(native, dot.bits))]), True)
+        )
     if threads > 1:
         found.append(RoofPlan("one thread", probes(own + other_types, tasks=1)))
     if dtype in _HALVES:
@@ -102,10 +107,11 @@ def _other_types(dtype: str, target: Any) -> list[ProbeKernel]:
         # Where they are emulated, the compiler may keep whole expressions in float32.
         return _kernels("float32", target)
     # LLVM picks some dot products by itself for an int32 kernel whose inputs are narrower.
-    bits, has = vector_bits(target) or 0, targets.features_of(target)
-    dots = {d.dtype: d for d in DOT_INSTRUCTIONS if d.feature in has and d.bits in (None, bits)}
-    chosen = (dot for dot in dots.values() if dtype in (dot.dtype, "int32"))
-    return [dot_product(dot, bits, _chains(target, bits)) for dot in chosen]
+    has = targets.features_of(target)
+    dots = [*dot_instructions(has).values(), *[MATRIX_MULTIPLY] * (MATRIX_MULTIPLY.feature in has)]
+    exact = (dot for dot in dots if dot.sum_dtype == "int32" and not dot.saturates)
+    chosen = (dot for dot in exact if dtype in (dot.right, "int32"))
+    return [dot_product(dot, _chains(target, dot.bits)) for dot in chosen]
 
 
 def _chains(target: Any, bits: int | None) -> int:

@@ -84,7 +84,9 @@ def _multiply_add(bits: int, of_words: str, of_bytes: str | None = None) -> str:
 def _vnni(feature: str, bits: int) -> list[DotInstruction]:
     kinds = {"vpdpbusd": ("uint8", "int8"), "vpdpwssd": ("int16", "int16")}
     return [
-        DotInstruction(name, feature, bits, *types, _fused(f"x86.avx512.{name}.{bits}", bits, "i32", 32))
+        DotInstruction(
+            name, feature, bits, *types, _fused(f"x86.avx512.{name}.{bits}", bits, "i32", 32)
+        )
         for name, types in kinds.items()
     ]
 
@@ -113,7 +115,9 @@ DOT_INSTRUCTIONS = (
     *_vnni("avxvnni", 256),
     *_before_vnni("avx2", 256, "avx2.pmadd.wd", "avx2.pmadd.ub.sw"),
     *_before_vnni("ssse3", 128, "sse2.pmadd.wd", "ssse3.pmadd.ub.sw.128"),
-    DotInstruction("pmaddwd", "sse2", 128, "int16", "int16", _multiply_add(128, "sse2.pmadd.wd"), 1),
+    DotInstruction(
+        "pmaddwd", "sse2", 128, "int16", "int16", _multiply_add(128, "sse2.pmadd.wd"), 1
+    ),
     _neon("usdot", "i8mm", "uint8", "int8"),
     _neon("sdot", "dotprod", "int8", "int8"),
     _neon("bfdot", "bf16", "bfloat16", "bfloat16"),
@@ -128,3 +132,9 @@ def dot_instructions(features: Collection[str]) -> dict[str, DotInstruction]:
     """By the type of its weights, the fastest of each kind that a target has, narrowest first."""
     found = {each.right: each for each in reversed(DOT_INSTRUCTIONS) if each.feature in features}
     return dict(sorted(found.items(), key=lambda item: bits_of(item[0])))
+
+
+def product_instruction(precision: str, features: Collection[str]) -> DotInstruction | None:
+    """That on which a product of int8 or bfloat16 would run."""
+    found = dot_instructions(features)
+    return found.get(precision) or (found.get("int16") if precision == "int8" else None)

@@ -37,6 +37,8 @@ _FROM_CPUINFO = {
     **{f"avx512{part}": f"avx512{part}" for part in ("f", "bw", "dq", "vl")},
     "avx512_vnni": "avx512vnni",
     "avx512_fp16": "avx512fp16",
+    "avx512_bf16": "avx512bf16",
+    "bf16": "bf16",
     "avx_vnni": "avxvnni",
     "asimd": "neon",
     "asimddp": "dotprod",

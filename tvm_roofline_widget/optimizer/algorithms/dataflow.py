@@ -10,6 +10,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import tvm_ffi
 from tvm import tirx
 
@@ -64,6 +65,15 @@ def dtype_of(buffer: Any) -> str:
 
 def uses(expr: Any, variable: Any) -> bool:
     return any(each.same_as(variable) for each in nodes_in(expr, tirx.Var))
+
+
+def unwidened(factor: Any) -> Any:
+    """Without any casts to a type that holds all its values."""
+    while isinstance(factor, tirx.Cast):
+        if not np.can_cast(str(factor.value.ty.dtype), str(factor.ty.dtype)):
+            break
+        factor = factor.value
+    return factor
 
 
 def group_of(factor: Any, column: Any) -> int | None:

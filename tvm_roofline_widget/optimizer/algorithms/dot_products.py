@@ -18,7 +18,7 @@ from ...tvm_glue.formulas import buffer_of, is_load, is_number, is_same, loads_i
 from ...tvm_glue.relax_writer import Analyzer
 from ...tvm_glue.tir_writer import load, load_words
 from ..rewrites.packing import Packing
-from .dataflow import Dataflow, Indices, constants, dtype_of, require, shape_of, uses
+from .dataflow import Dataflow, Indices, constants, dtype_of, require, shape_of, unwidened, uses
 from .loops import ceil_div, divides, nest, tasks, vectors
 from .microkernel import RegisterTile, multiply, register_tiles
 from .product import Panel, ProductAxes, by_panels
@@ -44,7 +44,7 @@ def _write(setting: Setting, tile: RegisterTile, flow: Dataflow) -> Sequence[Pac
     return _Operands(ProductAxes(flow, setting), tile.dot).write(setting, tile)
 
 
-def value_range(flow: Dataflow, formula: Any, factor: Any) -> tuple[int, int]:
+def _value_range(flow: Dataflow, formula: Any, factor: Any) -> tuple[int, int]:
     """The least and the greatest that a factor of integers can be, by the types that it reads."""
     value = flow.value(formula, formula.axes, formula.reduced, part=factor)
     bound = Analyzer().const_int_bound(value)
@@ -92,7 +92,7 @@ class _Operands:
         return self._shift is not None and self._holds(dot.right, total.right)
 
     def _holds(self, dtype: str, factor: Any, shift: int = 0) -> bool:
-        least, most = value_range(self._flow, self._sum.formula, factor)
+        least, most = _value_range(self._flow, self._sum.formula, factor)
         return bool(np.iinfo(dtype).min <= least - shift and most - shift <= np.iinfo(dtype).max)
 
     @functools.cached_property
@@ -139,7 +139,9 @@ class _Operands:
             totals = multiply(
                 self._code, tile, 1, [1], self._words, "int32", lambda _, *at: (ones, right(*at))
             )
-            return Panel(operands, self._words, packed, lambda at: load(totals, [0, at]) * self._shift)
+            return Panel(
+                operands, self._words, packed, lambda at: load(totals, [0, at]) * self._shift
+            )
 
         with flow.finishing(self._sum.formula, tile.lanes):
             by_panels(layout, setting, tile, open_panel)
@@ -204,9 +206,7 @@ class _Operands:
 
 def _source_dtype(factor: Any) -> str | None:
     """If a factor is a plain load that is widened, the type of that."""
-    while isinstance(factor, tirx.Cast) and factor.ty.dtype in ("int32", "float32"):
-        factor = factor.value
-    return str(factor.ty.dtype) if is_load(factor) else None
+    return str(unwidened(factor).ty.dtype) if is_load(unwidened(factor)) else None
 
 
 def _storage(dtype: str) -> str:

@@ -154,13 +154,17 @@ def by_panels(
         with code.loop("tile", count) as at:
             start = code.let("start", tiles.start(first + at))
             height = code.let("height", tiles.size(first + at))
-            ahead = None if packed is None else prefetcher(code, packed, [panel + 1], depths, count, at)
+            ahead = (
+                None if packed is None else prefetcher(code, packed, [panel + 1], depths, count, at)
+            )
             sums = multiply(code, tile, height, tiles.sizes, depths, layout.dtype, term, ahead)
             with code.loop("row", height) as row:
                 for column in panel_columns(flow, tile, panel, layout.columns):
                     index = layout.index(batch, start + row, panel * tile.width + column)
                     total = load(sums, [row, column])
-                    flow.finish(layout.sum.formula, index, total + offset(column) if offset else total)
+                    flow.finish(
+                        layout.sum.formula, index, total + offset(column) if offset else total
+                    )
 
 
 def panel_columns(flow: Dataflow, tile: RegisterTile, panel: Size, columns: Size) -> Iterator[Any]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ...tvm_glue.formulas import read_formulas
 from ..implementation import Implementation
 from ..rewrites.registry import WINOGRAD
-from . import attention, dot_products, product, rows, window, winograd
+from . import attention, dot_products, integer_winograd, product, rows, window, winograd
 from .dataflow import Dataflow, DoesNotFitError
 from .variant import AlgorithmVariant, Setting
 
@@ -22,6 +22,7 @@ class Algorithm(NamedTuple):
 ALGORITHMS = [
     Algorithm(attention.variants),
     Algorithm(winograd.variants, WINOGRAD),
+    Algorithm(integer_winograd.variants, WINOGRAD),
     Algorithm(window.variants),
     Algorithm(dot_products.variants),
     Algorithm(product.variants),

@@ -58,7 +58,9 @@ def kernel_proposals(
 ) -> Iterator[Implementation]:
     """For a model's kernel: our algorithms, and then the schedules. The likeliest come first."""
     if not device.is_gpu:
-        setting = Setting(Cpu.of(device.target, device.threads), freedom.constants, freedom.small_pairs)
+        setting = Setting(
+            Cpu.of(device.target, device.threads), freedom.constants, freedom.small_pairs
+        )
         is_open = bool(symbol_names(starts[-1]))
         for found in algorithm_proposals(starts[-1], setting, freedom.skipped):
             yield replace(found, suits_all_sizes=is_open)

@@ -45,7 +45,11 @@ def filter_axes(call: Any) -> tuple[int, int] | None:
     attrs = call.attrs
     plain = (attrs.data_layout + attrs.kernel_layout).isalpha()
     alike = attrs.data_layout == attrs.out_layout
-    return (attrs.kernel_layout.index("O"), attrs.kernel_layout.index("I")) if plain and alike else None
+    return (
+        (attrs.kernel_layout.index("O"), attrs.kernel_layout.index("I"))
+        if plain and alike
+        else None
+    )
 
 
 def channel_shape(call: Any) -> list[int]:
@@ -116,13 +120,13 @@ def multiply_bytes(mod: Any) -> Any:
     def on_bytes(call: Any, builder: Any) -> Any:
         if dtype_of(call) not in ("int32", "float32") or not (axes := filter_axes(call)):
             return None
-        if (left := _quantised_input(builder, call.args[0])) is None:
+        if (left := _bytes_behind(builder, call.args[0])) is None:
             return None
         if (key := (key_of(call.args[1]), axes[0], *channel_shape(call))) not in weights:
             known = _known_integers(builder, users, call.args[1])
             weights[key] = known and _quantised_weight(*known, axes[0], channel_shape(call))
         right = weights[key]
-        if right is None or not (left.scale is None) == (right.scales is None):
+        if right is None or (left.scale is None) != (right.scales is None):
             return None
         sums = centred_sums(builder, call, left.values, left.zero, right.values, right.totals)
         if right.offsets is not None:
@@ -136,10 +140,14 @@ def multiply_bytes(mod: Any) -> Any:
         return builder.emit(sums.astype("float32")) * _times(builder, left.scale, right.scales)
 
     changed = replace_calls(mod, "MultiplyBytes", on_bytes)
-    return without_dead_code(relax.transform.CanonicalizeBindings()(changed)) if any(weights.values()) else mod
+    return (
+        without_dead_code(relax.transform.CanonicalizeBindings()(changed))
+        if any(weights.values())
+        else mod
+    )
 
 
-def _quantised_input(builder: Any, expr: Any) -> _QuantisedInput | None:
+def _bytes_behind(builder: Any, expr: Any) -> _QuantisedInput | None:
     """The bytes behind an operand, if one zero point and one scale serve them all."""
 
     def scalar(value: Any, dtype: str) -> Any:
@@ -158,11 +166,11 @@ def _quantised_input(builder: Any, expr: Any) -> _QuantisedInput | None:
 
     call = bound_to(expr, builder)
     operator = operator_of(call)
-    if operator in (*MOVES, "flatten") and (inner := _quantised_input(builder, call.args[0])):
+    if operator in (*MOVES, "flatten") and (inner := _bytes_behind(builder, call.args[0])):
         moved = relax.Call(call.op, [inner.values, *call.args[1:]], call.attrs)
         return inner._replace(values=builder.emit(moved))
     if operator == "subtract" and is_single(zero := call.args[1]):
-        inner = _quantised_input(builder, call.args[0])
+        inner = _bytes_behind(builder, call.args[0])
         plain = inner and inner.zero is None and inner.scale is None
         if inner and plain and rank(zero) <= rank(inner.values) and _is_byte(builder, zero, inner):
             return inner._replace(zero=zero_point(zero))
@@ -196,8 +204,14 @@ def _known_integers(builder: Any, users: Any, expr: Any) -> tuple[NDArray[Any], 
     if is_constant(call):
         readers = (operator_of(value) or "" for _, value in users.get(key_of(call), ()))
         own = rank(call) < 2 or all(r in _BEFORE_A_PRODUCT or "conv" in r for r in readers)
-        return (value_of(call).astype("int32"), None) if own and dtype_of(call) in (*_BYTES, "int32") else None
-    if operator not in _BEFORE_A_PRODUCT[:-1] or not (inner := _known_integers(builder, users, call.args[0])):
+        return (
+            (value_of(call).astype("int32"), None)
+            if own and dtype_of(call) in (*_BYTES, "int32")
+            else None
+        )
+    if operator not in _BEFORE_A_PRODUCT[:-1] or not (
+        inner := _known_integers(builder, users, call.args[0])
+    ):
         return None
     values, scales = inner
     if operator in MOVES:
@@ -235,5 +249,7 @@ def _quantised_weight(
         constant_of(narrow),
         constant_of(narrow.sum(others, dtype="int32").reshape(shape)),
         constant_of(offsets.reshape(shape)) if offsets.any() else None,
-        None if scales is None else constant_of(scales.max(others).astype("float32").reshape(shape)),
+        None
+        if scales is None
+        else constant_of(scales.max(others).astype("float32").reshape(shape)),
     )

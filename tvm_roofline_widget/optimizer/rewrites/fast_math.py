@@ -6,7 +6,15 @@ from typing import Any
 
 from tvm import te, tirx
 
-from .calls import ROUNDING_KERNEL, all_calls, dtype_of, is_constant, operator_of, replace_calls, value_of
+from .calls import (
+    ROUNDING_KERNEL,
+    all_calls,
+    dtype_of,
+    is_constant,
+    operator_of,
+    replace_calls,
+    value_of,
+)
 from .vector_math import (
     vector_erf,
     vector_exp,

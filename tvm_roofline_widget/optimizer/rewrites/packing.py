@@ -129,7 +129,8 @@ def kernels_with_whole_weights(mod: Any) -> set[str]:
         for call in all_calls(mod)
         if operator_of(call) == "call_tir"
         for each in call.args[1].fields
-        if is_constant(each) and (static_shape(each.ty) or [])[:2] == [3, 3]
+        if is_constant(each) and dtype_of(each) == "float32"
+        if (static_shape(each.ty) or [])[:2] == [3, 3]
         if np.array_equal(values := value_of(each), np.trunc(values))
     }
 

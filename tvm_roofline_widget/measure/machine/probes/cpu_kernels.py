@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ....core.work import bits_of
+from ..instructions import MATRIX_MULTIPLY, DotInstruction
 from .tvmscript import ProbeKernel, compute_probe, element, indent, memory_probe, registers
 
 ROUNDS = 2
@@ -34,46 +35,19 @@ MIXES = {
 }
 
 
-class DotInstruction(NamedTuple):
-    """An instruction that multiplies narrow integers, and adds the products up in int32."""
-
-    feature: str
-    bits: int | None
-    """The width of the registers that it takes; None for any."""
-    dtype: str
-    intrinsic: str
-    operations: int
-    """For each lane of the result."""
-    accumulates: bool = True
-
-
-DOT_INSTRUCTIONS = (
-    DotInstruction("sse2", 128, "int16", "x86.sse2.pmadd.wd", 4, accumulates=False),
-    DotInstruction("avx2", 256, "int16", "x86.avx2.pmadd.wd", 4, accumulates=False),
-    DotInstruction("avx512bw", 512, "int16", "x86.avx512.pmaddw.d.512", 4, accumulates=False),
-    DotInstruction("avxvnni", 256, "int16", "x86.avx512.vpdpwssd.256", 4),
-    DotInstruction("avxvnni", 256, "int8", "x86.avx512.vpdpbusd.256", 8),
-    DotInstruction("avx512vnni", None, "int16", "x86.avx512.vpdpwssd.{bits}", 4),
-    DotInstruction("avx512vnni", None, "int8", "x86.avx512.vpdpbusd.{bits}", 8),
-    DotInstruction("dotprod", None, "int8", "aarch64.neon.sdot", 8),
-    DotInstruction("i8mm", None, "int8", "aarch64.neon.smmla", 16),
-)
-"""For each type, the last one that a CPU has is probed."""
-
-
 def arithmetic(mix: str, dtype: str, bits: int | None, chains: int) -> ProbeKernel:
     """Updates independent chains in registers of so many bits, or in scalar ones for None."""
     lanes = max(1, (bits or 0) // bits_of(dtype))
     return _chained(f"{mix}_{dtype}_{lanes}", MIXES[mix], dtype, lanes, chains)
 
 
-def dot_product(dot: DotInstruction, bits: int, chains: int) -> ProbeKernel:
-    narrow = f'T.reinterpret("{dot.dtype}x{bits // bits_of(dot.dtype)}", {{x}})'
-    intrinsic, lanes = dot.intrinsic.format(bits=bits), bits // 32
-    start = f'T.call_llvm_pure_intrin("int32x{lanes}", "llvm.{intrinsic}"'
-    update = f"{start}, {{x}}" if dot.accumulates else f"{{x}} + {start}"
-    mix = Mix(f"{update}, {narrow}, {narrow})", dot.operations)
-    return _chained(f"dot_{dot.dtype}", mix, "int32", lanes, chains)
+def dot_product(dot: DotInstruction, chains: int) -> ProbeKernel:
+    """Calls the very function that a kernel's sums go through."""
+    words = f'T.reinterpret("int32x{dot.lanes}", {{x}})'
+    update = f'T.call_pure_extern("{dot.sum_dtype}x{dot.lanes}", "{dot.function}", {{x}}, {words}, {words})'
+    mix = Mix(update, 2 * dot.terms * (2 if dot == MATRIX_MULTIPLY else 1))
+    imports = f'T.attr(0, "pragma_import_llvm", {dot.llvm_ir!r})'
+    return _chained(dot.function, mix, dot.sum_dtype, dot.lanes, chains, imports)
 
 
 def chain_body(mix: Mix, dtype: str, lanes: int, chains: int, start: str, gpu: bool) -> list[str]:
@@ -92,10 +66,10 @@ def chain_body(mix: Mix, dtype: str, lanes: int, chains: int, start: str, gpu: b
     ]
 
 
-def _chained(name: str, mix: Mix, dtype: str, lanes: int, chains: int) -> ProbeKernel:
+def _chained(name: str, mix: Mix, dtype: str, lanes: int, chains: int, *first: str) -> ProbeKernel:
     elements = chains * lanes
     task = chain_body(mix, dtype, lanes, chains, f"task * {elements}", gpu=False)
-    nest = [_EACH_TASK, *indent(task)]
+    nest = [*first, _EACH_TASK, *indent(task)]
     return compute_probe(name, dtype, nest, ROUNDS * elements * mix.operations, elements)
 
 

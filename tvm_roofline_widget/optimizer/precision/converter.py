@@ -1,0 +1,224 @@
+"""Optimizes a model in float32, and then again with its layers converted, if that is faster."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import pydantic
+
+from ...core.errors import RooflineError
+from ...core.findings import Findings
+from ...core.precision import INT8, Accuracy, LayerCost
+from ...core.steps import OptimizationStep
+from ...core.words import ratio
+from ...measure.capture.build import Build
+from ...measure.machine.device import Device
+from ...measure.machine.instructions import DOT_INSTRUCTIONS, product_instruction
+from ...measure.machine.targets import features_of
+from ...measure.runner import Runner
+from ..cache import cache_key, forget_entry, read_entry, write_entries
+from ..graph_search import rewritten_by
+from ..kernels.calls import predicted_calls, tuning_workload
+from ..original import NAMES
+from ..plan import Plan
+from ..replay import fingerprint, weights_digest
+from ..rewrites.conversion import Calibration, Conversion
+from ..rewrites.registry import BEFORE_CONVERSION, REWRITES
+from ..search import Evidence, Optimized, Optimizer, OptimizeRequest
+from ..steps import SearchLog
+from .check import AccuracyCheck
+from .notes import cost_notes, why_no_layer
+from .samples import NEEDS_SAMPLES, DividedSamples, divided_samples
+from .study import Choice, LayerStudy
+
+_MARGINS = (0.97, 0.8)
+"""Of the tolerance. The tuned kernels round a little otherwise than those that chose the layers."""
+_WIDE_SHARE = 0.4
+"""Of all the time, that for float32."""
+
+
+class CachedChoice(pydantic.BaseModel):
+    """The layers that were converted, for one model, its weights and its samples."""
+
+    model_config = pydantic.ConfigDict(ser_json_inf_nan="constants")
+    calibrations: dict[int, Calibration]
+    layers: tuple[LayerCost, ...]
+
+
+class Converter:
+    """Takes the place of an Optimizer. Until a converted model has passed, float32 is the result."""
+
+    def __init__(self, request: OptimizeRequest, runner: Runner) -> None:
+        assert request.precision is not None
+        self._request, self._runner, self._precision = request, runner, request.precision
+        _require_instructions(self._precision, runner.device)
+        if self._precision == INT8 and not request.samples:
+            raise RooflineError(NEEDS_SAMPLES)
+        first = request._replace(budget=request.budget.part(_WIDE_SHARE))
+        self._wide = Optimizer(first, runner)
+        self._narrow: _ConvertedOptimizer | None = None
+        """One whose search has begun, and whose result is not yet judged."""
+        self._result: tuple[Optimized, Evidence] | None = None
+        self._layers: tuple[LayerCost, ...] = ()
+        self._why_not = "Ctrl-C ended the search first."
+        self._study_log = SearchLog()
+
+    @property
+    def log(self) -> SearchLog:
+        stage = self._narrow or (self._wide if self._wide.log.ending is None else None)
+        return stage.log if stage else self._study_log
+
+    def search(self) -> None:
+        workload = self._wide.original.loaded
+        if not workload.is_relax:
+            raise RooflineError(
+                "precision= is for a model. These are kernels, whose types are fixed."
+            )
+        samples = divided_samples(workload, self._request.samples, self._precision)
+        self._wide.search()
+        self._in_float32  # noqa: B018
+        try:
+            self._convert(samples)
+        except RooflineError as error:
+            self._narrow, self._why_not = None, str(error)
+
+    def finish(self) -> tuple[Optimized, Evidence]:
+        if self._narrow:
+            self._judge(self._narrow)
+        if self._result:
+            return self._result
+        optimized, evidence = self._in_float32
+        word = f"The model was not converted to {self._precision}. {self._why_not}"
+        stays = (
+            x._replace(precision="float32", scale=None, reason=x.reason or self._why_not)
+            for x in self._layers
+        )
+        step = OptimizationStep(self._precision, "rewrite", "dropped", self._why_not)
+        found = Accuracy(None, (), tuple(stays), None)
+        optimized = optimized._replace(
+            notes=(word, *optimized.notes), steps=(step, *optimized.steps), accuracy=found
+        )
+        return optimized, evidence
+
+    @functools.cached_property
+    def _in_float32(self) -> tuple[Optimized, Evidence]:
+        return self._wide.finish()
+
+    def _convert(self, samples: DividedSamples) -> None:
+        request, wide, workload = self._request, self._wide, self._wide.original.workload
+        left_out = {*wide.log.skipped, *wide.log.dropped}
+        names = [name for name in REWRITES if name in BEFORE_CONVERSION - left_out]
+        first, prepared = rewritten_by(workload.module, names, legalize=False)
+        whose = self._runner, workload, self._in_float32[1].result, wide.check
+        check = AccuracyCheck(*whose, samples.judging, request.tolerance)
+        study = LayerStudy(
+            self._runner, replace(workload, module=prepared), self._precision, samples, left_out
+        )
+        model = fingerprint(workload.module), weights_digest(workload.module), workload.entries
+        asked = self._precision, request.tolerance, samples.digest, sorted(left_out)
+        key, tried = cache_key(self._runner.device, *model, *asked), list[Conversion]()
+        for choice in self._choices(key, study):
+            self._layers = choice.layers
+            if not choice.conversion.layers:
+                self._why_not = why_no_layer(choice.layers)
+                return
+            if choice.conversion in tried:
+                continue
+            tried.append(choice.conversion)
+            plan = replace(first, conversion=choice.conversion)
+            self._narrow = _ConvertedOptimizer(
+                request, self._runner, wide, check, plan, prepared, samples
+            )
+            self._narrow.search()
+            if self._judge(self._narrow):
+                entry = CachedChoice(
+                    calibrations=dict(choice.conversion.layers), layers=choice.layers
+                )
+                write_entries({key: entry})
+                return
+            forget_entry(key)
+
+    def _choices(self, key: str, study: LayerStudy) -> Iterator[Choice]:
+        if entry := read_entry(CachedChoice, key):
+            (name,) = self._wide.original.workload.entries
+            yield Choice(Conversion(self._precision, name, entry.calibrations), entry.layers)
+        for margin in _MARGINS:
+            yield study.choose(margin * self._request.tolerance)
+
+    def _judge(self, narrow: "_ConvertedOptimizer") -> bool:
+        """Make it the result if it is faster than float32. False if it failed its check."""
+        optimized, evidence = narrow.finish()
+        if not evidence.faster:
+            self._narrow, self._why_not = None, " ".join(narrow.refusals)
+            return evidence.timed is not None
+        _, speedup, is_faster = narrow.race(self._in_float32[1].result, evidence.result)
+        if is_faster:
+            found = Accuracy(self._precision, tuple(narrow.check.costs), self._layers, speedup)
+            notes = cost_notes(found, narrow.samples.judging, self._request.tolerance)
+            step = OptimizationStep(self._precision, "rewrite", "kept", notes[0])
+            more = {"notes": (*notes, *optimized.notes), "steps": (step, *optimized.steps)}
+            self._result = optimized._replace(accuracy=found, **more), evidence
+        self._narrow = None
+        self._why_not = f"Beside float32 it was {ratio(speedup)}, which is no sure gain."
+        return True
+
+
+class _ConvertedOptimizer(Optimizer):
+    """Tunes the kernels of one conversion. Its rewrites are those that passed in float32."""
+
+    check: AccuracyCheck  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        request: OptimizeRequest,
+        runner: Runner,
+        wide: Optimizer,
+        check: AccuracyCheck,
+        first: Plan,
+        prepared: Any,
+        samples: DividedSamples,
+    ) -> None:
+        super().__init__(request, runner)
+        self.original, self.check, self.samples = wide.original, check, samples
+        self.log.skipped, self.log.dropped = wide.log.skipped, dict(wide.log.dropped)
+        self._first, self._prepared = first, prepared
+
+    def _begin(self) -> None:
+        pass
+
+    def _choose_graph(self) -> tuple[Build, Findings]:
+        if self._graph_is_checked:
+            return self._calls
+        left_out = {*BEFORE_CONVERSION, *self.log.skipped, *self.log.dropped}
+        converted = Plan(conversion=self._first.conversion).apply(self._prepared)
+        names = [name for name in REWRITES if name not in left_out]
+        plan, self._rewritten = rewritten_by(converted, names, legalize=True)
+        rewrites = (*self._first.rewrites, *plan.rewrites)
+        self.log.graph = replace(plan, rewrites=rewrites, conversion=self._first.conversion)
+        if self.original.is_predictable:
+            tuned = replace(tuning_workload(self._workload), module=self._rewritten)
+            self._calls = predicted_calls(tuned, self._device)
+        else:
+            compiled = self._compile(self._rewritten)
+            self._calls = compiled.build, self.original.run(compiled, NAMES[1])[0]
+        self._graph_is_checked = True
+        return self._calls
+
+    def _plans(self) -> Iterator[Plan]:
+        """The best alone. If that fails, float32 is better than one with fewer tuned kernels."""
+        yield from [plan for plan in [next(super()._plans(), None)] if plan]
+
+
+def _require_instructions(precision: str, device: Device) -> None:
+    if device.is_gpu:
+        raise RooflineError(
+            f"A model is converted to {precision} only for a CPU, and this target is a GPU."
+        )
+    if product_instruction(precision, features_of(device.target)) is None:
+        known = dict.fromkeys(each.feature for each in DOT_INSTRUCTIONS if each.right == precision)
+        raise RooflineError(
+            f"The target has no instruction that multiplies {precision}, so the model would be "
+            f"slower than in float32. That takes one of these features: {', '.join(known)}."
+            + ("" if precision == INT8 else ' Try precision="int8".')
+        )
