@@ -69,6 +69,8 @@ export interface Row {
   /** The same for a look inside it, and what an earlier look has found. */
   inspect_call: string | null;
   inside: Inside | null;
+  /** Where it could lie at a lower precision. */
+  what_if: [precision: string, intensity: number, gflop_per_s: number] | null;
   mark_intensity: Maybe;
   mark_accessed_intensity: Maybe;
   mark_gflop_per_s: Maybe;

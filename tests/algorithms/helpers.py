@@ -9,9 +9,9 @@ from tests.rules.helpers import AVX2
 from tvm_roofline_widget.measure.machine.targets import host_target
 from tvm_roofline_widget.optimizer.algorithms.table import algorithm_proposals
 from tvm_roofline_widget.optimizer.algorithms.variant import Setting
+from tvm_roofline_widget.optimizer.kernels.proposals import freedoms_in
 from tvm_roofline_widget.optimizer.plan import Plan
 from tvm_roofline_widget.optimizer.replay import kernels_in
-from tvm_roofline_widget.optimizer.rewrites.packing import constant_parameters
 from tvm_roofline_widget.optimizer.rewrites.registry import REWRITES
 
 
@@ -19,14 +19,21 @@ def size(name):
     return tvm.tirx.Var(name, "int64")
 
 
+def proposals(module, algorithm, cpu=AVX2, skip=()):
+    """The rewritten model, a kernel's name and an implementation, for each variant of that."""
+    module = rewritten(module, *(each for name, each in REWRITES.items() if name not in skip))
+    freedoms = freedoms_in(module, ())
+    for name, func in kernels_in(module).items():
+        setting = Setting(cpu, freedoms[name].constants, freedoms[name].small_sums)
+        for found in algorithm_proposals(func, setting):
+            if found.origin.startswith(algorithm):
+                yield module, name, found
+
+
 def versions(module, algorithm, cpu=AVX2, skip=()):
     """The model once for each variant of that algorithm. It runs here, whatever `cpu` is."""
-    module = rewritten(module, *(each for name, each in REWRITES.items() if name not in skip))
-    kernels, constants = kernels_in(module), constant_parameters(module)
-    for name, func in kernels.items():
-        for found in algorithm_proposals(func, Setting(cpu, constants.get(name, ()))):
-            if found.origin.startswith(algorithm):
-                yield Plan(kernels=kernels, implementations={name: found}).implement(module)
+    for each, name, found in proposals(module, algorithm, cpu, skip):
+        yield Plan(kernels=kernels_in(each), implementations={name: found}).implement(each)
 
 
 def assert_all_give(module, algorithm, cases, cpu=AVX2, skip=(), tolerance=2e-5):

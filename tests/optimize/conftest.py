@@ -44,6 +44,7 @@ def slow(dictated, monkeypatch):
         return real(device, compiled, *rest)
 
     monkeypatch.setattr(original, "SLOW_S", 0)
+    monkeypatch.setattr(changes.comparability, "busy_machines", lambda *_: ())  # Other tests run.
     for module in (search, changes):
         monkeypatch.setattr(module, "CLEAR_GAIN", 0)
     monkeypatch.setattr(original.Original, "seconds", 1.0)

@@ -39,7 +39,7 @@ def test_it_runs_once_and_for_other_weights_not_at_all(slow):
     assert len(slow) == 1
     assert "held against those of ONNX Runtime" in said(result)
     assert result.comparison.agrees
-    assert result.comparison.significant or "busy" in " ".join(result.comparison.warnings)
+    assert result.comparison.significant
     assert any("timed only once" in warning for warning in result.comparison.warnings)
     assert_computes_two_layers(result.mod)
 

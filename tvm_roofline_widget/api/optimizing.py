@@ -77,7 +77,7 @@ class Optimization:
         return found.speedup if found else None
 
     def accuracy(self, by: str = "output") -> pd.DataFrame:
-        """What a lower precision cost: a line for each "output", or for each "layer" with weights."""
+        """What a lower precision cost: a line for each "output", or each "layer" with weights."""
         from ..report.table import records_frame
 
         if (found := self._optimized.accuracy) is None:
@@ -182,7 +182,7 @@ def optimize_with(
     skipped, more = checked_skip(skip), _checked_samples(samples)
     most_error = checked_tolerance(tolerance, precision := checked_precision(precision))
     shapes, ranges = split_ranges(shapes)
-    if more and not inputs and not shapes:
+    if more and not (inputs or shapes or getattr(subject, "arrays", None)):
         inputs = more[0]
     load = functools.partial(load_workload, subject, entry, inputs, shapes, ranges=ranges)
     asked = int(trials), more, skipped, machine, precision, most_error

@@ -7,6 +7,7 @@ from typing import Any
 import tvm
 
 from ..core.errors import NothingRanError, RooflineError
+from ..core.precision import checked_precision
 from ..core.work import Work
 from ..core.writing import StrPath
 from ..counting.analysis import count_by_names
@@ -110,6 +111,7 @@ def estimate(
     *,
     entry: str | None = None,
     label: str | None = None,
+    precision: str | None = None,
 ) -> Report:
     """Report each kernel's calls, counts, bound and time at the roof, without running any.
 
@@ -121,12 +123,13 @@ def estimate(
         shapes: Fixes the dynamic shapes of inputs, like `{"x": (1, 32)}`.
         entry: The function to estimate, where it is neither `main` nor the only one.
         label: A title for the report.
+        precision: "int8" or "bfloat16" gives the model as it would be if it were converted.
     """
-    roofs = roofs_of(machine)
+    roofs, precision = roofs_of(machine), checked_precision(precision)
     settings = settings_of(machine_of(roofs), 0, label, pipeline)
     workload = load_workload(subject, entry, (), shapes, weights=False)
     target = resolve_target(roofs.target if target is None else target)
-    return Report(*steps.estimate_workload(workload, target, settings))
+    return Report(*steps.estimate_workload(workload, target, settings, precision))
 
 
 def roofline_analysis(

@@ -36,7 +36,7 @@ from ..view.text import layers_text, rollup_text
 from .flags import compare_parser, profile_parser, refuse, shapes_of
 
 _GATE_FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
-_FOR_OPTIMIZE = ["script", "trials", "range", "skip"]
+_FOR_OPTIMIZE = ["script", "trials", "range", "skip", "samples", "tolerance"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -47,6 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments[:1] == ["compare"]:
             return _compare(compare_parser().parse_args(arguments[1:]))
         given = profile_parser().parse_args(arguments)
+        if not (given.optimize or (given.estimate and not given.sweep)):
+            refuse(given, ["precision"], "needs --optimize, or --estimate without --sweep.")
         if given.check and not _check(given):
             return _GATE_FAILED
         command = _optimize if given.optimize else _against if given.against else _profile
@@ -106,12 +108,17 @@ def _optimize(given: argparse.Namespace) -> int:
     if len({*shapes, *ranges}) < len(shapes) + len(given.range or ()):
         raise RooflineError("A size that has a --range can have no other, and no --shape.")
     skip = [name.strip() for names in given.skip or () for name in names.split(",")]
+    from ..models.onnx.file import read_samples
+
+    search = budget, trials, skip, read_samples(model, given.samples or ()), given.precision
     result = optimize_with(
-        model, shapes={**shapes, **ranges}, budget=budget, trials=trials, skip=skip, machine=machine
+        model, (), None, None, shapes | ranges, *search, given.tolerance, machine
     )
     write_script = functools.partial(write_text, text=result.script)
     errors = write_each([(given.script, write_script), (given.html, result.comparison.to_html)])
     texts = [result._above(full_text(result.comparison))]
+    if given.precision and len(layers := result.accuracy(by="layer")):
+        texts.append(layers.to_string(index=False, float_format="{:.2g}".format))
     if given.against or given.inspect:
         from ..api.profiling import profile
         from ..models.loading import load_workload
@@ -211,6 +218,7 @@ def _protect_inputs(given: argparse.Namespace, files: list[str], outputs: Sequen
     """Refuse an output that would replace an input, before any work is done."""
     named = {f"--{flag}": getattr(given, flag) for flag in outputs}
     inputs = [*files, *filter(None, (given.machine, given.inputs))]
+    inputs += getattr(given, "samples", None) or ()
     if any(named.values()):
         inputs += [str(tir_path(file)) for file in files if is_library_path(file)]
         inputs += [data for file in files if _is_onnx(file) for data in weight_files(file)]
@@ -251,7 +259,11 @@ def _make_report(given: argparse.Namespace) -> Report:
     (model,) = _models(given, given.model)
     from ..api.profiling import estimate, profile
 
-    return estimate(model, **options) if given.estimate else profile(model, **options)
+    return (
+        estimate(model, **options, precision=given.precision)
+        if given.estimate
+        else profile(model, **options)
+    )
 
 
 def _compare(given: argparse.Namespace) -> int:

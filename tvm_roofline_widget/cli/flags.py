@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from ..api.comparing import DEFAULT_TIMING_S
 from ..core.errors import RooflineError
+from ..core.precision import DEFAULT_TOLERANCE, PRECISIONS
 from ..core.rows import PEER
 from ..report.rollup_lines import GROUPINGS
 
@@ -58,6 +59,14 @@ def profile_parser() -> _CommandParser:
     add("--range", metavar="NAME=1,512", type=_range, action="append", help=sizes)
     skip = "with --optimize, leave out this rewrite, such as fast_math; may be repeated"
     add("--skip", metavar="NAME", action="append", help=skip)
+    precision = "with --optimize or --estimate, convert the layers that gain from this type"
+    add("--precision", choices=PRECISIONS, help=precision)
+    samples = "with --optimize, more real inputs, each file like that of --inputs; int8 needs them"
+    add("--samples", metavar="FILE.npz", nargs="+", action="extend", help=samples)
+    tolerance = (
+        f"with --optimize and --precision, the error to allow; {DEFAULT_TOLERANCE} by default"
+    )
+    add("--tolerance", metavar="SHARE", type=_not_negative, help=tolerance)
     sweep = "report at each of these sizes of a named dimension, or of `threads`; at most two"
     add("--sweep", metavar="NAME=16,64", type=_shape, action="append", help=sweep)
     return parser

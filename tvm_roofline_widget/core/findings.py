@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from .rows import Amounts, Kind, Part, Timing, Tokens
 from .timeline import Timeline
-from .work import Argument, Counted, RealCall
+from .work import Argument, Counted, RealCall, TensorSpec
 
 # A call that reads no longer than an empty one did take some time; 0 would make its rates infinite.
 SHORTEST_US = 0.001
@@ -82,6 +82,8 @@ class WeightUse:
     """Its calls that read nothing else, and so give the same result in every run."""
     widened_bytes: int = 0
     """The size of the int32 weights that it makes or sums over, if they hold 8-bit values."""
+    largest: TensorSpec | None = None
+    """Of the weights that it reads."""
 
 
 @dataclass(frozen=True)

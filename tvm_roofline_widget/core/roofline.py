@@ -53,10 +53,17 @@ def unused_tensor_roof(traits: Traits, machine: Roofs) -> ComputeRoof | None:
     So float32 has none: its tensor roof is that of TF32, which drops 13 bits.
     """
     dtype = traits.matrix_dtype
-    if dtype is None or dtype == "float32":
-        return None
-    wider = (("float16",) if is_float(dtype) else ("int8", "int16")) if bits_of(dtype) <= 8 else ()
-    roofs = (machine.compute_roof(each, True, traits.sum_dtype) for each in (dtype, *wider))
+    return (
+        None if dtype in (None, "float32") else product_roof(machine, str(dtype), traits.sum_dtype)
+    )
+
+
+def product_roof(machine: Roofs, dtype: str, sum_dtype: str | None = None) -> ComputeRoof | None:
+    """That of the narrowest tensor cores or dot products that hold the type."""
+    wider = ("float16" if is_float(dtype) else "int8",) if bits_of(dtype) <= 8 else ()
+    roofs = [machine.compute_roof(each, True, sum_dtype) for each in (dtype, *wider)]
+    if machine.kind == "cpu" and machine.source != "measured":  # A data sheet gives just that.
+        roofs.append(machine.compute_roof(dtype))
     return next(filter(None, roofs), None)
 
 

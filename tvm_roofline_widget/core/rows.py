@@ -91,6 +91,16 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
+class WhatIf:
+    """One call of a row at a lower precision, if it stayed as near its roofs."""
+
+    precision: Text
+    compute_roof: Text
+    bytes: Annotated[Count, Ge(1)]
+    time_us: Annotated[Number, Ge(1 / MAX_NUMBER)]
+
+
+@dataclass(frozen=True)
 class Detail:
     """What a row knows beyond the table's columns."""
 
@@ -108,6 +118,7 @@ class Detail:
     """Every call reads only weights, so its cure is to remove it, and not to schedule it."""
     inspection: InspectionData | None = None
     """Where its time goes, once the user has looked inside."""
+    what_if: WhatIf | None = None
 
 
 @dataclass(frozen=True)

@@ -116,10 +116,14 @@ def compile_module(
 
 def compile_reference(workload: Workload, target: Any) -> Compiled:
     """Compile a model that is run only for its outputs. Interchanged loops change no bit."""
-    with waiting("Compiling"):
-        lowered = lower_relax(workload, target, None)
+
+    def attempt(module: Any) -> Compiled:
+        lowered = lower_relax(replace(workload, module=module), target, None)
         quicker = interchange_loops(lowered) if target.kind.name == "llvm" else lowered
         return compile_lowered(quicker, target, None)
+
+    with waiting("Compiling"), naming_the_layer(workload.module, attempt):
+        return attempt(workload.module)
 
 
 def compile_lowered(lowered: Any, target: Any, tir_pipeline: str | None) -> Compiled:

@@ -55,6 +55,9 @@ def measured_roofs(findings: Findings, builds: Sequence[Build], device: Device) 
     dtypes = [row.counted.traits.dtype for row in findings.rows if row.counted]
     # A product is held to the tensor roof of its operands' type.
     dtypes += [row.counted.traits.matrix_dtype for row in findings.rows if row.counted]
+    tuned = (row for row in findings.rows if row.counted and row.counted.traits.scheduled)
+    if not device.is_gpu and any(row.times and row.weights.largest for row in tuned):
+        dtypes += ["int8"]  # The advice says what that would gain.
     targets = [build.target for build in builds if build.target.kind.name == "llvm"]
     narrowest = min(targets, key=lambda target: vector_bits(target) or 0, default=device.target)
     return measure_roofs(device, narrowest, filter(None, dtypes))

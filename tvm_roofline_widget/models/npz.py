@@ -52,26 +52,28 @@ def read_npz(file: str) -> Arrays:
     return arrays
 
 
-def as_inputs(arrays: Arrays, dtypes: Mapping[str, np.dtype[Any]]) -> Arrays:
+def as_inputs(
+    arrays: Arrays, dtypes: Mapping[str, np.dtype[Any]], file: str = "--inputs"
+) -> Arrays:
     """The arrays under the names of the inputs, and of their types. Unnamed ones go in order."""
     unnamed = [f"arr_{number}" for number in range(len(arrays))]
     if set(arrays) == set(unnamed) and not set(arrays) & set(dtypes):
         if len(arrays) != len(dtypes):
             raise RooflineError(
-                f"--inputs has arrays without names, but not one for each of the model's inputs "
+                f"{file} has arrays without names, but not one for each of the model's inputs "
                 f"({listed(dtypes, 12)}). {_HOW}"
             )
         arrays = {name: arrays[key] for name, key in zip(dtypes, unnamed, strict=True)}
     for name in arrays:
         if name not in dtypes:
             raise RooflineError(
-                f"--inputs has {name!r}, and the model has no such input. "
+                f"{file} has {name!r}, and the model has no such input. "
                 f"{did_you_mean(name, dtypes)}It has {listed(dtypes, 12)}."
             )
-    return {name: _converted(name, array, dtypes[name]) for name, array in arrays.items()}
+    return {name: _converted(name, array, dtypes[name], file) for name, array in arrays.items()}
 
 
-def _converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def _converted(name: str, array: NDArray[Any], dtype: np.dtype[Any], file: str) -> NDArray[Any]:
     """Cast an array. Floats may be rounded to a narrower float; no other value may change."""
     if array.dtype == np.dtype(f"V{dtype.itemsize}") and dtype.isbuiltin != 1:
         array = array.view(dtype)  # NumPy saves bfloat16 and its like as plain bytes.
@@ -82,5 +84,5 @@ def _converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[
         if np.all(np.isfinite(cast) == np.isfinite(array) if rounds else cast == array):
             return cast
     raise RooflineError(
-        f"The input {name!r} is {dtype}, which cannot hold the {array.dtype} values in --inputs."
+        f"The input {name!r} is {dtype}, which cannot hold the {array.dtype} values in {file}."
     )

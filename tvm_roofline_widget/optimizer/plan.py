@@ -45,7 +45,9 @@ class Plan:
         """The functions that rewrite the graph, in order."""
         rewrites = [REWRITES[name].function for name in self.rewrites]
         if self.conversion:
-            rewrites.insert(len(BEFORE_CONVERSION.intersection(self.rewrites)), self.conversion)
+            rewrites.insert(
+                len(BEFORE_CONVERSION.intersection(self.rewrites)), self.conversion.__call__
+            )
         return [*rewrites, kernels_for_operators] if self.legalizes else rewrites
 
     @property

@@ -103,7 +103,8 @@ def script_of(plan: Plan, workload: Workload, target: Any) -> str:
     if plan.conversion and plan.conversion.precision == INT8:
         head.append(f"WEIGHTS = {replay.weights_digest(module)!r}")
         body.append(_OTHER_WEIGHTS)
-    body += [f"    mod = {getattr(each, '__name__', 'CONVERSION')}(mod)" for each in plan.passes]
+    names = ("CONVERSION" if inspect.ismethod(each) else each.__name__ for each in plan.passes)
+    body += [f"    mod = {name}(mod)" for name in names]
     body += ["    axes = concatenations(mod)"] * plan.joins
 
     functions, starts, choices = [], [], []

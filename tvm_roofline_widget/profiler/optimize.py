@@ -86,9 +86,11 @@ def _with_peer(
     source, (call, *_) = evidence.workload.source, evidence.workload.calls
     if not isinstance(source, OnnxSource) or runner.device.is_gpu:
         return data
-    sizes, is_slow = open_sizes(evidence.workload, call), isinstance(evidence.timed, Findings)
-    key = cache_key(runner.device, fingerprint(module), sizes, import_onnxruntime().__version__)
-    if is_slow and (entry := read_entry(CachedPeerTime, key)):
+    key = None
+    if isinstance(evidence.timed, Findings):  # Only a slow model's is worth keeping.
+        about = fingerprint(module), open_sizes(evidence.workload, call)
+        key = cache_key(runner.device, *about, import_onnxruntime().__version__)
+    if key and (entry := read_entry(CachedPeerTime, key)):
         return replace(data, over_peer=entry.over_peer, warnings=(*data.warnings, _PEER_EARLIER))
     try:
         found = speedup_over_peer(
@@ -96,7 +98,7 @@ def _with_peer(
         )
     except RooflineError as error:
         return replace(data, warnings=(*data.warnings, f"{NAME} has no time beside it. {error}"))
-    if is_slow:
+    if key:
         write_entries({key: CachedPeerTime(over_peer=found)})
     return replace(data, over_peer=found)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..core.errors import RooflineError, tvm_errors
 from ..core.progress import waiting
+from ..core.roofline import product_roof
 from ..core.roofs import Roofs
 from ..core.work import TensorSpec
 from ..measure.capture.build import Build
@@ -27,6 +28,7 @@ from ..measure.timing.device_arguments import refuse_blind_run
 from ..measure.timing.measurements import Measurements
 from ..models.inputs import ON_THE_COMMAND_LINE, Invocation, SyntheticInput
 from ..models.workload import Workload
+from ..optimizer.precision.what_if import at_precision
 from ..tvm_glue.call_patches import unwatched
 from ..tvm_glue.placeholders import without_large_folds
 from ..tvm_glue.provenance import forget_abandoned
@@ -95,9 +97,20 @@ def _refuse_blind_kernels(build: Build, calls: Sequence[Invocation]) -> None:
 
 
 @unwatched()
-def estimate_workload(workload: Workload, target: Any, settings: Settings) -> Profile:
+def estimate_workload(
+    workload: Workload, target: Any, settings: Settings, precision: str | None = None
+) -> Profile:
     """Lower, walk the graph, count. Nothing is run, and no code is generated."""
-    return estimator(workload, target, settings)(workload.calls, settings)
+    notes = []
+    if precision:
+        workload, note = at_precision(workload, precision)
+        notes.append(note)
+    data, sources = estimator(workload, target, settings)(workload.calls, settings)
+    if precision and not product_roof(data.machine, precision):
+        notes.append(
+            f"The machine has no roof for products of {precision}, so only bytes are saved."
+        )
+    return Profile(replace(data, warnings=(*notes, *data.warnings)), sources)
 
 
 def estimator(workload: Workload, target: Any, settings: Settings) -> Reporter:

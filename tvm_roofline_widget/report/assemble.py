@@ -10,6 +10,7 @@ from ..core.roofs import Roofs
 from ..core.rows import PEER, ReportData, Row, RunDevice, heaviest_first, share_pct
 from ..core.timeline import Timeline
 from .advice.advise import advise
+from .advice.precision import with_what_if
 from .rollups import runs_of
 from .run_warnings import disturbance_warnings, fit_warnings, roof_warnings
 from .tensor_cores import tensor_core_warnings
@@ -50,6 +51,7 @@ def assemble(
     names = row_names([finding.function for finding in findings.rows])
     roofs = (machine if applies_to(finding, machine) else None for finding in findings.rows)
     rows = with_shares(list(map(make_row, names, findings.rows, roofs)))
+    rows = [with_what_if(f, row, machine) for f, row in zip(findings.rows, rows, strict=True)]
     sentences, causes = advise(findings, rows, machine, rules)
     if findings.peer_version:
         environment = {**environment, PEER: findings.peer_version}

@@ -22,7 +22,7 @@ from ..core.words import number, plural, shorten
 from .changes import Tone, arrows
 from .figure_labels import PLAIN_TEXT, Labels, Point
 from .headline import headline
-from .marks import LIMITS, Roof, mark, program, reports, roofs
+from .marks import LIMITS, Roof, mark, program, reports, roofs, what_if_mark, what_if_rows
 from .notes import dot_labels
 
 _SIZE_INCHES = (7.6, 5.0)
@@ -235,7 +235,9 @@ def _dots(data: ViewData) -> list[_Dot]:
         elif place.gbyte_per_s:
             found.append(_Dot(row, (place.gbyte_per_s, 0.0), radius, True, old))
     count = LIMITS["dots_with_companions"]
-    return [dot._replace(companions=_companions(dot)) for dot in found[:count]] + found[count:]
+    narrower = {row.name for row in what_if_rows(data)}
+    first = (dot._replace(companions=_companions(dot, narrower)) for dot in found[:count])
+    return [*first, *found[count:]]
 
 
 def _draw_dots(
@@ -270,8 +272,8 @@ def _draw_dots(
     _draw_arrows(ax, arrows, shown)
 
 
-def _companions(dot: _Dot) -> tuple[tuple[_LegendKey, Point], ...]:
-    """Its place by executed work and, if it is large, by `roof_bytes`."""
+def _companions(dot: _Dot, narrower: set[str]) -> tuple[tuple[_LegendKey, Point], ...]:
+    """Its place by executed work; if it is large, by `roof_bytes`; and at a lower precision."""
     if dot.old:
         return ()
     row, (x, y), found = dot.row, dot.at, []
@@ -280,6 +282,8 @@ def _companions(dot: _Dot) -> tuple[tuple[_LegendKey, Point], ...]:
     share = row.roof_bytes / row.bytes if row.roof_bytes and row.bytes else 1
     if share < _FEWER_BYTES and row.bound != "compute" and dot.radius > _MIN_RADIUS_PT:
         found.append((_AT_LEVEL, (x * share if dot.in_strip else x / share, y)))
+    if row.name in narrower and (moved := what_if_mark(row)):
+        found.append(((f"if it were {moved[0]}", "^"), moved[1:]))
     return tuple(found)
 
 

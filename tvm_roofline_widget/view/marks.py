@@ -9,7 +9,7 @@ from importlib import resources
 from typing import Literal
 
 from ..core.changes import ComparisonData, ViewData
-from ..core.rows import ReportData, Row, computes, total_weight_us
+from ..core.rows import ReportData, Row, computes, heaviest_first, total_weight_us
 from ..core.schema import finite
 from ..core.words import percent
 
@@ -71,6 +71,20 @@ def mark(row: Row) -> Mark | None:
     if gflop_per_s is None or _quotient(ops, size) is None:
         return None
     return Mark(intensity, accessed, gflop_per_s, gbyte_per_s, _rate(ops, row.roof_time_us))
+
+
+def what_if_mark(row: Row) -> tuple[str, float, float] | None:
+    """A lower precision, and the intensity and the rate that a row could have at that."""
+    if (found := row.detail.what_if) is None:
+        return None
+    intensity, rate = _quotient(row.operations, found.bytes), _rate(row.operations, found.time_us)
+    return (found.precision, intensity, rate) if intensity and rate else None
+
+
+def what_if_rows(data: ViewData) -> list[Row]:
+    """Those whose place at a lower precision is always drawn. A comparison has its own arrows."""
+    rows = () if isinstance(data, ComparisonData) else heaviest_first(data.rows)
+    return [row for row in rows if what_if_mark(row)][: LIMITS["what_if_marks"]]
 
 
 def levels(row: Row) -> list[tuple[str, int, float, float, float | None]]:
@@ -138,7 +152,11 @@ def roofs(data: ViewData) -> list[Roof]:
     front, behind = reports(data)
     found = _roofs_of(front)
     if behind is None:
-        return found
+        higher = {row.detail.what_if.compute_roof for row in front.rows if row.detail.what_if}
+        return [
+            replace(r, ceiling=True, shown=True) if r.name in higher and not r.shown else r
+            for r in found
+        ]
     peaks = {roof.name: roof.peak for roof in found}
     for old in _roofs_of(behind):
         same = math.isclose(old.peak, peaks.get(old.name, 0), rel_tol=_SAME_WITHIN)

@@ -17,7 +17,7 @@ from .changes import shifts, signed
 from .headline import headline
 from .icicle import entries, icicle
 from .inspection import inside_payload
-from .marks import Mark, levels, mark, program, reports, roofs
+from .marks import Mark, levels, mark, program, reports, roofs, what_if_mark
 from .notes import advice, dot_labels, fix_call, in_brief, inspect_call, layers_of, notes, roof_sign
 from .text import to_text
 from .timeline import timelines
@@ -28,7 +28,7 @@ _VERDICTS = ("compute_pct", "memory_pct", "compute_time_us", "memory_time_us", "
 _AS_IN_ROW = (*(name for name in COLUMNS if name != "advice"), *_VERDICTS)
 _FIELDS = (*_AS_IN_ROW, "key", "old", "weight", "share", "heavier_pct", "script")
 _FIELDS += ("advice", "notes", "excess_ops", "levels", "sign", "label", "layers", "fix_call")
-_FIELDS += ("inspect_call", "inside")
+_FIELDS += ("inspect_call", "inside", "what_if")
 _FIELDS += tuple(f"mark_{name}" for name in _MARK_FIELDS)
 
 
@@ -73,6 +73,7 @@ def to_json(data: ViewData) -> str:
             cells += [None if old else fix_call(row)]
             found = row.detail.inspection
             cells += [None if old else inspect_call(row), found and inside_payload(found)]
+            cells += [None if behind else what_if_mark(row)]
             table.append(cells + [getattr(place, name, None) for name in _MARK_FIELDS])
             heavier += share or 0
     front_ids = {name: row_id for (old, name), row_id in index.items() if not old}

@@ -11,6 +11,7 @@ import { inSight } from "./reach";
 import { flat, slope, upright } from "./roofs";
 import { type Dot, dotOf, panelOf, type Scene } from "./scene";
 import { drawStages, stageMarks } from "./stages";
+import { drawWhatIf } from "./whatif";
 
 const MAX_RINGS = 500;
 
@@ -79,6 +80,7 @@ function drawFocus(scene: Scene, dot: Dot, store: Store): SVGElement[] {
   return [
     ...nodes,
     ...gap(scene, start),
+    ...drawWhatIf(scene, dot),
     ring(dot, "rl-ring"),
     ...squares,
     ...parts,

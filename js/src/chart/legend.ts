@@ -20,6 +20,7 @@ export function plotKey(store: Store): Entry[] {
   const dot = estimated ? "rl-dot rl-estimated" : "rl-dot";
   const bound = (limit: string | null) => front.some((row) => row.bound === limit);
   const tone = (name: string) => shownChanges(store).some((change) => change.tone === name);
+  const narrower = store.state.axis !== "accessed" && rows.find((row) => row.what_if)?.what_if;
   const area = estimated ? "area: time at the roof (not measured)" : "area: total time";
   const candidates: [unknown, ...Entry][] = [
     [bound("compute"), "compute-bound", `${dot} rl-compute`, circle],
@@ -34,6 +35,7 @@ export function plotKey(store: Store): Entry[] {
     [programs.length, "program", "rl-program", diamond],
     [changes, "before", "rl-dot rl-old", circle],
     [store.state.fixed.size, "with the fix", "rl-fixed", circle],
+    [narrower, `if it were ${narrower ? narrower[0] : ""}`, "rl-what-if", circle],
     [tone("faster"), "faster", "rl-arrow rl-faster", dash],
     [tone("slower"), "slower", "rl-arrow rl-slower", dash],
     [tone("same"), "no clear change", "rl-arrow rl-same", dash],

@@ -10,6 +10,7 @@ import { diamond, drawArrow, drawDots } from "./marks";
 import { drawRanks, nameDots } from "./names";
 import { roofLabel, roofSegments, upright } from "./roofs";
 import type { Dot, Scene } from "./scene";
+import { drawWhatIf, leadingWhatIfs, whatIfPlace } from "./whatif";
 
 const PIXELS_PER_NAME = 32_000;
 const NAMES_IN_STRIP = 3;
@@ -34,7 +35,9 @@ export function drawPicture(scene: Scene, draft: boolean): SVGElement[] {
   const dots = scene.dots.filter((dot) => !dot.inStrip && contains(plot, dot, dot.r));
   const roofs = roofSegments(scene);
   const lines = roofs.map(({ segment }) => segment);
-  const labels = new Labels(plot, [...programs, ...dots, ...scene.fixed], lines);
+  const narrower = leadingWhatIfs(scene);
+  const rings = narrower.flatMap((dot) => whatIfPlace(scene, dot) ?? []);
+  const labels = new Labels(plot, [...programs, ...dots, ...scene.fixed, ...rings], lines);
   for (const { roof, segment } of roofs) labels.along(segment, roofLabel(roof), "rl-roof-label");
   const whole = programs.find(({ program }) => !program.old);
   const older = programs.find(({ program }) => program.old);
@@ -42,6 +45,7 @@ export function drawPicture(scene: Scene, draft: boolean): SVGElement[] {
   scene.labelled.plot = labels.taken;
   const marks = [
     ...drawMarks(scene, roofs, dots, false, draft),
+    ...narrower.flatMap((dot) => drawWhatIf(scene, dot)),
     ...(whole && older ? drawArrow(older, whole, "rl-whole") : []),
     ...programs.map((at) =>
       svg("path", { class: `rl-program${at.program.old ? " rl-hollow" : ""}`, d: diamond(at) }),

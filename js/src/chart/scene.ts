@@ -70,7 +70,9 @@ export function buildScene(store: Store, width: number, top: number): Scene {
   const fixedX = (mark: Mark) => (accessed ? mark.accessed_intensity : mark.intensity);
   const marks = [...store.state.fixed.values()];
   const insides = accessed ? [] : [...store.state.insides.values()];
-  const stages = insides.flatMap((inside) => inside.stages.map(({ place }) => place ?? [0, 0]));
+  const places = insides.flatMap((inside) => inside.stages.map(({ place }) => place ?? [0, 0]));
+  for (const { what_if } of accessed ? [] : rows)
+    if (what_if) places.push([what_if[1], what_if[2]]);
 
   const plotted = rows.some((row) => row.mark_gflop_per_s !== null);
   const height = plotted ? Math.round(Math.min(440, Math.max(240, width * 0.48))) : NOTE_HEIGHT;
@@ -80,11 +82,11 @@ export function buildScene(store: Store, width: number, top: number): Scene {
       ...rows.map(rowX),
       ...programs.map(programX),
       ...marks.map(fixedX),
-      ...stages.map(([at = 0]) => at),
+      ...places.map(([at = 0]) => at),
     ],
     [
       ...rows.map((row) => row.mark_gflop_per_s),
-      ...stages.map(([, rate = 0]) => rate),
+      ...places.map(([, rate = 0]) => rate),
       ...[...programs, ...marks].map((at) => at.gflop_per_s),
     ],
     roofs,

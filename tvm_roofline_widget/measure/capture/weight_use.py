@@ -50,7 +50,12 @@ def weight_uses(
         sizes = (spec_bytes(s) for s, v in wide if v.fits_8_bits or (made and not v.is_weight))
         return max(sizes, default=0)
 
-    return {stats: WeightUse(only[stats], widened_bytes(stats)) for stats in list(weights)}
+    def largest(stats: CallStats) -> TensorSpec | None:
+        return max(
+            sorted((spec for spec, _ in weights[stats]), key=str), key=spec_bytes, default=None
+        )
+
+    return {s: WeightUse(only[s], widened_bytes(s), largest(s)) for s in list(weights)}
 
 
 def _reads(stats: CallStats, site: CallSite) -> list[_Input]:

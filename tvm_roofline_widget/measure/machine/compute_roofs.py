@@ -8,7 +8,7 @@ from tvm.target import Target
 
 from ...core.roofs import DOT_PRODUCT, ComputeRoof
 from . import targets
-from .instructions import DOT_INSTRUCTIONS, MATRIX_MULTIPLY, dot_instructions
+from .instructions import DOT_INSTRUCTIONS, MATRIX_MULTIPLY, dot_instructions, product_instruction
 from .probes import gpu_kernels
 from .probes.cpu_kernels import arithmetic, dot_product
 from .probes.runner import Probe
@@ -65,7 +65,7 @@ def cpu_plans(dtype: str, native: Any, target: Any, threads: int) -> list[RoofPl
     own = _kernels(dtype, native)
     other_types = _other_types(dtype, native)
     found = [RoofPlan("", probes(own + other_types))]
-    if dot := dot_instructions(targets.features_of(native)).get(dtype):
+    if dot := product_instruction(dtype, targets.features_of(native)):
         found.append(
             RoofPlan(DOT_PRODUCT, probes([dot_product(dot, _chains(native, dot.bits))]), True)
         )

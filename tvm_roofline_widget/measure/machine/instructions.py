@@ -134,7 +134,7 @@ def dot_instructions(features: Collection[str]) -> dict[str, DotInstruction]:
     return dict(sorted(found.items(), key=lambda item: bits_of(item[0])))
 
 
-def product_instruction(precision: str, features: Collection[str]) -> DotInstruction | None:
-    """That on which a product of int8 or bfloat16 would run."""
+def product_instruction(dtype: str, features: Collection[str]) -> DotInstruction | None:
+    """That on which a product of that type would run."""
     found = dot_instructions(features)
-    return found.get(precision) or (found.get("int16") if precision == "int8" else None)
+    return found.get(dtype) or (found.get("int16") if dtype == "int8" else None)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...core.errors import RooflineError
 from ...tvm_glue.placeholders import HAS_BLANKS
-from ..npz import Arrays, PathWithInputs, as_inputs
+from ..npz import Arrays, PathWithInputs, as_inputs, read_npz
 from ..relax_specs import Shapes
 from .dimensions import input_shapes, input_types
 from .importer import from_onnx
@@ -98,10 +98,23 @@ def _with_given(shapes: Shapes, given: Sequence[tuple[str, Any]]) -> Shapes:
     return {**own, **shapes}
 
 
-def _checked_arrays(graph: Any, arrays: Arrays) -> Arrays:
+def read_samples(model: OnnxFile, files: Sequence[str]) -> list[tuple[Any, ...]]:
+    """All of the model's inputs in their order, from each of some .npz files."""
+    names, samples = graph_names(model)[0] if files else [], []
+    for file in files:
+        arrays = _checked_arrays(model.read["model"].graph, read_npz(file), repr(file))
+        if missing := [name for name in names if name not in arrays]:
+            raise RooflineError(
+                f"{file!r} lacks the input {missing[0]!r}. A sample holds them all."
+            )
+        samples.append(tuple(arrays[name] for name in names))
+    return samples
+
+
+def _checked_arrays(graph: Any, arrays: Arrays, file: str = "--inputs") -> Arrays:
     """The arrays as inputs. TVM checks no index, so ids that a table lacks are refused here."""
     dtypes = {name: numpy_dtype(ty.elem_type) for name, ty in input_types(graph).items()}
-    arrays = as_inputs(arrays, dtypes)
+    arrays = as_inputs(arrays, dtypes, file)
     tables = {tensor.name: tensor.dims for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type == "Gather" and node.input[0] in tables and node.input[1] in arrays:
@@ -109,7 +122,7 @@ def _checked_arrays(graph: Any, arrays: Arrays) -> Arrays:
             rows = tables[table][next((a.i for a in node.attribute if a.name == "axis"), 0)]
             if (outside := arrays[name][(arrays[name] < -rows) | (arrays[name] >= rows)]).size:
                 raise RooflineError(
-                    f"{name!r} in --inputs has the index {outside[0]}, but {table!r}, which it "
+                    f"{name!r} in {file} has the index {outside[0]}, but {table!r}, which it "
                     f"looks up, has {rows} entries."
                 )
     return arrays

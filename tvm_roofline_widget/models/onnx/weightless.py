@@ -36,7 +36,7 @@ class Blanks:
         # Tied weights may be the same bytes of a file. With no offset, as in a stub, we can't tell.
         key = (spec, place.get("location"), place["offset"]) if "offset" in place else object()
         if key not in self._by_place:
-            self._by_place[key] = self._new(spec, spec.dtype == "int32" and len(spec.shape) > 1)
+            self._by_place[key] = self.new(spec, spec.dtype == "int32" and len(spec.shape) > 1)
         return self._by_place[key]
 
     def convert(self, node: OnnxNode, own: Callable[[], list[Any]]) -> list[Any]:
@@ -69,7 +69,7 @@ class Blanks:
             self._addresses.add(address_of(tensor))
             return result
         spec = spec_of(tensor)
-        blank = self._new(spec, spec.dtype == "int32" and np.from_dlpack(tensor).max() > 255)
+        blank = self.new(spec, spec.dtype == "int32" and np.from_dlpack(tensor).max() > 255)
         make_placeholder(blank, operation, sources)
         return relax.const(blank)
 
@@ -92,10 +92,10 @@ class Blanks:
             return tensor
         if spec_bytes(spec) < LARGE_BYTES:
             return None
-        make_placeholder(blank := self._new(spec, wide=False), (operation, 0), [tensor])
+        make_placeholder(blank := self.new(spec), (operation, 0), [tensor])
         return blank
 
-    def _new(self, spec: TensorSpec, wide: bool) -> Any:
+    def new(self, spec: TensorSpec, wide: bool = False) -> Any:
         """Zeros in untouched pages, but for a serial number: passes merge equal constants.
 
         A `wide` one holds a large integer too, lest we advise that its values fit in 8 bits.

@@ -205,6 +205,19 @@ class Dataflow:
             return True
         return is_load(formula.value) and self.is_view(buffer_of(formula.value))
 
+    def parameter_behind(self, buffer: Any) -> Any:
+        """The input that the tensor is, or is a plain copy of, as after a padding by 0. Or None."""
+        if (formula := self._writers.get(buffer)) is None:
+            return buffer
+        if formula.reduced or not is_load(read := formula.value):
+            return None
+        sides = (read.indices, buffer_of(read).shape), (formula.axes, buffer.shape)
+        same = len(read.indices) == len(formula.axes) and all(
+            is_same(size, own) and (is_number(size, 1) or at.same_as(axis))
+            for at, size, axis, own in zip(*sides[0], *sides[1], strict=True)
+        )
+        return self.parameter_behind(buffer_of(read)) if same else None
+
     def reserve(self, buffer: Any) -> Any:
         """Where a tensor is to be stored whole. Its elements are read from there from now on."""
         own = self.position(buffer) is not None

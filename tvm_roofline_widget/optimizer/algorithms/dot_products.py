@@ -87,7 +87,7 @@ class _Operands:
             return False
         if is_float(dot.right):
             return all(_source_dtype(each) == dot.right for each in (total.left, total.right))
-        if dot.saturates and not (self._is_packed and self._layout.weight in setting.small_pairs):
+        if dot.saturates and not (self._is_packed and self._layout.weight in setting.small_sums):
             return False
         return self._shift is not None and self._holds(dot.right, total.right)
 
@@ -151,9 +151,9 @@ class _Operands:
         """The left factor for each element of the tensor that it reads, in rows of whole words."""
         flow, code, dot, buffer = self._flow, self._code, self._dot, buffer_of(self._read)
         (*outer, length), dtype = shape_of(buffer), _storage(dot.left)
-        as_it_lies = flow.position(buffer) is not None and divides(dot.terms, length)
-        if as_it_lies and _source_dtype(self._sum.left) == dot.left:
-            return buffer
+        whole = divides(dot.terms, length) and _source_dtype(self._sum.left) == dot.left
+        if whole and (source := flow.parameter_behind(buffer)) is not None:
+            return source
         room = ceil_div(length, dot.terms) * dot.terms
         staged = code.scratch("narrow", [*outer, room], dtype)
         lanes = dot.lanes * dot.terms

@@ -15,7 +15,7 @@ from ...measure.machine.instructions import dot_instructions
 from ...models.builder.sizes import Size, is_symbolic
 from ...tvm_glue.formulas import buffer_of
 from ...tvm_glue.tir_writer import load, load_words
-from ..rewrites.packing import Packing
+from ..rewrites.packing import MOST_FILTER_CHANNELS, Packing
 from .dataflow import Dataflow, Indices, SumOfProducts, dtype_of, require, unwidened
 from .loops import vectors
 from .microkernel import RegisterTile, multiply, register_tiles
@@ -53,8 +53,8 @@ _TRANSFORMS = {
 }
 """By the side of a tile of outputs. The points are 0, 1, -1, then 2, -2, and infinity."""
 _LEAST_CHANNELS = 32
-_LEAST_TILES = 24
-"""With fewer, transforming the weights costs more than it saves."""
+_LEAST_OUTPUTS = 100
+"""Of a filter. With fewer, transforming the weights costs more than it saves."""
 _LARGEST_PRODUCT = 255 * 128
 
 
@@ -66,10 +66,11 @@ def variants(flow: Dataflow, setting: Setting) -> Iterator[AlgorithmVariant]:
     require("int16" in dots and ("int8" not in dots or dots["int8"].saturates))
     channels, position = total.depths[2], flow.position(weight)
     require(channels >= _LEAST_CHANNELS and channels % 2 == 0 and position is not None)
-    small = (position, 3) in setting.small_pairs
+    small = (position, 3) in setting.small_sums
     for side, tiles in tile_sides(total):
         room = (1 << 31 - _TRANSFORMS[side].shift) // (9 * _LARGEST_PRODUCT)
-        if channels <= room * (1 + small) and (is_symbolic(tiles) or tiles >= _LEAST_TILES):
+        fits = channels <= room or (small and channels <= MOST_FILTER_CHANNELS)
+        if fits and (is_symbolic(tiles) or tiles * side**2 >= _LEAST_OUTPUTS):
             tile = register_tiles(setting.cpu, dots["int16"], tiles, total.shape[3])[0]
             packing = Packing(position or 0, 3, tile.width, 0, 2, channels > room)
             write = functools.partial(_write, setting, side, tile, packing)

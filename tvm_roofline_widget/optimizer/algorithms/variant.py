@@ -15,8 +15,8 @@ class Setting(NamedTuple):
     cpu: Cpu
     constants: Collection[int] = ()
     """The positions of the parameters whose layout an algorithm may choose."""
-    small_pairs: Collection[tuple[int, int]] = ()
-    """The positions and the columns' axes for which its int8 weights have small pairs."""
+    small_sums: Collection[tuple[int, int]] = ()
+    """The positions and the columns' axes for which its int8 weights have small sums."""
 
 
 class AlgorithmVariant(NamedTuple):

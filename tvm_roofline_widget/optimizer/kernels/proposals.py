@@ -17,7 +17,11 @@ from ..algorithms.table import algorithm_proposals
 from ..algorithms.variant import Setting
 from ..implementation import Implementation
 from ..replay import kernels_in
-from ..rewrites.packing import constant_parameters, kernels_with_whole_weights, small_pair_weights
+from ..rewrites.packing import (
+    constant_parameters,
+    kernels_with_whole_weights,
+    weights_with_small_sums,
+)
 from ..rewrites.registry import PACK_WEIGHTS, WINOGRAD
 from ..rules.candidates import candidates
 from ..rules.cpu import Cpu
@@ -37,7 +41,7 @@ class Freedom(NamedTuple):
     """The positions of the weights that they may lay out anew."""
     skipped: Collection[str] = ()
     """The algorithms that they may not use."""
-    small_pairs: Collection[tuple[int, int]] = ()
+    small_sums: Collection[tuple[int, int]] = ()
     """As in `Setting`."""
 
 
@@ -46,7 +50,7 @@ def freedoms_in(module: Any, skipped: Collection[str]) -> dict[str, Freedom]:
     packable = {} if PACK_WEIGHTS in skipped else constant_parameters(module)
     # With whole numbers, a plain sum can be exact, and a model may test it for equality.
     exact = set(kernels_in(module)) if WINOGRAD in skipped else kernels_with_whole_weights(module)
-    small = small_pair_weights(module)
+    small = weights_with_small_sums(module)
     return {
         name: Freedom(packable.get(name, ()), [WINOGRAD] * (name in exact), small.get(name, ()))
         for name in kernels_in(module)
@@ -59,7 +63,7 @@ def kernel_proposals(
     """For a model's kernel: our algorithms, and then the schedules. The likeliest come first."""
     if not device.is_gpu:
         setting = Setting(
-            Cpu.of(device.target, device.threads), freedom.constants, freedom.small_pairs
+            Cpu.of(device.target, device.threads), freedom.constants, freedom.small_sums
         )
         is_open = bool(symbol_names(starts[-1]))
         for found in algorithm_proposals(starts[-1], setting, freedom.skipped):

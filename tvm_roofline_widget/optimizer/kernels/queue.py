@@ -105,7 +105,7 @@ def model_kernels(
         starts = [func, *(form for form in source.earlier if not form.body.same_as(func.body))]
         proposals = kernel_proposals(starts, source.arguments, device, freedom)
         given = (c for c in rewritten.calls if c.entry == source.function and not c.synthetic)
-        inputs, small = next((c.inputs for c in given), ()), sorted(freedom.small_pairs)
+        inputs, small = next((c.inputs for c in given), ()), sorted(freedom.small_sums)
         search = KernelSearch(source, device, proposals, inputs, [at for at, _ in small])
         choices = sorted(freedom.constants), freedom.skipped, small
         key = cache_key(device, tvm_ffi.structural_hash(func, True), source.arguments, *choices)

@@ -43,7 +43,7 @@ def calibrate(
     means = _brief(trust * sum(each.total for each in seen) / rows)
     least, most = np.array([each.least for each in seen]), np.array([each.most for each in seen])
     low, high = min(float(least.min()), 0), max(float(most.max()), 0)
-    # A fixed step saves a pass over the input. It is safe where something bounds that, as ReLU6 does.
+    # A fixed step saves a pass over the input. It is safe where that is bounded, as by ReLU6.
     reached = (least.min(1) <= _SAME_BOUND * low) | (not low), most.max(1) >= _SAME_BOUND * high
     if is_convolution and len(seen) >= _SAMPLES_AT_A_BOUND and high and np.all(reached):
         step = max((high - low) / 255, LEAST_STEP)

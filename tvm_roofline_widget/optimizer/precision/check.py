@@ -60,7 +60,7 @@ class AccuracyCheck:
         return OutputDifference(True, summary, tuple(lines))
 
     def _require_other_sizes(self, plan: Plan, compiled: Compiled) -> None:
-        """No tolerance holds for drawn values. So there it is held to its unscheduled form's error."""
+        """No tolerance holds for drawn values. There it is held to its unscheduled form's error."""
         workload, device = self._workload, self._runner.device
         own = open_sizes(workload, workload.calls[0])
         drawn = check_samples(workload, self._wide, device) if own else ()

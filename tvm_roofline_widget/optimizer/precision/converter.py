@@ -1,7 +1,7 @@
 """Optimizes a model in float32, and then again with its layers converted, if that is faster."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -47,7 +47,7 @@ class CachedChoice(pydantic.BaseModel):
 
 
 class Converter:
-    """Takes the place of an Optimizer. Until a converted model has passed, float32 is the result."""
+    """Stands for an Optimizer. Until a converted model has passed, float32 is the result."""
 
     def __init__(self, request: OptimizeRequest, runner: Runner) -> None:
         assert request.precision is not None
@@ -96,10 +96,7 @@ class Converter:
         )
         step = OptimizationStep(self._precision, "rewrite", "dropped", self._why_not)
         found = Accuracy(None, (), tuple(stays), None)
-        optimized = optimized._replace(
-            notes=(word, *optimized.notes), steps=(step, *optimized.steps), accuracy=found
-        )
-        return optimized, evidence
+        return _led_by(optimized, found, [word], step), evidence
 
     @functools.cached_property
     def _in_float32(self) -> tuple[Optimized, Evidence]:
@@ -157,8 +154,7 @@ class Converter:
             found = Accuracy(self._precision, tuple(narrow.check.costs), self._layers, speedup)
             notes = cost_notes(found, narrow.samples.judging, self._request.tolerance)
             step = OptimizationStep(self._precision, "rewrite", "kept", notes[0])
-            more = {"notes": (*notes, *optimized.notes), "steps": (step, *optimized.steps)}
-            self._result = optimized._replace(accuracy=found, **more), evidence
+            self._result = _led_by(optimized, found, notes, step), evidence
         self._narrow = None
         self._why_not = f"Beside float32 it was {ratio(speedup)}, which is no sure gain."
         return True
@@ -208,6 +204,13 @@ class _ConvertedOptimizer(Optimizer):
     def _plans(self) -> Iterator[Plan]:
         """The best alone. If that fails, float32 is better than one with fewer tuned kernels."""
         yield from [plan for plan in [next(super()._plans(), None)] if plan]
+
+
+def _led_by(
+    optimized: Optimized, found: Accuracy, notes: Sequence[str], step: OptimizationStep
+) -> Optimized:
+    steps = step, *optimized.steps
+    return optimized._replace(notes=(*notes, *optimized.notes), steps=steps, accuracy=found)
 
 
 def _require_instructions(precision: str, device: Device) -> None:

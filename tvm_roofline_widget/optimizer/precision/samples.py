@@ -18,7 +18,7 @@ from ..model_check import samples_of
 NEEDS_SAMPLES = (
     "int8 needs two or more different real samples: half to calibrate on, and half to measure the "
     "cost on. Synthetic inputs would give it the wrong ranges. Pass about 16, as in "
-    "samples=[(x1,), (x2,), ...] (on the command line, --sample FILE.npz for each)."
+    "samples=[(x1,), (x2,), ...] (on the command line, --samples A.npz B.npz ...)."
 )
 
 

@@ -129,16 +129,17 @@ class LayerStudy:
     @functools.cached_property
     def _harms(self) -> dict[int, float]:
         """The model's error with each layer converted alone: the root of its mean square."""
-        alone, squares = [[at] for at in self._calibrations], []
-        start = monotonic()
-        for sample in self._samples.calibrating[: _RANKING_SAMPLES if alone else 0]:
-            if (monotonic() - start) * (len(squares) + 1) > _RANKING_S * len(squares) > 0:
-                break
+        alone, squares = [[at] for at in self._calibrations], list[Any]()
+        if not alone:
+            return {}
+        self._switchable  # noqa: B018 (It is built before the clock starts.)
+        for sample in self._samples.calibrating[:_RANKING_SAMPLES]:
+            start = monotonic()
             with waiting("Measuring each layer's error"):
                 squares.append(np.square(self._errors([sample], alone)))
-        return dict(
-            zip(self._calibrations, np.sqrt(np.mean(squares or [[]], 0)).tolist(), strict=True)
-        )
+            if (monotonic() - start) * (len(squares) + 1) > _RANKING_S:
+                break
+        return dict(zip(self._calibrations, np.sqrt(np.mean(squares, 0)).tolist(), strict=True))
 
     def _errors(self, samples: Sequence[CheckSample], sets: Sequence[Sequence[int]]) -> list[float]:
         """The model's error with each of those sets of layers converted."""

@@ -25,6 +25,7 @@ from .rounding import (
     nearest_bytes,
     quantised_by_channel,
     quantization_steps,
+    rescaled,
 )
 from .weight_layers import WeightLayer, entry_function, weight_layers
 
@@ -92,10 +93,9 @@ class LayerConverter:
             quantise = functools.partial(_quantised_activations, builder, layer, found, x)
             left, steps = self._once(quantise, *place, found._replace(means=()))
             zero = constant_of(np.array(found.zero, "int32")) if found.zero else None
-            result = centred_sums(builder, call, left, zero, values, weight.totals)
-            for factor in (weight.scales, steps):
-                result = builder.emit(_as_float(builder, result) * factor)
-            result = result + weight.corrections
+            sums = centred_sums(builder, call, left, zero, values, weight.totals)
+            operands = sums, weight.scales, steps, weight.corrections
+            result = builder.call_te(rescaled, *operands, **_kernel("rescale", _BROADCAST))
         dtype = dtype_of(layer.call)
         return result if dtype == "float32" else builder.emit(result).astype(dtype)
 
@@ -124,14 +124,17 @@ def _quantised_activations(
     else:
         steps = constant_of(np.full([1] * ndim, found.step, "float32"))
     operands = x, factors, steps, constant_of(np.array([found.zero], "float32"))
-    kernel = {"primfunc_name_hint": "quantize", "primfunc_attrs": {"op_pattern": _BROADCAST}}
-    return builder.emit_te(functools.partial(nearest_bytes, channels), *operands, **kernel), steps
+    quantise = functools.partial(nearest_bytes, channels)
+    return builder.emit_te(quantise, *operands, **_kernel("quantize", _BROADCAST)), steps
 
 
 def _rounded_input(builder: Any, x: Any) -> Any:
     """It is fused with nothing, as its formula would repeat that of the kernel before it."""
-    kernel = {"primfunc_name_hint": ROUNDING_KERNEL, "primfunc_attrs": {"op_pattern": OPAQUE}}
-    return builder.emit_te(nearest_bfloat16, x, **kernel)
+    return builder.emit_te(nearest_bfloat16, x, **_kernel(ROUNDING_KERNEL, OPAQUE))
+
+
+def _kernel(name: str, pattern: int) -> dict[str, Any]:
+    return {"primfunc_name_hint": name, "primfunc_attrs": {"op_pattern": pattern}}
 
 
 def _looked_up(builder: Any, call: Any, table: Any, scales: Any) -> Any:

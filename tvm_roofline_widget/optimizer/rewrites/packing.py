@@ -25,6 +25,7 @@ from .calls import (
 from .weights import weight_bytes
 from .winograd_matrices import winograd_matrices
 
+MOST_FILTER_CHANNELS = 512
 _REDUCING = 2
 """The type of a block's variable that is summed over."""
 
@@ -39,8 +40,8 @@ class Packing(NamedTuple):
     """The side of a tile of outputs, if its first two axes first get Winograd's transform."""
     terms: int = 1
     """So many neighbours along the last of its other axes lie side by side, for a dot product."""
-    small_pairs: bool = False
-    """Its kernel is exact only if `has_small_pairs`."""
+    small_sums: bool = False
+    """Its kernel is exact only if `has_small_sums`."""
 
 
 def packed_shape(shape: Sequence[int], packing: Packing) -> list[int]:
@@ -53,8 +54,8 @@ def packed_shape(shape: Sequence[int], packing: Packing) -> list[int]:
 
 def pack(array: NDArray[Any], packing: Packing) -> NDArray[Any]:
     """The panels, one after another. In each, the axis comes last. Zeros fill what is left."""
-    _, axis, width, side, terms, small_pairs = packing
-    if small_pairs and not has_small_pairs(array, axis):
+    _, axis, width, side, terms, small_sums = packing
+    if small_sums and not has_small_sums(array, axis):
         raise ValueError(
             "These weights are larger than those that the kernels were made for, and would "
             "saturate their sums. Optimize that module itself."
@@ -73,13 +74,18 @@ def pack(array: NDArray[Any], packing: Packing) -> NDArray[Any]:
     return packed
 
 
-def has_small_pairs(array: NDArray[Any], axis: int) -> bool:
-    """Whether no pair that a dot product takes from a panel adds up to more than 128 in size.
+def has_small_sums(array: NDArray[Any], axis: int) -> bool:
+    """Whether an int8 weight, with its columns along that axis, cannot overflow short sums.
 
-    Two products of such a pair with bytes then fit in 16 bits, whatever the bytes are.
+    With any bytes, each pair that a dot product takes must fit in 16 bits. All of a 3 by 3 filter
+    with up to `MOST_FILTER_CHANNELS` must fit in the 26 that Winograd's algorithm leaves.
     """
-    moved = np.moveaxis(array, axis, -1)
-    pairs = moved[..., 0:-1:2, :].astype("int16") + moved[..., 1::2, :]
+    moved = np.moveaxis(array, axis, -1).astype("int16")
+    pairs = moved[..., 0:-1:2, :] + moved[..., 1::2, :]
+    if moved.ndim == 4 and moved.shape[:2] == (3, 3) and moved.shape[2] <= MOST_FILTER_CHANNELS:
+        by_sign = (np.maximum(side, 0).sum((0, 1, 2), "int64") for side in (moved, -moved))
+        if 255 * max(each.max(initial=0) for each in by_sign) >= 1 << 25:
+            return False
     return bool(abs(pairs).max(initial=0) <= 128)
 
 
@@ -135,8 +141,8 @@ def kernels_with_whole_weights(mod: Any) -> set[str]:
     }
 
 
-def small_pair_weights(mod: Any) -> dict[str, set[tuple[int, int]]]:
-    """For each kernel, the positions and axes for which every call's weight `has_small_pairs`."""
+def weights_with_small_sums(mod: Any) -> dict[str, set[tuple[int, int]]]:
+    """For each kernel, the positions and axes for which every call's weight `has_small_sums`."""
     found: dict[str, set[tuple[int, int]]] = {}
     for call in (call for call in all_calls(mod) if operator_of(call) == "call_tir"):
         places = {
@@ -144,7 +150,7 @@ def small_pair_weights(mod: Any) -> dict[str, set[tuple[int, int]]]:
             for at, each in enumerate(call.args[1].fields)
             if is_constant(each) and dtype_of(each) == "int8" and each.ty.ndim > 1
             for axis in ((0, 1) if each.ty.ndim == 2 else (each.ty.ndim - 1,))
-            if has_small_pairs(value_of(each), axis)
+            if has_small_sums(value_of(each), axis)
         }
         found[_kernel_of(call)] = found.get(_kernel_of(call), places) & places
     return found

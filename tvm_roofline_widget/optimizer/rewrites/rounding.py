@@ -61,12 +61,26 @@ def nearest_bytes(channels: int, x: Any, factors: Any, steps: Any, zero: Any) ->
     low, half, one, high = (tirx.const(n, "float32") for n in (0, 0.5, 1, 255))
 
     def element(*at: Any) -> Any:
-        shared = (isinstance(size, tirx.IntImm) and int(size) == 1 for size in steps.shape)
-        step = steps(*(0 if same else each for same, each in zip(shared, at, strict=True)))
+        step = _broadcast_element(steps, at)
         value = x(*at).astype("float32") * factors(at[channels]) * (one / step) + (zero(0) + half)
         return tirx.min(tirx.max(value, low), high).astype("uint8")
 
     return te.compute(x.shape, element, "quantize")
+
+
+def rescaled(sums: Any, scales: Any, steps: Any, corrections: Any) -> Any:
+    """The floats that sums of products of bytes stand for."""
+
+    def element(*at: Any) -> Any:
+        scale, step, correction = (_broadcast_element(x, at) for x in (scales, steps, corrections))
+        return sums(*at).astype("float32") * (scale * step) + correction
+
+    return te.compute(sums.shape, element, "rescale")
+
+
+def _broadcast_element(x: Any, at: Sequence[Any]) -> Any:
+    pairs = zip(x.shape, at[len(at) - len(x.shape) :], strict=True)
+    return x(*(0 if isinstance(n, tirx.IntImm) and int(n) == 1 else index for n, index in pairs))
 
 
 def nearest_bfloat16(x: Any) -> Any:

@@ -9,6 +9,7 @@ from ...core.rows import Row
 from ..tensor_cores import tensor_core_advice
 from . import loops, waste, work
 from .case import NEAR_ROOF_PCT, Case, Fault
+from .precision import what_if_advice
 
 IDLE_CORES = "For parallel loops to use all"
 _WORTH_SCHEDULING_US = 10
@@ -50,7 +51,8 @@ def advise(
         ):
             first = unused
         elif case:
-            first = _likeliest(case, fusing, unscheduled_is_said=bool(no_schedule))
+            narrower = what_if_advice(row, rows, finding.on_cpu)
+            first = _likeliest(case, fusing, narrower, unscheduled_is_said=bool(no_schedule))
         else:
             first = _by_counts(finding, row, fusing)
         graph = waste.only_weights(finding, row, consumers[own]), waste.widened(finding)
@@ -70,11 +72,13 @@ def _by_counts(finding: Finding, row: Row, fusing: str | None) -> str | None:
     return waste.inserted_zeros(traits) or waste.needless_operations(row, traits) or fusing
 
 
-def _likeliest(case: Case, fusing: str | None, *, unscheduled_is_said: bool) -> str | None:
+def _likeliest(
+    case: Case, fusing: str | None, narrower: str | None, *, unscheduled_is_said: bool
+) -> str | None:
     row, traits = case.row, case.traits
     zeros = waste.inserted_zeros(traits)
     if case.efficiency_pct >= NEAR_ROOF_PCT:
-        return (zeros if row.bound == "compute" else fusing) or work.at_roof(case)
+        return (zeros if row.bound == "compute" else fusing) or work.at_roof(case, narrower)
     if first := work.too_small(case) or zeros:
         return first
     # Of two factors in the gap, needless operations and all the rest, the larger is named.

@@ -22,7 +22,8 @@ FAST_MATH = {
 }
 
 
-def at_roof(case: Case) -> str | None:
+def at_roof(case: Case, narrower: str | None = None) -> str | None:
+    """`narrower` says what a lower precision would gain, where that is known."""
     if case.efficiency_pct > IMPLAUSIBLE_PCT or case.row.count_quality != "exact":
         return None
     roof, less = (
@@ -32,7 +33,7 @@ def at_roof(case: Case) -> str | None:
     )
     return (
         f"It is already at {case.efficiency_pct:.0f}% of its {roof} roof, so a schedule can gain "
-        f"little: the next gain is in {less}."
+        f"little: {narrower or f'the next gain is in {less}'}."
     )
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, TypeAdapter
 
-from ...core.roofs import LEVELS, AccessKind, ComputeRoof, MemoryRoof, Roofs
+from ...core.roofs import DOT_PRODUCT, LEVELS, AccessKind, ComputeRoof, MemoryRoof, Roofs
 from ...core.schema import (
     MACHINE_FORMAT,
     VERSION_KEY,
@@ -30,7 +30,7 @@ _VERSION = 1
 _MAX_BYTES = 1 << 20
 _EXAMPLE = '{"peak_gflop_per_s": {"float32": 90}, "peak_gbyte_per_s": {"DRAM": 20}}'
 _DTYPE = r"(u?int(1|2|4|8|16|32|64)|float(16|32|64)|bfloat16|float[468]_e\dm\d[a-z0-9]*)"
-_ROOF_NAME = re.compile(f"{_DTYPE}( tensor(, {_DTYPE} sum)?)?")
+_ROOF_NAME = re.compile(f"{_DTYPE}( {DOT_PRODUCT}| tensor(, {_DTYPE} sum)?)?")
 _SPELLINGS = {"fp16": "float16", "fp32": "float32", "fp64": "float64", "bf16": "bfloat16"}
 
 
@@ -132,7 +132,7 @@ def _typed_compute(peaks: dict[str, float]) -> Iterable[ComputeRoof]:
         if not _ROOF_NAME.fullmatch(name) or name in roofs:
             raise Unreadable(
                 f"`peak_gflop_per_s.{shorten(key, 40)}` must name a type, once, such as "
-                '"float32", "int8", "float16 tensor" or "float16 tensor, float32 sum".'
+                '"float32", "int8 dot product", "float16 tensor" or "float16 tensor, float32 sum".'
             )
         roofs[name] = ComputeRoof.named(name, peak)
     return roofs.values()

@@ -44,7 +44,8 @@ def arithmetic(mix: str, dtype: str, bits: int | None, chains: int) -> ProbeKern
 def dot_product(dot: DotInstruction, chains: int) -> ProbeKernel:
     """Calls the very function that a kernel's sums go through."""
     words = f'T.reinterpret("int32x{dot.lanes}", {{x}})'
-    update = f'T.call_pure_extern("{dot.sum_dtype}x{dot.lanes}", "{dot.function}", {{x}}, {words}, {words})'
+    callee = f'"{dot.sum_dtype}x{dot.lanes}", "{dot.function}"'
+    update = f"T.call_pure_extern({callee}, {{x}}, {words}, {words})"
     mix = Mix(update, 2 * dot.terms * (2 if dot == MATRIX_MULTIPLY else 1))
     imports = f'T.attr(0, "pragma_import_llvm", {dot.llvm_ir!r})'
     return _chained(dot.function, mix, dot.sum_dtype, dot.lanes, chains, imports)
