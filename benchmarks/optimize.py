@@ -219,20 +219,13 @@ def against_roof(name: str) -> bool:
     return show(name, figure, "at least 75%, in 10 s", share >= 75 and took_s <= 10)
 
 
-def in_a_process(name: str, threads: str, every_length: bool) -> Any:
+def in_a_process(script: str, name: str, threads: str, *flags: str) -> Any:
     """Each has its own number of threads, and starts with no tuned kernels."""
     with tempfile.TemporaryDirectory() as folder:
         for roofs in cache.folder().glob("*.json"):
             shutil.copy(roofs, folder)
         answer = Path(folder, "answer")
-        command = [
-            sys.executable,
-            __file__,
-            "--here",
-            name,
-            answer,
-            *["--every-length"] * every_length,
-        ]
+        command = [sys.executable, script, "--here", name, answer, *flags]
         settings = {"TVM_NUM_THREADS": threads, "OMP_NUM_THREADS": threads, cache.VARIABLE: folder}
         subprocess.run(command, env=os.environ | settings, check=True)
         return json.loads(answer.read_text())
@@ -254,10 +247,10 @@ def main() -> int:
             found = against_roof(name) if name in PRODUCTS else against_the_peers(name)
         Path(answer).write_text(json.dumps(found if type(found) is float else bool(found)))
         return 0
-    met = True
+    met, flags = True, ["--every-length"] * options.every_length
     for threads in options.threads:
         print(f"{threads} thread(s)", flush=True)
-        answers = [in_a_process(name, threads, options.every_length) for name in options.only]
+        answers = [in_a_process(__file__, name, threads, *flags) for name in options.only]
         met &= all(answers)
         if ratios := [each for each in answers if type(each) is float]:
             mean = statistics.geometric_mean(ratios)

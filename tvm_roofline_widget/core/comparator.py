@@ -193,6 +193,8 @@ class _OutputAcrossInputs:
 
 def _figures(old: NDArray[Any], new: NDArray[Any]) -> tuple[float, float, float | None]:
     """The largest difference, the largest relative one, and the cosine."""
+    if _identical(old, new).all():
+        return 0.0, 0.0, 1.0 if old[_finite(old)].any() else None
     gaps, finite = _gaps(old, new), _finite(old) & _finite(new)
     a, b = _wide(old[finite]), _wide(new[finite])
     with np.errstate(all="ignore"):

@@ -34,14 +34,25 @@ def _with_scalars_passed(call: Any, _: Any) -> Any:
 
     TVM would write its value into the kernel, which would then not fit once it has been trained.
     """
+    if operator_of(call) in ("quantize", "dequantize") and call.ty.ndim > 0:
+        x, *parameters = call.args  # Equal layers then share their kernels, too.
+        vectors = (
+            _as_vector(each) if is_constant(each) and not each.ty.ndim else each
+            for each in parameters
+        )
+        return relax.Call(call.op, [x, *vectors], call.attrs)
     if operator_of(call) not in _INLINE_A_SCALAR or call.ty.ndim < 1:
         return None
     arguments = list(call.args)
     for at, each in enumerate(call.args):
         if is_constant(each) and not each.ty.ndim and "float" in (dtype_of(each) or ""):
-            arguments[at] = constant_of(value_of(each).reshape(1))
+            arguments[at] = _as_vector(each)
             return relax.Call(call.op, arguments)
     return None
+
+
+def _as_vector(scalar: Any) -> Any:
+    return constant_of(value_of(scalar).reshape(1))
 
 
 def fuse(mod: Any) -> Any:
