@@ -27,6 +27,19 @@ SAMPLES = [(floats(12, 64, seed=seed),) for seed in range(6)]
 UNSEEN = floats(12, 64, seed=9)
 
 
+@pytest.fixture(autouse=True)
+def speedups(monkeypatch):
+    """The layers are really timed, and then gain this much, in their order."""
+    dictated = [2.0, 2.0]
+
+    def timed(*arguments, real=study.layer_speedups):
+        assert all(0.001 < each < 1000 for each in real(*arguments))
+        return dictated
+
+    monkeypatch.setattr(study, "layer_speedups", timed)
+    return dictated
+
+
 def network(rows=12, **changed):
     nodes = "[first] p = MatMul(x, a) r = Relu(p) [second] q = MatMul(r, b) [head] y = MatMul(q, c)"
     return model_of(f"float[{rows},64] x", f"float[{rows},4] y", nodes, **WEIGHTS | changed)
@@ -91,6 +104,13 @@ def test_the_cost_is_that_on_the_samples_that_calibration_did_not_see(monkeypatc
     assert sum("dot products by" in reason for reason in result.steps().reason) == 2
     stored = sorted(weight_bytes(each.ty) for each in weights_of(result.mod).values())
     assert stored[-2:] == [96 * 48, 64 * 96]
+
+
+def test_a_layer_that_is_slower_on_this_cpu_stays(speedups):
+    speedups[0] = 0.9
+    table = layers(to_int8())
+    assert table.precision.tolist() == ["float32", "int8", "float32"]
+    assert (table.speedup["first"], table.reason["first"]) == (0.9, "It would not gain.")
 
 
 def test_precision_never_drops_unasked():

@@ -42,6 +42,8 @@ class LayerCost(NamedTuple):
     precision: str
     scale: str | None
     """Where the scale of its int8 input comes from: "calibration" or "run time"."""
+    speedup: float | None
+    """Of a product that is converted, and timed alone."""
     error: float | None
     """That of the model's worst output, if only this layer is converted."""
     reason: str | None

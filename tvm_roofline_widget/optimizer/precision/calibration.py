@@ -13,7 +13,7 @@ _LARGEST_FACTOR = 8
 """A channel that was quiet in the samples may be loud later, and then coarsens the others."""
 _DOUBTFUL_ROWS = 16
 """What so few rows show counts by half."""
-_SAME_BOUND, _SAMPLES_AT_A_BOUND = 0.99, 3
+_SAME_BOUND, _SAMPLES_AT_A_BOUND = 0.999, 3
 
 
 class InputStatistics(NamedTuple):

@@ -2,9 +2,8 @@
 
 import bisect
 import collections
-import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from time import monotonic
 from typing import Any, NamedTuple
@@ -12,36 +11,31 @@ from typing import Any, NamedTuple
 import numpy as np
 from tvm import relax
 
-from ...core.comparator import Output
-from ...core.errors import RooflineError, tvm_errors
 from ...core.precision import INT8, LayerCost, Results, worst_error
 from ...core.progress import waiting
-from ...counting.signature import bind_arguments, symbol_names
-from ...measure.child_process import heartbeat
-from ...measure.compiling import Compiled, compile_module
+from ...measure.compiling import Compiled
 from ...measure.machine.device import Device
 from ...measure.runner import Runner
-from ...measure.runs import as_arrays
-from ...models.builder.bounds import CHECK_KERNEL
-from ...models.check_samples import CheckSample
-from ...models.inputs import Invocation, realise
+from ...models.check_samples import CheckSample, open_sizes
+from ...models.inputs import Invocation
 from ...models.intermediates import with_function, with_results
 from ...models.layers.origins import origin_of
 from ...models.workload import Workload
-from ...tvm_glue.tvm_log import without_tvm_log
-from ..graph_search import rewritten_by
-from ..kernels.proposals import freedoms_in, kernel_proposals
+from ..kernels.calls import tuning_workload
 from ..plan import rewrite_module
 from ..rewrites.calls import key_of, operator_of, replace_chosen, value_of
 from ..rewrites.conversion import Calibration, Conversion, LayerConverter, narrow_weight
-from ..rewrites.registry import BEFORE_CONVERSION, REWRITES
 from ..rewrites.weight_layers import WeightLayer, weight_layers
+from ..rewrites.weights import weight_bytes
 from .calibration import InputStatistics, calibrate
+from .layer_times import layer_speedups
+from .probes import compile_probe, probe_runner
 from .samples import DividedSamples
 
 _RANKING_S, _RANKING_SAMPLES = 8.0, 8
 """Each layer is tried alone on one sample, and on more while these last."""
-_OPEN_SIZE = 64
+_CACHED_WEIGHT_BYTES = 1 << 20
+"""A layer alone finds its weights in the cache. In a model it does not, so a larger one gains."""
 _NO_GAIN = "It would not gain."
 _NOT_FINITE = "Its weights, or its inputs on the samples, are empty or not finite."
 _HARMFUL = "It is among the most harmful."
@@ -66,6 +60,7 @@ class LayerStudy:
         self._runner, self._workload, self._precision = runner, prepared, precision
         self._samples, self._skipped, (self._entry,) = samples, skipped, prepared.entries
         self._layers = weight_layers(prepared.function(self._entry))
+        self._speedups: dict[int, float] = {}
 
     def choose(self, most_error: float) -> Choice:
         """All layers that gain, less the fewest of the most harmful with which the error holds."""
@@ -88,12 +83,15 @@ class LayerStudy:
         layer = self._layers[at]
         operator = (operator_of(layer.call) or "").removeprefix("nn.")
         name = getattr(origin_of(layer.var), "layer", None) or f"{operator} {at + 1}"
+        figures = self._speedups.get(at), harm
         if chosen is None:
-            reason = _HARMFUL if harm is not None else _NOT_FINITE if layer.gains else _NO_GAIN
-            return LayerCost(name, operator, "float32", None, harm, reason)
-        scale = "run time" if chosen.step is None else "calibration"
-        has_one = self._precision == INT8 and not layer.is_lookup
-        return LayerCost(name, operator, self._precision, scale if has_one else None, harm, None)
+            gains = layer.gains and not self._loses(at)
+            reason = _HARMFUL if harm is not None else _NOT_FINITE if gains else _NO_GAIN
+            return LayerCost(name, operator, "float32", None, *figures, reason)
+        scale = None
+        if self._precision == INT8 and not layer.is_lookup:
+            scale = "run time" if chosen.step is None else "calibration"
+        return LayerCost(name, operator, self._precision, scale, *figures, None)
 
     @functools.cached_property
     def _calibrations(self) -> dict[int, Calibration]:
@@ -111,7 +109,25 @@ class LayerStudy:
                 found[at] = calibrate(
                     seen, is_convolution=layers[at].is_convolution, shares_weights=shared
                 )
-        return {at: each for at, each in found.items() if each is not None}
+        able_to = {at: each for at, each in found.items() if each is not None}
+        self._speedups = self._time(
+            {at: x for at, x in able_to.items() if not layers[at].is_lookup}
+        )
+        return {at: each for at, each in able_to.items() if not self._loses(at)}
+
+    def _time(self, products: dict[int, Calibration]) -> dict[int, float]:
+        if not products:
+            return {}
+        tuned = tuning_workload(self._workload)
+        pairs = [(self._layers[at], each) for at, each in products.items()]
+        where = open_sizes(tuned, tuned.calls[0]), self._skipped
+        with waiting("Timing each layer"):
+            speedups = layer_speedups(self._runner, self._precision, pairs, *where)
+        return dict(zip(products, speedups, strict=True))
+
+    def _loses(self, at: int) -> bool:
+        is_small = weight_bytes(self._layers[at].weight.ty) < _CACHED_WEIGHT_BYTES
+        return is_small and self._speedups.get(at, 1) < 1
 
     def _statistics(self, places: Sequence[int]) -> Iterator[Sequence[InputStatistics]]:
         """For each of those layers, a line for each sample."""
@@ -172,44 +188,13 @@ class LayerStudy:
         )
 
     def _compile(self, workload: Workload) -> Compiled:
-        """With each kernel's likeliest implementation, unchecked. The result has its own check."""
-        device, left_out = self._runner.device, {*BEFORE_CONVERSION, *self._skipped}
-        names = [name for name in REWRITES if name not in left_out]
-        plan, module = rewritten_by(workload.module, names, legalize=True)
-        freedoms, found = freedoms_in(module, self._skipped), {}
-        for name, func in plan.kernels.items():
-            if name.startswith(("reshape", CHECK_KERNEL)):
-                continue
-            with (
-                contextlib.suppress(RooflineError, StopIteration),
-                tvm_errors(name),
-                without_tvm_log(),
-            ):
-                sizes = bind_arguments(func, dict.fromkeys(symbol_names(func), _OPEN_SIZE), {})
-                found[name] = next(kernel_proposals([func], sizes, device, freedoms[name]))
-        with contextlib.suppress(RooflineError):
-            faster = replace(plan, implementations=found).implement(module)
-            return compile_module(replace(workload, module=faster), device.target)
-        return compile_module(replace(workload, module=module), device.target)
-
-
-def _caller(device: Device, compiled: Compiled) -> Callable[..., list[Output]]:
-    machine = relax.VirtualMachine(compiled.runtime_module, device.tvm_device)
-
-    def outputs(call: Invocation, *more: Any) -> list[Output]:
-        heartbeat()
-        with tvm_errors("The model fails on a sample"):
-            return as_arrays(
-                machine[call.entry](*realise((*call.inputs, *more), device.tvm_device))
-            )
-
-    return outputs
+        return compile_probe(workload.module, self._runner.device, self._skipped)
 
 
 def _observe(
     device: Device, compiled: Compiled, calls: Sequence[Invocation], axes: Sequence[int]
 ) -> list[list[InputStatistics]]:
-    outputs = _caller(device, compiled)
+    outputs = probe_runner(device, compiled)
     return [list(map(InputStatistics.of, map(np.asarray, outputs(call)), axes)) for call in calls]
 
 
@@ -219,7 +204,7 @@ def _try_settings(
     calls: Sequence[Invocation],
     settings: Sequence[Sequence[bool]],
 ) -> list[float]:
-    outputs = _caller(device, compiled)
+    outputs = probe_runner(device, compiled)
 
     def results(switches: Sequence[bool]) -> Results:
         return [outputs(call, *map(np.array, switches)) for call in calls]
