@@ -23,6 +23,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import tvm
+from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
 from tvm import relax
 
@@ -32,7 +33,7 @@ from tvm_roofline_widget.measure.machine.targets import features_of, host_target
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks.optimize import by_turns, in_a_process, show
-from benchmarks.precision_models import MODELS, Feeds
+from benchmarks.precision_models import MODELS, PUBLISHED_INT8, Feeds
 
 Runner = Callable[[dict[str, Any]], Callable[[], Any]]
 """For some inputs, a function that runs a model on them."""
@@ -111,11 +112,13 @@ def measure(name: str, folder: Path) -> bool:
     )
     wide = rl.optimize(file, *samples[0], budget=60)
     peers = [quantised_by_onnxruntime(file, given, each) for each in (False, True)]
+    if name in PUBLISHED_INT8:
+        peers.append(in_onnxruntime(Path(hf_hub_download(*PUBLISHED_INT8[name]))))
     runners = [in_tvm(narrow.mod), in_tvm(wide.mod), in_onnxruntime(file), *peers]
     if product_instruction("bfloat16", features):
         runners.append(in_tvm(rl.optimize(file, samples=samples, precision="bfloat16").mod))
     ours, in_float32, their_float32, *rest = by_turns([runner(unseen[0]) for runner in runners])
-    theirs, met = min(rest[:2], key=statistics.median), []
+    theirs, met = min(rest[: len(peers)], key=statistics.median), []
 
     figure = (
         f"{1e3 * statistics.median(ours):.1f} ms, {ratio(ours, theirs):.2f} of ONNX Runtime's int8"
@@ -127,11 +130,11 @@ def measure(name: str, folder: Path) -> bool:
     least = LEAST_GAIN_WITH_VNNI if dot.name == "vpdpbusd" else LEAST_GAIN
     figure = f"{gain:.2f} by {dot.name}; ONNX Runtime gains {ratio(their_float32, theirs):.2f}"
     met.append(show("over float32", figure, f"at least {least}", gain >= least))
-    for half in rest[2:]:
+    for half in rest[len(peers) :]:
         gain = ratio(in_float32, half)
         met.append(show("bfloat16", f"{gain:.2f}", f"at least {LEAST_GAIN}", gain >= LEAST_GAIN))
 
-    result, expected, *others = (outputs(each, unseen) for each in (runners[0], *runners[2:5]))
+    result, expected, *others = (outputs(each, unseen) for each in (runners[0], runners[2], *peers))
     best = min(others, key=lambda each: error(each, expected))
     own, least_error = error(result, expected), error(best, expected)
     met.append(

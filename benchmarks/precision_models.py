@@ -62,3 +62,5 @@ MODELS: dict[str, Callable[[], tuple[Any, Feeds, Feeds]]] = {
     "resnet50": resnet50,
     "minilm": minilm_on_texts,
 }
+PUBLISHED_INT8 = {"minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")}
+"""Made by ONNX Runtime's tools too. The fastest and the most exact of its models count."""

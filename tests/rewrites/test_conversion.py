@@ -1,5 +1,7 @@
 """Converted layers, against NumPy, and against the bounds that their rounding has."""
 
+import math
+
 import numpy as np
 import pytest
 import tvm
@@ -123,6 +125,18 @@ def test_layers_with_one_input_quantise_it_once():
     module = taking(lambda x: op.matmul(x, const(W)) + op.matmul(x, const(W + 1)), X)
     both = Conversion("int8", "main", dict.fromkeys((0, 1), Calibration()))(module)
     assert operators(both)["call_tir"] == 4  # its steps, its bytes, and each layer's rescaling
+
+
+@pytest.mark.parametrize(
+    ("operator", "exact"),
+    [(op.erf, math.erf), (op.nn.gelu, lambda x: x * math.erfc(-x / math.sqrt(2)) / 2)],
+)
+def test_rough_math_has_four_digits_and_the_right_limits(operator, exact):
+    x = np.float32([*np.linspace(-6, 6, 2001), -1e30, 1e30, np.nan])
+    result = run(Conversion("int8", "main", {}, rough_math=True)(taking(operator, x)), x)
+    expected = np.float32([exact(float(each)) for each in x])
+    assert 1e-5 < abs(result - expected)[:-3].max() < 3e-4
+    np.testing.assert_array_equal(result[-3:], expected[-3:])
 
 
 def test_bfloat16_rounds_as_numpy_does():

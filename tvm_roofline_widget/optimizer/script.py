@@ -109,10 +109,9 @@ def script_of(plan: Plan, workload: Workload, target: Any) -> str:
 
     functions, starts, choices = [], [], []
     if conversion := plan.conversion:
-        starts += [
-            _dictionary("LAYERS", conversion.layers),
-            f"CONVERSION = Conversion(*{conversion[:2]!r}, LAYERS)",
-        ]
+        precision, entry, layers, rough_math = conversion
+        starts.append(_dictionary("LAYERS", layers))
+        starts.append(f"CONVERSION = Conversion({precision!r}, {entry!r}, LAYERS, {rough_math})")
     for number, (name, implementation) in enumerate(implementations.items(), 1):
         function, start = f"schedule_{number}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[:60]}", ""
         if implementation.has_steps:

@@ -123,7 +123,8 @@ class Converter:
             if choice.conversion in tried:
                 continue
             tried.append(choice.conversion)
-            plan = replace(first, conversion=choice.conversion)
+            rough = self._precision == INT8 and "fast_math" not in left_out
+            plan = replace(first, conversion=choice.conversion._replace(rough_math=rough))
             self._narrow = _ConvertedOptimizer(
                 request, self._runner, wide, check, plan, prepared, samples
             )

@@ -18,6 +18,7 @@ from .calls import (
     value_of,
     without_dead_code,
 )
+from .fast_math import ROUGH_FORMS, use_fast_math
 from .fusion import OPAQUE
 from .rounding import (
     along_axis,
@@ -29,7 +30,7 @@ from .rounding import (
 )
 from .weight_layers import WeightLayer, entry_function, weight_layers
 
-_BROADCAST = 1
+_ELEMWISE = 0
 """The pattern of a kernel that FuseOps joins to a product before it."""
 
 
@@ -95,7 +96,7 @@ class LayerConverter:
             zero = constant_of(np.array(found.zero, "int32")) if found.zero else None
             sums = centred_sums(builder, call, left, zero, values, weight.totals)
             operands = sums, weight.scales, steps, weight.corrections
-            result = builder.call_te(rescaled, *operands, **_kernel("rescale", _BROADCAST))
+            result = builder.call_te(rescaled, *operands, **_kernel("rescale", _ELEMWISE))
         dtype = dtype_of(layer.call)
         return result if dtype == "float32" else builder.emit(result).astype(dtype)
 
@@ -125,7 +126,7 @@ def _quantised_activations(
         steps = constant_of(np.full([1] * ndim, found.step, "float32"))
     operands = x, factors, steps, constant_of(np.array([found.zero], "float32"))
     quantise = functools.partial(nearest_bytes, channels)
-    return builder.emit_te(quantise, *operands, **_kernel("quantize", _BROADCAST)), steps
+    return builder.emit_te(quantise, *operands, **_kernel("quantize", _ELEMWISE)), steps
 
 
 def _rounded_input(builder: Any, x: Any) -> Any:
@@ -154,6 +155,8 @@ class Conversion(NamedTuple):
     entry: str
     layers: Mapping[int, Calibration]
     """By their place in `weight_layers`."""
+    rough_math: bool = False
+    """Beside bytes, erf and GELU need only four digits."""
 
     def __call__(self, mod: Any) -> Any:
         found = weight_layers(entry_function(mod, self.entry))
@@ -162,4 +165,5 @@ class Conversion(NamedTuple):
             key_of(found[at].call): functools.partial(convert, found[at], calibration)
             for at, calibration in self.layers.items()
         }
-        return without_dead_code(replace_chosen(mod, "LowerPrecision", chosen))
+        mod = without_dead_code(replace_chosen(mod, "LowerPrecision", chosen))
+        return use_fast_math(mod, ROUGH_FORMS) if self.rough_math else mod

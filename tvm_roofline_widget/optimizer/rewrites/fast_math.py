@@ -1,7 +1,7 @@
 """Replaces exp, erf and tanh, for which LLVM calls the C library, by vectorised polynomials."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tvm import te, tirx
@@ -16,6 +16,8 @@ from .calls import (
     value_of,
 )
 from .vector_math import (
+    rough_erf,
+    rough_gelu,
     vector_erf,
     vector_exp,
     vector_exp_of_negative,
@@ -35,6 +37,7 @@ _VECTOR_FORMS = {
     "nn.gelu": vector_gelu,
     "nn.gelu_tanh": vector_gelu_tanh,
 }
+ROUGH_FORMS = {"erf": rough_erf, "nn.gelu": rough_gelu}
 _NOT_FOR_AUTO_INLINE = {"meta_schedule.inline_rule": "disable"}
 """TVM takes minutes to compile three of these forms inside one another."""
 _PRODUCTS: dict[float, Callable[[Any], Any]] = {
@@ -45,7 +48,7 @@ _PRODUCTS: dict[float, Callable[[Any], Any]] = {
 }
 
 
-def use_fast_math(mod: Any) -> Any:
+def use_fast_math(mod: Any, forms: Mapping[str, Callable[[Any], Any]] = _VECTOR_FORMS) -> Any:
     """Use polynomials for float32 exp, erf and tanh."""
     # TVM rounds to bfloat16 by a formula that repeats its operand. A polynomial's variables would
     # be bound twice, so the schedules of its kernel would crash or fail to compile.
@@ -57,9 +60,8 @@ def use_fast_math(mod: Any) -> Any:
         if dtype_of(call) != "float32" or call.ty.shape is None:
             return None
         name = f"fast_{operator.removeprefix('nn.')}"
-        if operator in _VECTOR_FORMS:
-            form = _VECTOR_FORMS[operator]
-            compute = functools.partial(_elementwise, form, name, _NOT_FOR_AUTO_INLINE)
+        if operator in forms:
+            compute = functools.partial(_elementwise, forms[operator], name, _NOT_FOR_AUTO_INLINE)
             return builder.call_te(compute, call.args[0], primfunc_name_hint=name)
         if operator == "nn.softmax":
             return builder.call_te(_softmax, call.args[0], call.attrs.axis, primfunc_name_hint=name)

@@ -1,7 +1,7 @@
 """Float32 exp, tanh, erf and their relatives, as TIR with no branch and no call.
 
-Each is within 4 ULP of the exact function for every float32, with fused multiply-adds or without.
-All rest on exp(x) = 2^n * (1 + expm1(r)), where r = x - n * log(2) is at most log(2) / 2 in size.
+Each vector form is within 4 ULP for every float32, with fused multiply-adds or without.
+They rest on exp(x) = 2^n * (1 + expm1(r)), where r = x - n * log(2) is at most log(2) / 2 in size.
 The polynomials are minimax fits, whose coefficients were rounded to float32 one at a time.
 """
 
@@ -24,6 +24,10 @@ _GELU_TERMS = (
     *(-0.11139609, -0.26106143, -0.14104223, 0.16142832, 0.18457618),
 )
 """log((a + 2) * erfc(a / sqrt(2)) / 2) + a^2 / 2 in powers of a / (a + 2) - 3/8, for a to 14.6."""
+_ROUGH_ERF_TERMS = (
+    *(1.1274834, -0.371109, 0.1045755, -0.020639722, 0.002635507, -0.00019244728, 6.0350472e-06),
+)
+"""erf(x) / x in powers of x^2, for x up to 2.7, where it takes erf just past 1."""
 
 _LOG_2 = math.log(2)
 _ROUNDER = 1.5 * 2**23 + 127
@@ -211,3 +215,23 @@ def vector_gelu_tanh(let: _Let, x: Any) -> Any:
     factor = -0.044715 * math.sqrt(8 / math.pi)
     parts = _extended_exp_parts(let, a_high * sum_high, a_low * sum_high + a * sum_low, factor)
     return _times_sigmoid(let, x, *parts)
+
+
+def _rough_erf(let: _Let, x: Any) -> Any:
+    def within(value: Any, most: float) -> Any:
+        value = let(_at_least(let(value), -most))
+        return let(tirx.Select(value > most, _float32(most), value))
+
+    x = within(x, 2.7)
+    return within(x * _horner(let(x * x), _ROUGH_ERF_TERMS), 1)
+
+
+rough_erf = _with_variables(_rough_erf)
+"""It is within 0.0002, which is enough before a rounding to 8 bits, in a third of the time."""
+
+
+@_with_variables
+def rough_gelu(let: _Let, x: Any) -> Any:
+    """By `rough_erf`."""
+    half = let(x * 0.5)
+    return half * _rough_erf(let, x * math.sqrt(0.5)) + half
