@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import pytest
@@ -43,8 +44,12 @@ def slow(dictated, monkeypatch):
         runs.extend(["original"] * (not any(name.startswith("fused") for name in names)))
         return real(device, compiled, *rest)
 
+    def calm(*arguments, real=original.measure_with_outputs):
+        findings, outputs = real(*arguments)  # Other tests load the machine.
+        return dataclasses.replace(findings, waiting_pct=0.0), outputs
+
     monkeypatch.setattr(original, "SLOW_S", 0)
-    monkeypatch.setattr(changes.comparability, "busy_machines", lambda *_: ())  # Other tests run.
+    monkeypatch.setattr(original, "measure_with_outputs", calm)
     for module in (search, changes):
         monkeypatch.setattr(module, "CLEAR_GAIN", 0)
     monkeypatch.setattr(original.Original, "seconds", 1.0)

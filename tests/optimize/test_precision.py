@@ -9,7 +9,7 @@ from tvm import relax
 import tvm_roofline_widget as rl
 from tests.algorithms.helpers import size
 from tests.algorithms.instructions import emulated
-from tests.models import matmul, module_of
+from tests.models import QUICK, matmul, module_of
 from tests.onnx_import.graphs import model_of
 from tests.optimize.helpers import applied, outcomes, said
 from tests.rewrites.helpers import floats
@@ -17,7 +17,8 @@ from tvm_roofline_widget.cli import main
 from tvm_roofline_widget.measure.machine import instructions
 from tvm_roofline_widget.measure.machine.targets import features_of, host_target
 from tvm_roofline_widget.optimizer import search
-from tvm_roofline_widget.optimizer.precision import converter, study
+from tvm_roofline_widget.optimizer.precision import study
+from tvm_roofline_widget.optimizer.precision.search import _ConvertedOptimizer
 from tvm_roofline_widget.optimizer.rewrites.weights import weight_bytes, weights_of
 
 pytestmark = pytest.mark.usefixtures("dictated")
@@ -113,6 +114,22 @@ def test_a_layer_that_is_slower_on_this_cpu_stays(speedups):
     assert (table.speedup["first"], table.reason["first"]) == (0.9, "It would not gain.")
 
 
+def test_it_ships_as_a_library_and_a_lesser_target_is_refused(tmp_path):
+    result = to_int8()
+    result.export(file := tmp_path / "model.so")
+    vm = relax.VirtualMachine(tvm.runtime.load_module(str(file)), tvm.cpu())
+    np.testing.assert_array_equal(
+        vm["main"](tvm.runtime.tensor(UNSEEN)).numpy(), run(result.mod, UNSEEN)
+    )
+    table = rl.profile(file, UNSEEN, **QUICK).to_dataframe().set_index("layer")
+    first = table[table.function.str.contains("matmul")].loc["first"]
+    # Each of its 12 by 96 results takes 64 multiply-adds, and a subtraction.
+    assert (first.int_ops, first.count_quality) == (12 * 96 * (2 * 64 + 1), "exact")
+    for build in (tvm.compile, rl.profile):
+        with pytest.raises(rl.RooflineError, match="which the target lacks"):
+            build(result.mod, target="llvm")
+
+
 def test_precision_never_drops_unasked():
     result = rl.optimize(network(), samples=SAMPLES)
     np.testing.assert_allclose(run(result.mod, UNSEEN), in_numpy(UNSEEN), 1e-4, 1e-5)
@@ -193,7 +210,7 @@ def test_ctrl_c_among_the_converted_kernels_gives_the_best_so_far(monkeypatch):
         real(self)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(converter._ConvertedOptimizer, "search", interrupted)
+    monkeypatch.setattr(_ConvertedOptimizer, "search", interrupted)
     assert to_int8().precision == "int8"
 
 

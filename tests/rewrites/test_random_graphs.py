@@ -42,9 +42,10 @@ def steps_of(random):
         return op.matmul(op.matmul(x, const(values.T.copy())), const(values))
 
     def quantised(x):
-        stored = const(random.integers(-9, 9, (6, 6)).astype("int8"))
+        stored = random.integers(-9, 9, (6, 6))
         small = op.astype(op.astype(op.greater(x, const(0.0)), "int8"), "int32")
-        return op.astype(op.matmul(small, op.astype(stored, "int32")), "float32")
+        one, other = (op.astype(const(stored.astype(t), t), "int32") for t in ("int8", "int16"))
+        return op.astype(op.matmul(op.matmul(small, one), other), "float32")
 
     products = [
         lambda x: op.nn.conv2d(x, weight(6, 6, 3, 3), padding=1),

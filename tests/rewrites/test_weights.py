@@ -79,7 +79,8 @@ MODELS = {
 def test_the_weights_take_no_more_room(build):
     module = taking(build, X)
     faster = rewritten(module, *REWRITES.values())
-    assert constant_bytes(faster) <= constant_bytes(module) + 16
+    offsets = 5 * 32 * (build is with_zero_point)  # An int32 for each column, and a column of ones.
+    assert constant_bytes(faster) <= constant_bytes(module) + 16 + offsets
     np.testing.assert_allclose(*runner(faster)(X), MODELS[build], rtol=1e-4, atol=1e-4)
 
 

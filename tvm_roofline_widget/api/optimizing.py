@@ -26,6 +26,7 @@ from ..optimizer.rewrites.registry import checked_skip
 from ..optimizer.search import Optimized, OptimizeRequest
 from ..profiler.optimize import optimize_workload
 from ..profiler.reporting import check_budget
+from ..tvm_glue.needed_features import guard_builds_of
 from ..view.text import LINE_WIDTH
 from .comparing import DEFAULT_TIMING_S
 from .comparison import Comparison
@@ -189,6 +190,7 @@ def optimize_with(
     request = OptimizeRequest(load, seconds, DEFAULT_TIMING_S, *asked)
     optimized, data = optimize_workload(request, device := Device.for_inputs(target, inputs))
     keep_tracing(optimized.module)
+    guard_builds_of(optimized.module)
     if optimized.accuracy and optimized.accuracy.precision is None:
         warnings.warn(optimized.notes[0], stacklevel=3)
     return Optimization(optimized, data, device.target)

@@ -18,6 +18,7 @@ from ..models.inputs import ON_THE_COMMAND_LINE
 from ..models.layers.tracing import TRACE_LAYERS
 from ..models.workload import CANNOT_COMPILE, Workload
 from ..tvm_glue.interchange import interchange_loops
+from ..tvm_glue.needed_features import REFUSE_LACKING_TARGETS
 from ..tvm_glue.patches import all_of, quick_tvmscript
 from ..tvm_glue.runtime_modules import (
     EXECUTABLE_KIND,
@@ -128,7 +129,8 @@ def compile_reference(workload: Workload, target: Any) -> Compiled:
 
 def compile_lowered(lowered: Any, target: Any, tir_pipeline: str | None) -> Compiled:
     """Generate the code: a VM executable, or a library of kernels."""
-    with SAVE_BUILDS.held(), tvm_errors(CANNOT_COMPILE), compiling_for(target), without_tvm_log():
+    patches = all_of(SAVE_BUILDS, REFUSE_LACKING_TARGETS).held()
+    with patches, tvm_errors(CANNOT_COMPILE), compiling_for(target), without_tvm_log():
         chosen = tir_pipeline or tir_pipeline_for(lowered)
         code = tvm.compile(lowered, target, relax_pipeline=None, tir_pipeline=chosen).jit()
     return Compiled(code, next(iter(builds_of(code)), None) or Build({}, {}, target), lowered)

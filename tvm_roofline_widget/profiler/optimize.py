@@ -17,7 +17,7 @@ from ..models.onnx.reference import OnnxSource, import_onnxruntime
 from ..optimizer.cache import CachedPeerTime, cache_key, read_entry, remembered_code, write_entries
 from ..optimizer.model_check import WrongImportError
 from ..optimizer.original import NAMES
-from ..optimizer.precision.converter import Converter
+from ..optimizer.precision.search import PrecisionSearch
 from ..optimizer.replay import fingerprint
 from ..optimizer.search import Evidence, Optimized, Optimizer, OptimizeRequest
 from ..report.compare.changes import compare_data, compare_roughly
@@ -48,7 +48,7 @@ def optimize_workload(request: OptimizeRequest, device: Device) -> tuple[Optimiz
     """
     require_watching()
     runner = Runner(device, _ASK)
-    optimizer = (Converter if request.precision else Optimizer)(request, runner)
+    optimizer = (PrecisionSearch if request.precision else Optimizer)(request, runner)
     code = None if device.is_gpu else functools.partial(remembered_code, device)
 
     def finish() -> tuple[Optimized, ComparisonData]:

@@ -8,6 +8,8 @@ from typing import Any
 import tvm_ffi
 from tvm import tirx
 
+from .needed_features import NEEDS
+
 _KINDS = {
     "serial": tirx.ForKind.SERIAL,
     "parallel": tirx.ForKind.PARALLEL,
@@ -26,14 +28,16 @@ class TirWriter:
         self._vector: tuple[list[Any], Any, int] | None = None
         """In a vectorised loop: the statements around it, its variable, and its extent."""
         self._is_parallel = False
-        self._imports: dict[str, None] = {}
+        self._import: tuple[str, str] | None = None
+        """A module of LLVM IR, and the feature that a target needs for it."""
 
     def function(self, like: Any, params: Sequence[Any]) -> Any:
         """All that was written, as a PrimFunc with the attributes of another."""
         realize, block = type(like.body), type(like.body.block)  # Relax's passes expect a root.
         body = _joined(self._statements)
-        for llvm_ir in self._imports:
-            body = tirx.AttrStmt(0, "pragma_import_llvm", llvm_ir, body)
+        if self._import:
+            body = tirx.AttrStmt(0, "pragma_import_llvm", self._import[0], body)
+            like = like.with_attr(NEEDS, self._import[1])
         root = realize([], True, block([], [], [], "root", body))
         return tirx.PrimFunc(params, root, like.ret_type, like.attrs)
 
@@ -103,10 +107,9 @@ class TirWriter:
         lanes = value.ty.dtype.lanes
         self._statements.append(tirx.BufferStore(buffer, value, _ramp(index, lanes)))
 
-    def call(self, llvm_ir: str, function: str, first: Any, *others: Any) -> Any:
-        """Call a pure function of that module, whose result is of its first argument's type."""
-        self._imports[llvm_ir] = None
-        return tirx.call_pure_extern(first.ty.dtype, function, first, *others)
+    def import_llvm(self, llvm_ir: str, feature: str) -> None:
+        """Let `call_pure_extern` call the functions of one module, which need that feature."""
+        self._import = llvm_ir, feature
 
     def scratch(self, name: str, shape: Sequence[Any], dtype: str) -> Any:
         """A buffer from the thread's pool."""

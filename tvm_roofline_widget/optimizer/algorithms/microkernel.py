@@ -89,13 +89,16 @@ def multiply(
             yield row, vector * tile.lanes + lane
 
     def add_dot_products(dot: DotInstruction, count: int, steps: Indices) -> None:
+        code.import_llvm(dot.llvm_ir, dot.feature)
         with (
             code.loop("row", count, "unrolled") as row,
             code.loop("vector", tile.vectors, "unrolled") as vector,
         ):
             at, (word, words) = [row, vector * dot.lanes], term(row, vector * dot.lanes, steps)
             operands = load_vector(sums, at, dot.lanes), tirx.Broadcast(word, dot.lanes), words
-            code.store_vector(sums, at, code.call(dot.llvm_ir, dot.function, *operands))
+            code.store_vector(
+                sums, at, tirx.call_pure_extern(operands[0].ty.dtype, dot.function, *operands)
+            )
 
     for count in heights:
         with code.when(len(heights) == 1 or equal(height, count)), code.apart("microkernel"):

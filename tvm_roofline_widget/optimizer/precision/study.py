@@ -41,7 +41,7 @@ _NOT_FINITE = "Its weights, or its inputs on the samples, are empty or not finit
 _HARMFUL = "It is among the most harmful."
 
 
-class Choice(NamedTuple):
+class LayerChoice(NamedTuple):
     conversion: Conversion
     layers: tuple[LayerCost, ...]
 
@@ -62,7 +62,7 @@ class LayerStudy:
         self._layers = weight_layers(prepared.function(self._entry))
         self._speedups: dict[int, float] = {}
 
-    def choose(self, most_error: float) -> Choice:
+    def choose(self, most_error: float) -> LayerChoice:
         """All layers that gain, less the fewest of the most harmful with which the error holds."""
         found, harms, judging = self._calibrations, self._harms, self._samples.judging
         ranked = sorted(found, key=lambda at: -harms[at])
@@ -77,7 +77,7 @@ class LayerStudy:
         )
         chosen = {at: found[at] for at in sorted(ranked[spared:])}
         lines = (self._line(at, chosen.get(at), harms.get(at)) for at in range(len(self._layers)))
-        return Choice(Conversion(self._precision, self._entry, chosen), tuple(lines))
+        return LayerChoice(Conversion(self._precision, self._entry, chosen), tuple(lines))
 
     def _line(self, at: int, chosen: Calibration | None, harm: float | None) -> LayerCost:
         layer = self._layers[at]

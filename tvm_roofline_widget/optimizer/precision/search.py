@@ -30,7 +30,7 @@ from ..steps import SearchLog
 from .check import AccuracyCheck
 from .notes import cost_notes, why_no_layer
 from .samples import NEEDS_SAMPLES, DividedSamples, divided_samples
-from .study import Choice, LayerStudy
+from .study import LayerChoice, LayerStudy
 
 _MARGINS = (0.97, 0.8)
 """Of the tolerance. The tuned kernels round a little otherwise than those that chose the layers."""
@@ -46,7 +46,7 @@ class CachedChoice(pydantic.BaseModel):
     layers: tuple[LayerCost, ...]
 
 
-class Converter:
+class PrecisionSearch:
     """Stands for an Optimizer. Until a converted model has passed, float32 is the result."""
 
     def __init__(self, request: OptimizeRequest, runner: Runner) -> None:
@@ -137,10 +137,10 @@ class Converter:
                 return
             forget_entry(key)
 
-    def _choices(self, key: str, study: LayerStudy) -> Iterator[Choice]:
+    def _choices(self, key: str, study: LayerStudy) -> Iterator[LayerChoice]:
         if entry := read_entry(CachedChoice, key):
             (name,) = self._wide.original.workload.entries
-            yield Choice(Conversion(self._precision, name, entry.calibrations), entry.layers)
+            yield LayerChoice(Conversion(self._precision, name, entry.calibrations), entry.layers)
         for margin in _MARGINS:
             yield study.choose(margin * self._request.tolerance)
 
