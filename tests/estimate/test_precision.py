@@ -70,7 +70,7 @@ def test_products_meet_the_higher_roof_and_the_weights_shrink(precision, width, 
 def test_a_preset():
     """NVIDIA gives 989 TFLOP/s for float16 and 1979 for int8."""
     half, byte = (rl.estimate(pair("float16"), "h100-sxm", precision=p) for p in (None, "int8"))
-    assert products(byte).peak_gflop_per_s.tolist() == [pytest.approx(1979e3, rel=1e-3)]
+    assert products(byte).peak_gflop_per_s.unique().tolist() == [pytest.approx(1979e3, rel=1e-3)]
     assert weight_bytes(byte) == pytest.approx(weight_bytes(half) / 2, rel=0.03)
     assert warned(rl.estimate(pair("float16"), "h100-sxm", precision="bfloat16"), "none changes")
 

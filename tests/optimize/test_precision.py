@@ -10,7 +10,7 @@ import tvm_roofline_widget as rl
 from tests.algorithms.helpers import size
 from tests.algorithms.instructions import emulated
 from tests.models import QUICK, matmul, module_of
-from tests.onnx_import.graphs import model_of
+from tests.onnx_import.graphs import model_of, reference
 from tests.optimize.helpers import applied, outcomes, said
 from tests.rewrites.helpers import floats
 from tvm_roofline_widget.cli import main
@@ -248,6 +248,21 @@ def test_open_sizes_stay_open():
     assert result.precision == "int8"
     for x in (floats(rows, 64, seed=5) for rows in (2, 7, 99)):
         assert error(run(result.mod, x), in_numpy(x)) < 0.05
+
+
+@pytest.mark.slow
+def test_a_convolutional_network_with_open_sides(speedups):
+    shapes = {"a": (32, 8, 3, 3), "b": (32, 32, 3, 3), "c": (32, 32, 3, 3)}
+    weights = {name: floats(*shape, seed=ord(name)) / 16 for name, shape in shapes.items()}
+    nodes = """p = Conv<pads=[1,1,1,1], strides=[2,2]>(x, a) r = Clip(p, #0.0, #1.0)
+        q = Conv<pads=[1,1,1,1]>(r, b) s = Conv<pads=[1,1,1,1]>(q, c) y = Add(s, p)"""
+    model = model_of("float[1,8,h,w] x", "float[1,32,a,b] y", nodes, **weights)
+    samples = [(floats(1, 8, 9 + n, 12),) for n in range(6)]
+    speedups.append(2.0)
+    result = to_int8(model, samples, shapes=dict.fromkeys("hw", range(4, 40)))
+    assert layers(result).scale.tolist() == ["run time", "calibration", "run time"]
+    for x in (floats(1, 8, 4, 5), floats(1, 8, 39, 22)):
+        assert error(run(result.mod, x), *reference(model, x)) < 0.03
 
 
 def test_a_kernel_that_is_wrong_at_another_size_is_found(monkeypatch):

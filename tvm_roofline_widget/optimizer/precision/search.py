@@ -1,6 +1,7 @@
 """Optimizes a model in float32, and then again with its layers converted, if that is faster."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -204,7 +205,7 @@ class _ConvertedOptimizer(Optimizer):
 
     def _plans(self) -> Iterator[Plan]:
         """The best alone. If that fails, float32 is better than one with fewer tuned kernels."""
-        yield from [plan for plan in [next(super()._plans(), None)] if plan]
+        return itertools.islice(super()._plans(), 1)
 
 
 def _led_by(
