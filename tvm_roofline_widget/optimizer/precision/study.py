@@ -34,6 +34,7 @@ from .samples import DividedSamples
 
 _RANKING_S, _RANKING_SAMPLES = 8.0, 8
 """Each layer is tried alone on one sample, and on more while these last."""
+_WORTH_ROUNDING = 1.1
 _CACHED_WEIGHT_BYTES = 1 << 20
 """A layer alone finds its weights in the cache. In a model it does not, so a larger one gains."""
 _NO_GAIN = "It would not gain."
@@ -127,7 +128,7 @@ class LayerStudy:
 
     def _loses(self, at: int) -> bool:
         is_small = weight_bytes(self._layers[at].weight.ty) < _CACHED_WEIGHT_BYTES
-        return is_small and self._speedups.get(at, 1) < 1
+        return is_small and self._speedups.get(at, _WORTH_ROUNDING) < _WORTH_ROUNDING
 
     def _statistics(self, places: Sequence[int]) -> Iterator[Sequence[InputStatistics]]:
         """For each of those layers, a line for each sample."""

@@ -45,7 +45,7 @@ def quantization_steps(
     def largest(*at: Any) -> Any:
         index = [steps.get(axis, each) for axis, each in enumerate(at)]
         value = x(*index).astype("float32") * factors(index[channels])
-        return te.max(tirx.reinterpret("int32", value) & 0x7FFFFFFF, list(steps.values()))
+        return te.max(tirx.reinterpret("int32", tirx.abs(value)), list(steps.values()))
 
     def step(*at: Any) -> Any:
         size = tirx.reinterpret("float32", tirx.max(bits(*at), 0))
