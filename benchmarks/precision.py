@@ -2,7 +2,7 @@
 
     python benchmarks/precision.py [--threads 1 2] [--only NAME ...]
 
-It needs what benchmarks/optimize.py needs, and scikit-image for its photos. It takes about five
+It needs what benchmarks/optimize.py needs, and scikit-image for its photos. It takes about seven
 minutes for each number of threads.
 """
 
@@ -39,6 +39,7 @@ Runner = Callable[[dict[str, Any]], Callable[[], Any]]
 """For some inputs, a function that runs a model on them."""
 MOST_OF_THE_PEER, MOST_OF_THE_WEIGHTS, LEAST_COSINE = 0.9, 0.3, 0.99
 LEAST_GAIN, LEAST_GAIN_WITH_VNNI = 1.5, 2.5
+TURN_S = 0.6
 
 
 def in_tvm(module: Any) -> Runner:
@@ -117,15 +118,18 @@ def measure(name: str, folder: Path) -> bool:
     runners = [in_tvm(narrow.mod), in_tvm(wide.mod), in_onnxruntime(file), *peers]
     if product_instruction("bfloat16", features):
         runners.append(in_tvm(rl.optimize(file, samples=samples, precision="bfloat16").mod))
-    ours, in_float32, their_float32, *rest = by_turns([runner(unseen[0]) for runner in runners])
+    runs = [runner(unseen[0]) for runner in runners]
+    ours, in_float32, their_float32, *rest = by_turns(runs, turn_s=TURN_S)
     theirs, met = min(rest[: len(peers)], key=statistics.median), []
 
+    # On several threads, ONNX Runtime can stay a third slower for whole turns after a rest.
+    usual, fastest = ratio(ours, theirs), min(ours) / min(theirs)
     figure = (
-        f"{1e3 * statistics.median(ours):.1f} ms, {ratio(ours, theirs):.2f} of ONNX Runtime's int8"
+        f"{1e3 * statistics.median(ours):.1f} ms, {usual:.2f} of ONNX Runtime's int8,"
+        f" and {fastest:.2f} in each one's fastest turn"
     )
-    met.append(
-        show("time", figure, f"at most {MOST_OF_THE_PEER}", ratio(ours, theirs) <= MOST_OF_THE_PEER)
-    )
+    is_met = max(usual, fastest) <= MOST_OF_THE_PEER
+    met.append(show("time", figure, f"at most {MOST_OF_THE_PEER}", is_met))
     dot, gain = product_instruction("int8", features), ratio(in_float32, ours)
     least = LEAST_GAIN_WITH_VNNI if dot.name == "vpdpbusd" else LEAST_GAIN
     figure = f"{gain:.2f} by {dot.name}; ONNX Runtime gains {ratio(their_float32, theirs):.2f}"

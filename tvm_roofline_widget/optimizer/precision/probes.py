@@ -29,8 +29,8 @@ SOME_SIZE = 64
 def compile_probe(module: Any, device: Device, skipped: Collection[str]) -> Compiled:
     """With each kernel's likeliest implementation. None is checked, so run it in a child."""
     names = [name for name in REWRITES if name not in {*BEFORE_CONVERSION, *skipped}]
-    plan, module = rewritten_by(module, names, legalize=True)
-    freedoms, found = freedoms_in(module, skipped), {}
+    plan, rewritten = rewritten_by(module, names, legalize=True)
+    freedoms, found = freedoms_in(rewritten, skipped), {}
     for name, func in plan.kernels.items():
         if name.startswith(("reshape", CHECK_KERNEL)):
             continue
@@ -39,7 +39,7 @@ def compile_probe(module: Any, device: Device, skipped: Collection[str]) -> Comp
             if likeliest := next(kernel_proposals([func], sizes, device, freedoms[name]), None):
                 found[name] = likeliest
     with contextlib.suppress(RooflineError):
-        faster = replace(plan, implementations=found).implement(module)
+        faster = replace(plan, implementations=found).implement(rewritten)
         return compile_module(Workload(faster), device.target)
     return compile_module(Workload(module), device.target)
 
