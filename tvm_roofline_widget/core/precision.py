@@ -16,6 +16,7 @@ from .work import is_float
 PRECISIONS = INT8, BFLOAT16 = "int8", "bfloat16"
 DEFAULT_TOLERANCE = 0.1
 """An error of this share goes with a cosine of 0.995."""
+NEEDS_A_MODEL = "precision= is for a model. These are kernels, whose types are fixed."
 
 Results = Sequence[Sequence[Output]]
 """A model's outputs, for each of some samples."""

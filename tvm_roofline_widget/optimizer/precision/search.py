@@ -10,7 +10,7 @@ import pydantic
 
 from ...core.errors import RooflineError
 from ...core.findings import Findings
-from ...core.precision import INT8, Accuracy, LayerCost
+from ...core.precision import INT8, NEEDS_A_MODEL, Accuracy, LayerCost
 from ...core.steps import OptimizationStep
 from ...core.words import ratio
 from ...measure.capture.build import Build
@@ -73,9 +73,7 @@ class PrecisionSearch:
     def search(self) -> None:
         workload = self._wide.original.loaded
         if not workload.is_relax:
-            raise RooflineError(
-                "precision= is for a model. These are kernels, whose types are fixed."
-            )
+            raise RooflineError(NEEDS_A_MODEL)
         samples = divided_samples(workload, self._request.samples, self._precision)
         self._wide.search()
         self._in_float32  # noqa: B018

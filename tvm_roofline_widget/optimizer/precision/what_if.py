@@ -8,7 +8,7 @@ import tvm
 from tvm import relax
 
 from ...core.errors import RooflineError
-from ...core.precision import INT8
+from ...core.precision import INT8, NEEDS_A_MODEL
 from ...core.words import plural
 from ...core.work import TensorSpec, bits_of, is_float
 from ...models.inputs import Invocation, SyntheticInput
@@ -21,7 +21,15 @@ from ...tvm_glue.placeholders import HAS_BLANKS
 from ...tvm_glue.relax_reader import bindings
 from ..plan import rewrite_module
 from ..rewrites.byte_products import channel_shape
-from ..rewrites.calls import dtype_of, is_constant, key_of, replace_chosen, static_shape, users_in
+from ..rewrites.calls import (
+    dtype_of,
+    is_constant,
+    key_of,
+    replace_chosen,
+    static_shape,
+    users_in,
+    without_dead_code,
+)
 from ..rewrites.conversion import Calibration, LayerConverter, NarrowWeight
 from ..rewrites.weight_layers import WeightLayer, weight_layers
 
@@ -31,7 +39,7 @@ _NOTHING = TensorSpec("int8", (0,))
 def at_precision(workload: Workload, precision: str) -> tuple[Workload, str]:
     """The workload with its layers converted as `optimize` would, and a sentence that says so."""
     if not workload.is_relax:
-        raise RooflineError("precision= is for a model. These are kernels, whose types are fixed.")
+        raise RooflineError(NEEDS_A_MODEL)
     (call,) = workload.calls
     func = workload.function(call.entry)
     given = _weight_arguments(func)
@@ -52,7 +60,7 @@ def at_precision(workload: Workload, precision: str) -> tuple[Workload, str]:
 
     def converted(module: Any) -> Any:
         module = replace_chosen(module, "LowerPrecision", calls)
-        return relax.transform.DeadCodeElimination()(module).with_attr(HAS_BLANKS, True)
+        return without_dead_code(module).with_attr(HAS_BLANKS, True)
 
     workload = replace(workload, module=rewrite_module(workload.module, converted))
     read = users_in(workload.module)

@@ -31,6 +31,7 @@ from .constants import MOVES, moved_array
 
 MOST_TERMS = 33_000
 """So many products of two differences of bytes still fit in int32."""
+CONVOLUTION_OPERATORS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
 _BYTES = ("int8", "uint8")
 _BEFORE_A_PRODUCT = (*MOVES, "astype", "subtract", "dequantize", "matmul")
 
@@ -40,7 +41,7 @@ def filter_axes(call: Any) -> tuple[int, int] | None:
     operator = operator_of(call) or ""
     if operator == "matmul":
         return (1, 0) if rank(call.args[1]) == 2 and rank(call.args[0]) > 0 else None
-    if operator not in ("nn.conv1d", "nn.conv2d", "nn.conv3d") or call.attrs.groups != 1:
+    if operator not in CONVOLUTION_OPERATORS or call.attrs.groups != 1:
         return None
     attrs = call.attrs
     plain = (attrs.data_layout + attrs.kernel_layout).isalpha()

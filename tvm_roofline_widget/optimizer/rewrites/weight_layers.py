@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...tvm_glue.relax_reader import rank, relax_functions
-from .byte_products import MOST_TERMS, filter_axes
+from .byte_products import CONVOLUTION_OPERATORS, MOST_TERMS, filter_axes
 from .calls import dtype_of, is_constant, key_of, operator_of, static_shape
 
 _LEAST_SPEEDUP = 2
@@ -14,7 +14,6 @@ _PER_INPUT, _PER_OUTPUT = 8, 4
 """What rounding an input and rescaling a sum cost, in multiply-adds."""
 _SHORTEST_ROW, _FEWEST_ROWS = 32, 16
 """Of a table. Each row gets a scale."""
-_CONVOLUTION_OPERATORS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
 
 
 class WeightLayer(NamedTuple):
@@ -33,7 +32,7 @@ class WeightLayer(NamedTuple):
 
     @property
     def is_convolution(self) -> bool:
-        return operator_of(self.call) in _CONVOLUTION_OPERATORS
+        return operator_of(self.call) in CONVOLUTION_OPERATORS
 
     @property
     def channel_axis(self) -> int:
@@ -81,7 +80,7 @@ def weight_layers(
             values[key_of(var)], operator = call, operator_of(call)
             if operator == "take" and call.attrs.axis == 0 and rank(call.args[0]) == 2:
                 weight = call.args[0]
-            elif operator in _CONVOLUTION_OPERATORS or (operator == "matmul" and filter_axes(call)):
+            elif operator in CONVOLUTION_OPERATORS or (operator == "matmul" and filter_axes(call)):
                 weight = call.args[1]
             else:
                 continue
